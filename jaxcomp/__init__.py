@@ -1,0 +1,1 @@
+"""Find the structure of a function from its points."""
