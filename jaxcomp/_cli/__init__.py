@@ -1,0 +1,43 @@
+"""The `jaxcomp` command. Each subcommand has a module, which imports heavy things late."""
+
+import os
+import warnings
+from typing import Any
+
+import click
+import jax
+import platformdirs
+
+import jaxcomp
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Group(click.Group):
+    """Shows bad input and warnings as plain lines on standard error."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # `jaxcomp ... | head`: click ends quietly.
+            except (ValueError, OSError) as error:
+                raise _BadInput(str(error)) from error
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jaxcomp")
+def main() -> None:
+    """Find the structure of a function from its points."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxcomp"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jaxcomp.use_all_cores()
