@@ -1,0 +1,153 @@
+"""Cells as numbers, however the locale wrote them."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+MISSING = frozenset(
+    ("", ".", "..", "...", "…", "-", "--", "–", "—", ":", "?", "na", "n/a", "n.a.", "#n/a", "<na>")
+) | {"nan", "nat", "null", "none"}
+_SIGNS = re.compile(r"\s*([$€£¥₹%])\s*")
+_GAPS = " \u00a0\u202f\u2009'’"
+
+
+def _style(point: str, groups: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
+    return re.compile(rf"[+-]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?")
+
+
+_STYLES = {".": _style(".", "," + _GAPS), ",": _style(",", "." + _GAPS)}
+_TO_FLOAT = {".": str.maketrans("", "", "," + _GAPS), ",": str.maketrans(",", ".", "." + _GAPS)}
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d{1,4}(?:st|nd|rd|th)?"
+WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
+TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+ZONE = r" ?(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)"
+_DATE = re.compile(
+    rf"(?:{WEEKDAY})?(?:\d{{1,4}}[-/.] ?\d{{1,2}}[-/.] ?\d{{1,4}}\.?"
+    rf"|\d{{4}}[-/]\d\d?|\d\d?[-/]\d{{4}}"
+    rf"|(?:{_DAY}[-/. ]*)?{_MONTH}(?:[-/., ']{{0,2}}{_DAY}){{1,2}}|{_DAY}[-/. ]*{_MONTH}"
+    rf"|\d{{4}}[- ]?[qmw]\d\d?|q[1-4][-/ ]?\d{{4}}|\d{{4}}年\d\d?月(?:\d\d?日)?)"
+    rf"(?:(?:t|,? +){TIME}(?:{ZONE}| [a-z]{{3,4}})?)?",
+    re.IGNORECASE,
+)
+
+
+def kind_of(cell: str) -> str:
+    """What a cell looks like: "missing", "number", "date" or "text"."""
+    if cell.casefold() in MISSING:
+        return "missing"
+    if len(cell) > 80:
+        return "text"
+    bare = _bare(cell)
+    if _STYLES["."].fullmatch(bare) or _STYLES[","].fullmatch(bare):
+        return "number"
+    return "date" if _DATE.fullmatch(cell) else "text"
+
+
+def where(column: pd.Series, position: int) -> str:
+    """Names a cell for an error message. A table's index is called "Line" or "Row"."""
+    cell = column.iloc[position]
+    shown = repr(cell[:60]) if isinstance(cell, str) else str(cell)
+    return f"{column.index.name} {column.index[position]} has {shown} in column {column.name!r}"
+
+
+def decimal_mark(columns: Sequence[pd.Series], separator: str | None, notes: list[str]) -> str:
+    """The decimal mark of these columns. Raises if 1.234 or 1,234 could be read both ways."""
+    votes = {".": 0, ",": 0}
+    doubt: tuple[pd.Series, int] | None = None
+    for column in columns:
+        if pd.api.types.is_numeric_dtype(column):
+            continue
+        for position, cell in enumerate(map(_bare, column.tolist())):
+            if "." in cell or "," in cell:
+                fits = [mark for mark, style in _STYLES.items() if style.fullmatch(cell)]
+                if len(fits) == 1:
+                    votes[fits[0]] += 1
+                elif fits and doubt is None:
+                    doubt = column, position
+            if max(votes.values()) > 500:
+                break
+    if any(votes.values()) or doubt is None:
+        return "," if votes[","] > votes["."] else "."
+    column, position = doubt
+    if "," in column.iloc[position]:
+        if separator == ",":
+            notes.append(f"{where(*doubt)}, read as thousands; --decimal , reads it as a fraction.")
+            return "."
+    elif separator != ";":
+        # 987 beside 1.188 suggests thousands; beside 986.125 it is only a round number.
+        hundreds = column.str.fullmatch(r"[1-9]\d\d").any()
+        if not hundreds or (separator == "," and column.str.fullmatch(r"\d{3}\.\d{3}").any()):
+            return "."
+    raise ValueError(
+        f"{where(*doubt)}, which could be thousands or a fraction. "
+        "Name the decimal mark: --decimal . or --decimal ,"
+    )
+
+
+def to_numbers(column: pd.Series, mark: str, missing: Sequence[str] | None = None) -> np.ndarray:
+    """A column as floats, with NaN for gaps. `missing` is None where --missing does not apply."""
+    if pd.api.types.is_complex_dtype(column):
+        raise ValueError(f"Column {column.name!r} is complex. Take its real part or its modulus.")
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(float, na_value=np.nan, copy=True)
+    else:
+        values = _parse(column, mark, missing)
+    for code in missing or ():
+        if _STYLES["."].fullmatch(code := code.replace(",", ".")):
+            values[values == float(code.translate(_TO_FLOAT["."]))] = np.nan
+    if np.isinf(values).any():
+        cell = where(column, int(np.isinf(values).argmax()))
+        raise ValueError(f"{cell}, which is infinite. Correct it, or leave it empty.")
+    return values
+
+
+def warn_of_codes(column: pd.Series, values: np.ndarray) -> None:
+    """Warn of values such as -99.99 or 9999 that lie far from the rest."""
+    known = values[~np.isnan(values)]
+    for code in {known.min(initial=0), known.max(initial=0)}:
+        rest = known[known != code]
+        if len(rest) < 3 or not re.fullmatch(r"-?9{2,}(\.9+)?", f"{code:.10g}"):
+            continue
+        if code < 0 <= rest.min() or abs(rest - code).min() > np.ptp(rest):
+            lines = column.index[values == code]
+            warnings.warn(
+                f"Column {column.name!r} has {len(lines)} value{'s' * (len(lines) > 1)} of "
+                f"{code:.10g}, far from the rest (first on {column.index.name.lower()} {lines[0]})."
+                f" If that stands for a missing value, pass --missing {code:.10g}",
+                stacklevel=2,
+            )
+
+
+def _bare(cell: str) -> str:
+    """Without a currency or percent sign, and with a plain minus for −1 and accountants' (1)."""
+    cell = _SIGNS.sub("", cell, count=1).replace("−", "-")
+    return f"-{cell[1:-1]}" if cell.startswith("(") and cell.endswith(")") else cell
+
+
+def _parse(column: pd.Series, mark: str, missing: Sequence[str] | None) -> np.ndarray:
+    codes = MISSING | {code.casefold() for code in missing or ()}
+    values = np.full(len(column), np.nan)
+    signs: set[str] = set()
+    for position, cell in enumerate(column.tolist()):
+        if cell.casefold() in codes:
+            continue
+        bare = _bare(cell)
+        if not _STYLES[mark].fullmatch(bare):
+            if kind_of(cell) == "number":
+                raise ValueError(
+                    f"{where(column, position)}, but the decimal mark is {mark!r} elsewhere. "
+                    "Write the numbers one way, or name the mark with --decimal."
+                )
+            flag = "." if missing is None else f", or pass --missing {cell[:60]!r}"
+            raise ValueError(f"{where(column, position)}, which is not a number. Correct it{flag}")
+        if bare != cell:
+            signs.update(_SIGNS.findall(cell))
+            if len(signs) > 1:
+                raise ValueError(f"{where(column, position)}, a second unit. Convert to one.")
+        values[position] = float(bare.translate(_TO_FLOAT[mark]))
+    return values
