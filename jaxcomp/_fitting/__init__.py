@@ -1,0 +1,1 @@
+"""Fitting: coordinates, starts, the optimiser, and lanes batched over devices."""

@@ -1,0 +1,172 @@
+"""What the optimiser sees of a lane: the loss, its gradient and its curvature, by any core.
+
+The curvature is the average-information matrix ½ VᵀC⁻¹V, whose columns are V_i = (∂C/∂θ_i) α.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcomp._fitting.coordinates import Limits
+from jaxcomp._fitting.model import Model
+from jaxcomp._likelihood import dense, lattice, toeplitz
+from jaxcomp._likelihood.common import Score, matmul
+
+
+class Route(NamedTuple):
+    """Which core a lane takes. "grid" and "gaps" are dense, on tables of `size` lags."""
+
+    core: Literal["toeplitz", "grid", "gaps", "pairwise"]
+    size: int = 0
+
+
+class Evaluation(NamedTuple):
+    theta: Array  # moved to the best overall scale
+    loss: Array
+    log_likelihood: Array
+    gradient: Any = None
+    curvature: Any = None
+
+
+def observed(model: Model) -> tuple[Array, Array]:
+    seen = ~jnp.isnan(model.series.y)
+    return jnp.where(seen, model.series.y, 0), seen
+
+
+def cells(model: Model, route: Route) -> Array | None:
+    return model.series.cells if route.core == "gaps" else None
+
+
+def matrix(model: Model, route: Route, theta: Array) -> Array:
+    seen, x = observed(model)[1], model.series.x
+    if route.core == "pairwise":
+        return _assemble(model, theta, model.leaves(theta, x[:, None], x[None]))
+    cov = model.factored(theta, route.size)
+    return lattice.matrix(cov, lattice.spread(cov, cells(model, route)), seen)
+
+
+def value(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluation:
+    y, seen = observed(model)
+    if route.core == "toeplitz":
+        score = toeplitz.solve(model.factored(theta, route.size), y, seen).score
+    else:
+        score = dense.score(matrix(model, route, theta), y)
+    return _profile(model, limits, theta, score)[0]
+
+
+def derivatives(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluation:
+    y, seen = observed(model)
+    core = _pairwise if route.core == "pairwise" else _tabled
+    solution, slope, rows = core(model, route, theta, y, seen)
+    with jax.named_scope("curvature"):
+        rows = jnp.where(seen, rows, 0)
+        information = solution.information(rows)
+    result, scale = _profile(model, limits, theta, solution.score)
+    # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
+    slope += 0.5 * (1 / scale - 1) * matmul(rows, solution.alpha)
+    gradient = limits.precision * (result.theta - limits.centre) - slope
+    curvature = information * (0.5 / scale) + jnp.diag(limits.precision)
+    sound = jnp.all(jnp.isfinite(gradient)) & jnp.all(jnp.isfinite(curvature))
+    return result._replace(
+        loss=jnp.where(sound, result.loss, jnp.inf),
+        gradient=jnp.where(sound, gradient, 0),
+        curvature=jnp.where(sound, curvature, 0),
+    )
+
+
+def _profile(model: Model, limits: Limits, theta: Array, score: Score) -> tuple[Evaluation, Array]:
+    """Multiply all variances by their best common factor, which needs no new factorisation."""
+    n = observed(model)[1].sum(dtype=theta.dtype)
+    scaled = jnp.pad(model.used, (1, len(theta) - 1 - len(model.used))).at[0].set(True)
+    pull = jnp.where(scaled, limits.precision, 0)
+    shift = jnp.log(jnp.maximum(score.quadratic, 1e-30) / n)
+    # That is the optimum with no prior. With one, two Newton steps get close enough.
+    for _ in range(2):
+        fit = 0.5 * jnp.maximum(score.quadratic, 1e-30) * jnp.exp(-shift)
+        slope = 0.5 * n - fit + jnp.sum(pull * (theta + shift - limits.centre))
+        shift -= slope / (fit + jnp.sum(pull))
+    room = jnp.min(jnp.where(scaled, limits.upper - theta, jnp.inf))
+    shift = jnp.clip(shift, limits.lower[0] - theta[0], room)
+    shift = jnp.where(jnp.any(model.series.known_noise > 0), 0, shift)
+    theta = jnp.where(scaled, theta + shift, theta)
+    moved = Score(score.quadratic * jnp.exp(-shift), score.log_det + n * shift)
+    log_likelihood = moved.log_likelihood(n)
+    loss = 0.5 * jnp.sum(limits.precision * (theta - limits.centre) ** 2) - log_likelihood
+    loss = jnp.where(jnp.isfinite(loss) & (score.quadratic >= 0), loss, jnp.inf)
+    return Evaluation(theta, loss, log_likelihood), jnp.exp(shift)
+
+
+def _tabled(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
+    with jax.named_scope("gram"):
+        cov, jacobian = jax.vmap(
+            lambda tangent: jax.jvp(lambda t: model.factored(t, route.size), (theta,), (tangent,)),
+            out_axes=(None, 0),
+        )(jnp.eye(len(theta), dtype=theta.dtype))
+    solution: toeplitz.Solution | dense.Solution
+    if route.core == "toeplitz":
+        solution = toeplitz.solve(cov, y, seen)
+        with jax.named_scope("gradient"):
+            back = toeplitz.pull_back(cov, solution)
+        with jax.named_scope("curvature"):
+            rows = toeplitz.push_forward(cov, jacobian, solution.alpha)
+    else:
+        places = cells(model, route)
+        parts = lattice.spread(cov, places)
+        solution = dense.solve(lattice.matrix(cov, parts, seen), y)
+        with jax.named_scope("gradient"):
+            back = lattice.pull_back(cov, parts, dense.sensitivity(solution, seen), places)
+        with jax.named_scope("curvature"):
+            offsets = model.layout.offsets
+            moving = [
+                model.scatter(slice(*offsets[i : i + 2]))
+                for i, slot in enumerate(model.layout.slots)
+                if slot.kind.envelope
+            ]
+            picks = jnp.concatenate([model.scatter(slice(0)), *moving])
+            rows = lattice.push_forward(cov, jacobian, picks, solution.alpha, places)
+    pairs = zip(jacobian, back, strict=True)
+    slope = sum(matmul(j.reshape(len(theta), -1), b.ravel()) for j, b in pairs if b.size)
+    return solution, slope, rows
+
+
+def _assemble(model: Model, theta: Array, leaves: list[Array]) -> Array:
+    with jax.named_scope("gram"):
+        noise = model.noise(theta, model.series.x) + model.series.known_noise
+        return dense.assemble(model.signal(theta, leaves), noise, observed(model)[1])
+
+
+def _pairwise(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
+    x = model.series.x
+    a, b = x[:, None], x[None]
+    leaves = model.leaves(theta, a, b)
+    solution = dense.solve(_assemble(model, theta, leaves), y)
+    with jax.named_scope("gradient"):
+        sensitivity = dense.sensitivity(solution, seen)
+        # Everything is elementwise, so one reverse pass gives what multiplies each leaf.
+        signal, back = jax.vjp(lambda values: model.signal(theta, values), leaves)
+        (cofactors,) = back(jnp.ones_like(signal))
+        changes = model.terms(model.signal_variances(theta), leaves)
+        coordinates = model.coordinates(theta)
+        for index, cofactor in enumerate(cofactors):
+            own = model.own(index, coordinates)
+            changes += [cofactor * _leaf_slope(model, index, own, i) for i in range(len(own))]
+        into = jnp.eye(len(theta), dtype=theta.dtype)[1 : 1 + model.layout.terms]
+        into = jnp.concatenate([into, model.scatter()]).T
+        flat = sensitivity.ravel()
+        slope = matmul(into, jnp.stack([matmul(change.ravel(), flat) for change in changes]))
+        noise = jax.jacfwd(model.noise)(theta, x).T
+        slope += matmul(noise, jnp.diagonal(sensitivity))
+    with jax.named_scope("curvature"):
+        rows = matmul(into, jnp.stack([matmul(change, solution.alpha) for change in changes]))
+    return solution, slope, rows + noise * solution.alpha
+
+
+def _leaf_slope(model: Model, index: int, own: list[Array], place: int) -> Array:
+    x = model.series.x
+
+    def leaf(value: Array) -> Array:
+        return model.leaf(index, [*own[:place], value, *own[place + 1 :]], x[:, None], x[None])
+
+    return jax.jvp(leaf, (own[place],), (jnp.ones_like(own[place]),))[1]

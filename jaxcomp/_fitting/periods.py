@@ -1,0 +1,120 @@
+"""The scan for periods: what a cycle at each frequency would add to a fitted model.
+
+With e the complex sinusoid of frequency ν, let q = |eᴴα|² and S = eᴴC⁻¹e. A periodic term puts a
+variance v_k on harmonic k, and gains about
+−(n/2) log(1 − 2 Σ_k v_k q_k / (1 + v_k S_k) / yᵀα) − Σ_k log(1 + v_k S_k).
+Both q and S come from FFTs, so all frequencies together cost one factorisation.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcomp._fitting import objective
+from jaxcomp._fitting.model import Model
+from jaxcomp._fitting.objective import Route
+from jaxcomp._likelihood import dense, lattice, toeplitz
+
+PEAKS = 8
+FLAT = math.pi / 2  # The angle of a line that weights all points alike.
+_PER_CYCLE = 12  # The least number of frequencies for each cycle over the span.
+_FINER = 4  # Uneven points are rounded to this fraction of a step.
+_HARMONICS = 8
+_SHAPES = (0.4, 0.8, 1.6, 4.0)
+_STRENGTHS = (0.3, 1.5, 8.0, 50.0, 400.0, 5000.0)  # v₁ S₁
+
+
+class Peaks(NamedTuple):
+    """The best frequencies, first to last, each with its best shape and variance."""
+
+    gain: Any
+    frequency: Any
+    log_shape: Any
+    log_variance: Any
+
+
+def scan(model: Model, route: Route, size: int, theta: Array, options: Array) -> Peaks:
+    """Scan against the model at θ, which must be at its best scale, over `size` steps of span.
+
+    The options are the angle of a line that weights the cycle, whether the cycle is a sinusoid
+    with no harmonics, and the column that it runs along.
+    """
+    y, seen = objective.observed(model)
+    angle, sinusoid, column = options[0], options[1] > 0, options[2].astype(jnp.int32)
+    x, step = model.series.x[:, column], model.series.step[column]
+    n = seen.sum(dtype=y.dtype)
+    weight = jnp.cos(angle) * (x - 0.5) * math.sqrt(12) - jnp.sin(angle)
+    finer, cells = 1, objective.cells(model, route)
+    if route.core == "pairwise":
+        finer, step = _FINER, jnp.maximum(step, 1 / jnp.minimum(size - 1, 32 * n))
+        cells = jnp.where(seen, jnp.round(x / step * finer), 0).astype(jnp.int32)
+    solution: toeplitz.Solution | dense.Solution
+    if route.core == "toeplitz":
+        solution = toeplitz.solve(model.factored(theta, route.size), y, seen)
+        sums = solution.lag_sums()
+    else:
+        solution = dense.solve(objective.matrix(model, route, theta), y)
+        masked = jnp.where(seen, weight, 0)
+        sums = lattice.lag_sums(solution.inverse() * masked[:, None] * masked, cells, size * finer)
+    rows = jnp.stack([solution.alpha * weight, seen.astype(y.dtype)])
+    if cells is not None:
+        rows = jnp.zeros((2, size * finer), y.dtype).at[:, cells].add(rows)
+    length = 1 << math.ceil(math.log2(_PER_CYCLE * size))
+    data, window, precision = jnp.fft.rfft(jnp.vstack([rows, sums]), length * finer)
+    precision = jnp.maximum(precision.real, 1e-12 * sums[0])
+    explained = jnp.abs(data) ** 2 / (precision * solution.score.quadratic)
+    # Each series keeps the resolution of its own length, so that padding changes nothing.
+    own = jnp.ceil(jnp.log2(_PER_CYCLE / step) - 1e-3)
+    stride = jnp.maximum(length >> own.astype(jnp.int32), 1)
+    index = jnp.arange(length // 2 + 1, dtype=jnp.int32) * stride
+    multiples = jnp.arange(1, 2 * _HARMONICS + 1, dtype=jnp.int32)[:, None] * index
+    wrapped = multiples & (length * finer - 1)
+    folded = jnp.minimum(wrapped, length * finer - wrapped)
+    # If r times the frequency aliases to zero, harmonics past r/2 repeat earlier ones, and
+    # harmonic r/2 has a cosine but no sine.
+    aliased = (jnp.abs(window) > 0.7 * n)[folded]
+    repeated = jnp.cumsum(aliased, 0)[::2] > 0
+    kept = ~repeated & ((finer == 1) | (multiples[:_HARMONICS] <= length))
+    kept = (kept & ~sinusoid).at[0].set(True)
+    strength = precision[folded[:_HARMONICS]]
+    gains = _gains(
+        jnp.where(kept, strength / strength[0], 0),
+        jnp.where(aliased[1::2], 1, 2) * explained[folded[:_HARMONICS]],
+        n,
+    )
+    frequency = index / (length * step)
+    lowest = jnp.where(sinusoid, 0.25, 1.5)
+    best = jnp.where((frequency >= lowest) & (index <= length // 2), gains.max(0), -jnp.inf)
+    padded = jnp.pad(best, 1, constant_values=-jnp.inf)
+    summit = (best > padded[:-2]) & (best >= padded[2:])
+    gain, where = lax.top_k(jnp.where(summit, best, -jnp.inf), PEAKS)
+    shape, level = jnp.divmod(gains[:, where].argmax(0), len(_STRENGTHS))
+    first = jnp.where(sinusoid, 0.5, jnp.asarray(_harmonic_weights()[:, 0], y.dtype)[shape])
+    variance = jnp.asarray(_STRENGTHS, y.dtype)[level] / (strength[0, where] * first)
+    log_shape = jnp.log(jnp.asarray(_SHAPES, y.dtype))[shape]
+    return Peaks(gain.astype(y.dtype), frequency[where], log_shape, jnp.log(variance))
+
+
+def _harmonic_weights() -> np.ndarray:
+    """e^(−z) I_k(z) with z = 1/ℓ², for each shape ℓ: the Fourier coefficients of PER."""
+    z = np.array(_SHAPES)[:, None] ** -2
+    kernel = np.exp(z * (np.cos(np.linspace(0, 2 * np.pi, 64, endpoint=False)) - 1))
+    return np.fft.rfft(kernel).real[:, 1 : _HARMONICS + 1] / 64
+
+
+def _gains(strength: Array, explained: Array, n: Array) -> Array:
+    """The gain (shapes × strengths, frequencies). It only ranks starts, so float32 will do."""
+    strength, explained, n = (a.astype(jnp.float32) for a in (strength, explained, n))
+    weights = _harmonic_weights()
+    grid = (weights / weights[:, :1])[:, None] * np.array(_STRENGTHS)[:, None]
+    grid = grid.reshape(-1, _HARMONICS).astype(np.float32)
+    share: Any = 0
+    cost: Any = 1
+    for k in range(_HARMONICS):
+        load = grid[:, k, None] * strength[k]
+        share += explained[k] * load / (1 + load)
+        cost *= 1 + load
+    return -0.5 * n * jnp.log(jnp.maximum(1 - share, 1e-3)) - jnp.log(cost)

@@ -1,0 +1,128 @@
+"""The periods worth trying: scans against fitted models, and a pool that all trees share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcomp._edits import Edge
+from jaxcomp._fitting import starts
+from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting.periods import FLAT, Peaks
+from jaxcomp._fitting.race import best
+from jaxcomp._fitting.runner import Job, Runner
+from jaxcomp._grammar import Kernel
+
+_LINES = (-1.05, 0.0, 1.05)  # Angles of lines that cross zero at the start, middle and end.
+
+
+class _Scan(NamedTuple):
+    background: Kernel | None
+    stiff: bool
+    sinusoid: bool
+    weighted: bool
+    column: int
+
+
+class Pool:
+    def __init__(self, runner: Runner, size: int) -> None:
+        self.runner, self.size = runner, size
+        self.rows = np.arange(len(runner.chunk.count))
+        self.shared: dict[int, list[Peaks]] = {}
+
+    def prepare(
+        self, edges: Sequence[Edge], fits: Mapping[Kernel, Outcome]
+    ) -> Iterator[tuple[Edge, np.ndarray, dict[int, Peaks] | None]]:
+        """Each edge with a fit of its parent, and the peaks at which a new cycle should start."""
+        columns = self.runner.columns
+        thetas = {(None, False): np.zeros((len(self.rows), 1))}
+        thetas |= {(e.parent, False): fits[e.parent].theta for e in edges if e.parent}  # type: ignore[misc]
+        cyclic = [e for e in edges if starts.cyclic_role(e.child.leaves[e.newcomers[0]])]
+        # A fitted RBF can swallow a cycle whole, so smooth parents are also tried held stiff.
+        smooth = dict.fromkeys(
+            e.parent
+            for e in cyclic
+            if e.parent and len(e.parent.leaves) == 1 and starts.places(e.parent, columns, "length")
+        )
+        thetas |= self._stiffen(list(smooth), fits)
+        wanted = {
+            (edge, stiff): self._scans(edge, stiff)
+            for edge in cyclic
+            for stiff in (False, True)
+            if (edge.parent, stiff) in thetas
+        }
+        hosts = {scan: edge.child for (edge, _), scans in wanted.items() for scan in scans}
+        jobs = [
+            self._job(scan, thetas[scan.background, scan.stiff], host)
+            for scan, host in hosts.items()
+        ]
+        found = {
+            scan: strongest([Peaks(*(a.reshape(len(a), -1) for a in peaks))], self.size)
+            for scan, peaks in zip(hosts, self.runner.scan(jobs), strict=True)
+        }
+        for scan, peaks in found.items():
+            if not scan.sinusoid:
+                self.shared.setdefault(scan.column, []).append(peaks)
+        for edge in edges:
+            if edge not in cyclic:
+                yield edge, thetas[edge.parent, False], None  # type: ignore[index]
+        for (edge, stiff), scans in wanted.items():
+            peaks_of = {scan.column: self._with_shared(scan, found[scan]) for scan in scans}
+            yield edge, thetas[edge.parent, stiff], peaks_of  # type: ignore[index]
+
+    def _with_shared(self, scan: _Scan, own: Peaks) -> Peaks:
+        if scan.sinusoid:
+            return own
+        first = own._replace(gain=own.gain + 1e6)
+        return strongest([first, *self.shared[scan.column]], self.size + self.size // 2)
+
+    def _scans(self, edge: Edge, stiff: bool) -> list[_Scan]:
+        (index,) = edge.newcomers
+        tree, leaf = edge.child, edge.child.leaves[index]
+        others = [
+            tree.leaves[i] for term in tree.terms if index in term for i in term if i != index
+        ]
+        # A line times a cycle no longer is a line, so the parent is no background for it.
+        weighted = any(f.kind.additive for f in others) and len(tree.leaves) == 2
+        sinusoid = starts.cyclic_role(leaf) == "frequency"
+        columns = range(self.runner.columns) if leaf.column is None else [leaf.column]
+        return [
+            _Scan(None if weighted else edge.parent, stiff, sinusoid, weighted, c) for c in columns
+        ]
+
+    def _job(self, scan: _Scan, theta: np.ndarray, host: Kernel) -> Job:
+        if scan.background is None:
+            # White noise is any tree with its terms switched off.
+            theta = np.tile(starts.neutral(host, self.runner.columns), (len(self.rows), 1))
+        angles = _LINES if scan.weighted else (FLAT,)
+        options = [(angle, scan.sinusoid, scan.column) for angle in angles]
+        theta = np.repeat(theta[:, None], len(angles), 1)
+        return Job(scan.background or host, self.rows, theta, options=options)
+
+    def _stiffen(self, trees: list[Kernel], fits: Mapping[Kernel, Outcome]) -> dict:
+        jobs = []
+        for tree in trees:
+            held = starts.places(tree, self.runner.columns, "length")
+            theta = fits[tree].theta.copy()
+            theta[:, held], theta[:, :2] = starts.STIFF, (-1.0, -0.5)
+            jobs.append(Job(tree, self.rows, theta[:, None], tuple(held)))
+        results = self.runner.descend(jobs, 3, 0.1)
+        return {(tree, True): best(r).theta for tree, r in zip(trees, results, strict=True)}
+
+
+def strongest(scans: Sequence[Peaks], count: int) -> Peaks:
+    """The `count` peaks (series, count) of most gain that are at distinct frequencies."""
+    peaks = Peaks(*(np.concatenate(parts, 1) for parts in zip(*scans, strict=True)))
+    gain, rows = np.nan_to_num(peaks.gain, nan=-np.inf, neginf=-np.inf), np.arange(len(peaks.gain))
+    chosen = []
+    for turn in range(count):
+        pick = gain.argmax(1)
+        peak = Peaks(*(a[rows, pick] for a in peaks))
+        # The first is kept even with no peak at all, so that every tree has a start.
+        fallback = np.nan if turn else 2.0
+        frequency = np.where(np.isfinite(gain[rows, pick]), peak.frequency, fallback)
+        chosen.append(
+            peak._replace(frequency=frequency, log_variance=np.nan_to_num(peak.log_variance))
+        )
+        gain[np.abs(peaks.frequency - peak.frequency[:, None]) < 0.3] = -np.inf
+    return Peaks(*(np.stack(parts, 1) for parts in zip(*chosen, strict=True)))

@@ -1,0 +1,118 @@
+"""Many starts, few descents: score them all, try the most promising, finish the best."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcomp._fitting.coordinates import CYCLIC
+from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting.runner import Job, Runner
+from jaxcomp._grammar import Kernel
+from jaxcomp._params import entries
+
+# Starts that differ by less than this in every coordinate are taken to share a basin.
+_BASIN = {
+    **{"period": 0.4, "frequency": 0.6, "length": 0.7, "bandwidth": 1.2},
+    **{"offset": 0.6, "location": 0.08, "shape": 1.2},
+}
+
+
+class Race(NamedTuple):
+    tried: int  # starts that take the trial steps
+    steps: int
+    finished: int  # of those, how many go on to convergence
+    margin: float  # nats that a finalist may be behind the leader
+    budget: int = 40
+    tolerance: float = 0.005
+
+
+def race(
+    runner: Runner, jobs: Sequence[Job], rules: Race, holders: Sequence[Outcome] | None = None
+) -> list[Outcome]:
+    """The best fit (series,) of each job. Holders are earlier fits, whose basins are avoided."""
+    held: Sequence[Outcome | None] = holders or [None] * len(jobs)
+    columns = runner.columns
+    trials = [
+        job._replace(theta=distinct(job.tree, scored, rules.tried, columns, holder).theta)
+        for job, scored, holder in zip(jobs, runner.score(jobs), held, strict=True)
+    ]
+    leaders = []
+    for job, tried, holder in zip(
+        jobs, runner.descend(trials, rules.steps, rules.tolerance), held, strict=True
+    ):
+        bar = np.minimum(tried.loss.min(1), np.inf if holder is None else holder.loss)
+        tried = tried._replace(
+            loss=np.where(tried.loss <= bar[:, None] + rules.margin, tried.loss, np.inf)
+        )
+        leaders.append(distinct(job.tree, tried, rules.finished, columns))
+    results = finish(runner, jobs, leaders, rules.budget, rules.tolerance)
+    return [r if h is None else better(h, r) for r, h in zip(results, held, strict=True)]
+
+
+def finish(
+    runner: Runner, jobs: Sequence[Job], leaders: Sequence[Outcome], budget: int, tolerance: float
+) -> list[Outcome]:
+    """Descend the leaders (series, starts) that have not converged, and keep each series' best."""
+    rest = [
+        job._replace(theta=np.where(lead.converged[..., None], np.nan, lead.theta))
+        for job, lead in zip(jobs, leaders, strict=True)
+    ]
+    done = runner.descend(rest, budget, tolerance)
+    return [best(better(lead, end, -1e-6)) for lead, end in zip(leaders, done, strict=True)]
+
+
+def best(outcome: Outcome) -> Outcome:
+    """Each series' best start."""
+    return Outcome(*(a[np.arange(len(a)), outcome.loss.argmin(1)] for a in outcome))
+
+
+def better(holder: Outcome, challenger: Outcome, by: float = 1e-3) -> Outcome:
+    """The holder, except where the challenger gains more than rounding could explain."""
+    wins = challenger.loss < holder.loss - by
+    pairs = zip(challenger, holder, strict=True)
+    return Outcome(
+        *(np.where(wins[..., None] if a.ndim > wins.ndim else wins, a, b) for a, b in pairs)
+    )
+
+
+def distinct(
+    tree: Kernel, outcome: Outcome, count: int, columns: int, avoid: Outcome | None = None
+) -> Outcome:
+    """The best `count` starts of each series that lie in different basins."""
+    loss, rows = outcome.loss.copy(), np.arange(len(outcome.loss))
+    basin, cycles = _basins(tree, columns)
+
+    def near(theta: np.ndarray, radius: np.ndarray) -> np.ndarray:
+        finite = np.flatnonzero(np.isfinite(radius))
+        gap = np.abs(outcome.theta[..., finite] - theta[:, None, finite])
+        return np.asarray((gap < radius[finite]).all(-1))
+
+    if avoid is not None:
+        loss[near(avoid.theta, basin)] = np.inf
+    # Every other pick must have a period of its own, or variations on one would take all places.
+    other = loss.copy()
+    picks, alive = [], []
+    for turn in range(min(count, loss.shape[1])):
+        insist = (turn % 2 == 1) & np.isfinite(other).any(1)
+        picks.append(np.where(insist, other.argmin(1), loss.argmin(1)))
+        alive.append(np.isfinite(loss[rows, picks[-1]]))
+        theta = outcome.theta[rows, picks[-1]]
+        loss[near(theta, basin)] = np.inf
+        other[np.isinf(loss) | near(theta, cycles)] = np.inf
+    chosen, live = (
+        Outcome(*(a[rows[:, None], np.stack(picks, 1)] for a in outcome)),
+        np.stack(alive, 1),
+    )
+    return chosen._replace(
+        theta=np.where(live[..., None], chosen.theta, np.nan),
+        loss=np.where(live, chosen.loss, np.inf),
+    )
+
+
+@lru_cache(maxsize=1 << 16)
+def _basins(tree: Kernel, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    roles = [entry.role for entry in entries(tree, columns)]
+    basin = np.array([_BASIN.get(role, np.inf) for role in roles])
+    return basin, np.where([role in CYCLIC for role in roles], basin, np.inf)

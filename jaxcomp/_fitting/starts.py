@@ -1,0 +1,225 @@
+"""Where a tree's fit starts: from a relative's fit, with guesses for what is new.
+
+Starts are arrays (series, starts, P). One with a NaN in it is skipped.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jaxcomp._edits import Edge
+from jaxcomp._fitting.coordinates import CYCLIC, OFF
+from jaxcomp._fitting.periods import Peaks
+from jaxcomp._grammar import Kernel, Leaf
+from jaxcomp._params import entries
+
+STIFF = math.log(0.3)  # A lengthscale too long to follow a cycle.
+# Where each role has the least effect on a product that it joins.
+_NEUTRAL = {
+    **{"offset": 1.5, "length": 2.0, "period": 2.0, "shape": 0.0, "frequency": 0.2},
+    **{"bandwidth": 2.0, "location": 0.5, "width": -4.5, "noise": 0.0, "variance": OFF},
+}
+_GUESSES = {
+    "offset": (0.0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
+    "location": (0.12, 0.25, 0.38, 0.5, 0.62, 0.75, 0.88),
+}
+_LENGTHS = (0.1, 0.35, 0.6, 0.85, 1.15)  # From one step (0) to the span (1), in logarithms.
+
+
+def places(tree: Kernel, columns: int, *roles: str) -> list[int]:
+    return [i for i, entry in enumerate(entries(tree, columns)) if entry.role in roles]
+
+
+def cyclic_role(leaf: Leaf) -> str | None:
+    return next((role for _, role in leaf.kind.parameters if role in CYCLIC), None)
+
+
+def neutral(tree: Kernel, columns: int) -> np.ndarray:
+    return np.array([_NEUTRAL[entry.role] for entry in entries(tree, columns)])
+
+
+@lru_cache(maxsize=1 << 16)
+def sources(edge: Edge, columns: int) -> np.ndarray:
+    """For each of the child's parameters, its place among the parent's, or −1."""
+    old = entries(edge.parent, columns) if edge.parent else ()
+    terms = [-1 if origin is None else 1 + origin for origin in edge.term_origins()]
+    own = [
+        -1 if (leaf := edge.origins[e.leaf]) is None else old.index(e._replace(leaf=leaf))
+        for e in entries(edge.child, columns)[1 + len(terms) :]
+    ]
+    return np.array([0, *terms, *own])
+
+
+def inherit(edge: Edge, theta: np.ndarray, columns: int) -> np.ndarray:
+    """The parent's fit (series, P) as a start for the child, with new terms switched off."""
+    source = sources(edge, columns)
+    return np.where(source >= 0, theta[..., source], neutral(edge.child, columns))
+
+
+def births(
+    edge: Edge, theta: np.ndarray, step: np.ndarray, peaks: Mapping[int, Peaks] | None = None
+) -> np.ndarray:
+    """Starts for the child from its parent's fit. A new cycle starts at each column's peaks."""
+    columns = step.shape[1]
+    base, source = inherit(edge, theta, columns), sources(edge, columns)
+    fresh = [t for t in range(1, 1 + len(edge.child.terms)) if source[t] < 0]
+    cycles = [i for i in edge.newcomers if cyclic_role(edge.child.leaves[i])]
+    if cycles:
+        assert peaks is not None
+        changes = _cycles(edge, cycles[0], base, fresh, peaks, columns)
+    else:
+        shapes = list(_guesses(edge, np.log(step), bool(fresh)))
+        changes = (shape | share for share in _shares(edge, base, fresh) for shape in shapes)
+    listed = list(changes)
+    result = np.repeat(base[:, None], len(listed), 1)
+    for k, change in enumerate(listed):
+        for place, value in change.items():
+            result[:, k, place] = value
+    return result
+
+
+def overtones(tree: Kernel, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The fit with one period at a multiple or a fraction of itself."""
+    layout = entries(tree, step.shape[1])
+    ratios = np.array([2, 3, 1 / 2, 1 / 3])
+    result = [np.empty((len(theta), 0, theta.shape[1]))]
+    for place in places(tree, step.shape[1], "period"):
+        moved = np.repeat(theta[:, None], len(ratios), 1)
+        frequency = moved[..., place] * ratios
+        allowed = (frequency >= 1.4) & (frequency <= 0.52 / step[:, layout[place].column, None])
+        moved[..., place] = np.where(allowed, frequency, np.nan)
+        for shape in places(tree, step.shape[1], "shape"):
+            if layout[shape].leaf == layout[place].leaf:
+                # Near its peaks PER depends on period × lengthscale alone.
+                moved[..., shape] = np.minimum(moved[..., shape], 0.5) + np.log(ratios)
+        result.append(moved)
+    return np.concatenate(result, 1)
+
+
+def transplant(
+    tree: Kernel, theta: np.ndarray, donor: Kernel, given: np.ndarray, columns: int
+) -> np.ndarray:
+    """The fit, with the noise and every base kernel that the donor also has taken from it."""
+    free: list[Leaf | None] = list(donor.leaves)
+    origins: list[int | None] = []
+    for leaf in tree.leaves:
+        origins.append(free.index(leaf) if leaf in free else None)
+        if leaf in free:
+            free[free.index(leaf)] = None
+    source = sources(Edge(tree, donor, tuple(origins)), columns)
+    start = np.where(source >= 0, given[:, source], theta)
+    terms = slice(1, 1 + len(tree.terms))
+    start[:, terms] = np.maximum(start[:, terms], start[:, :1] - 2)
+    return start[:, None]
+
+
+def shaken(
+    tree: Kernel, theta: np.ndarray, step: np.ndarray, rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """The fit with some base kernels drawn afresh. All series share the draws."""
+    result = np.repeat(theta[:, None], count, 1)
+    layout = entries(tree, step.shape[1])
+    redrawn = rng.random((count, len(tree.leaves))) < 0.7 / len(tree.leaves)
+    redrawn[np.arange(count), rng.integers(len(tree.leaves), size=count)] = True
+    for place, entry in enumerate(layout):
+        u, log_step = rng.random(count), np.log(step[:, entry.column, None])
+        chosen = redrawn[:, entry.leaf] & (rng.random(count) < 0.8)
+        match entry.role:
+            case "noise":
+                value, chosen = theta[:, :1] + 3 * u - 2.5, u > 0
+            case "variance":
+                chosen = redrawn[:, tree.terms[place - 1]].any(1)
+                value = theta[:, :1] * (1 - u) + rng.normal(size=count)
+            case "period" | "frequency":
+                value = np.where(rng.random(count) < 0.5, u, u**3) * 0.5 / np.exp(log_step)
+            case "length" | "bandwidth":
+                value = log_step * (1 - 1.3 * u)
+            case "offset":
+                value = math.pi * (u - 0.5)
+            case "location":
+                value = u
+            case _:
+                value = _NEUTRAL[entry.role] + 3 * u - 1.4
+        result[..., place] = np.where(chosen, value, result[..., place])
+    return result
+
+
+def _guesses(edge: Edge, log_step: np.ndarray, own_term: bool) -> Iterator[dict[int, Any]]:
+    """Every combination of guesses for the new leaves, with all columns moving together."""
+    layout = entries(edge.child, log_step.shape[1])
+    axes = []
+    for leaf in edge.newcomers:
+        for name, role in edge.child.leaves[leaf].kind.parameters:
+            mine = [i for i, e in enumerate(layout) if (e.leaf, e.name) == (leaf, name)]
+            if role == "length":
+                reach = _LENGTHS if own_term else (*_LENGTHS[1:], 1.5)
+                axes.append(
+                    [{i: log_step[:, layout[i].column] * (1 - r) for i in mine} for r in reach]
+                )
+            elif role in _GUESSES:
+                axes.append([dict.fromkeys(mine, value) for value in _GUESSES[role]])
+    for picks in itertools.islice(itertools.product(*axes), 64):
+        yield {place: value for pick in picks for place, value in pick.items()}
+
+
+def _shares(edge: Edge, base: np.ndarray, fresh: list[int]) -> list[dict[int, Any]]:
+    """Ways to share the variance between the old terms, the new ones and the noise."""
+    noise = base[:, 0]
+    if not fresh:
+        return [{}, {0: noise - 2}]
+    if edge.parent is None:
+        return [dict.fromkeys(fresh, 0.0) | {0: level} for level in (0.0, -3.0, -7.0)]
+    old = {t: base[:, t] - 2.5 for t in range(1, 1 + len(edge.child.terms)) if t not in fresh}
+    return [
+        dict.fromkeys(fresh, noise - 0.5) | {0: noise - 0.5},
+        dict.fromkeys(fresh, noise + 0.5) | {0: noise - 3},
+        dict.fromkeys(fresh, -0.5) | old,
+    ]
+
+
+def _cycles(
+    edge: Edge,
+    leaf: int,
+    base: np.ndarray,
+    fresh: list[int],
+    peaks: Mapping[int, Peaks],
+    columns: int,
+) -> Iterator[dict[int, Any]]:
+    tree, layout = edge.child, entries(edge.child, columns)
+    mine = [(i, e) for i, e in enumerate(layout) if e.leaf == leaf]
+    siblings = {i for term in tree.terms if leaf in term for i in term} - {leaf}
+    lengths = [i for i in places(tree, columns, "length") if layout[i].leaf in siblings]
+    read = sorted({e.column for _, e in mine})
+    # On several columns the cycle may run along all of them, or along any one.
+    for along in [read, *([c] for c in read if len(read) > 1)]:
+        for k in range(peaks[along[0]].frequency.shape[1]):
+            start: dict[int, Any] = {}
+            for i, entry in mine:
+                peak = peaks[entry.column]
+                if entry.role in CYCLIC and entry.column in along:
+                    start[i] = frequency = peak.frequency[:, k]
+                elif entry.role == "shape":
+                    start[i] = peak.log_shape[:, k] if entry.column in along else 3.0
+            variance = peaks[along[0]].log_variance[:, k]
+            start |= dict.fromkeys(fresh, variance)
+            widths = [i for i, e in mine if e.role in ("bandwidth", "length")]
+            if widths:
+                # A broad band takes its variance out of the noise as well as the peak.
+                broad = dict.fromkeys(fresh, np.maximum(variance, base[:, 0] - 1))
+                yield start | dict.fromkeys(widths, 0.5)
+                yield start | broad | dict.fromkeys(widths, -1.7) | {0: base[:, 0] - 0.7}
+                yield start | broad | dict.fromkeys(widths, -3.2) | {0: base[:, 0] - 2}
+            elif lengths:
+                several = np.log(2.5 / frequency)
+                yield start | {i: np.maximum(base[:, i], several) for i in lengths}
+                yield (
+                    start
+                    | {i: np.maximum(base[:, i], several - 1.3) for i in lengths}
+                    | {i: 1.0 for i, e in mine if e.role == "shape"}
+                )
+            else:
+                yield start

@@ -1,0 +1,1 @@
+"""The likelihood cores. `auto` puts them behind one function."""

@@ -1,0 +1,96 @@
+"""The dense core: a Cholesky factorisation, and the gradient in closed form."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcomp._likelihood.common import Score, matmul
+
+_LEAF = 32  # Up to this size one LAPACK call beats splitting the matrix.
+
+
+class Solution(NamedTuple):
+    score: Score
+    alpha: Array  # C⁻¹y
+    root: Array  # upper triangular, with C⁻¹ = root rootᵀ
+
+    def inverse(self) -> Array:
+        return matmul(self.root, self.root.T)
+
+    def information(self, rows: Array) -> Array:
+        """rows C⁻¹ rowsᵀ."""
+        white = matmul(rows, self.root)
+        return matmul(white, white.T)
+
+
+def assemble(signal: Array, noise: Array, seen: Array) -> Array:
+    """C, with a row and column of the identity for each missing point."""
+    eye = jnp.eye(len(seen), dtype=bool)
+    kept = jnp.where(seen[:, None] & seen, signal, 0)
+    return jnp.where(eye, kept + jnp.where(seen, noise, 1), kept)
+
+
+def cholesky(matrix: Array) -> Array:
+    # The transpose of a symmetric matrix is already in LAPACK's column order.
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
+def solve_lower(lower: Array, columns: Array) -> Array:
+    return lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)
+
+
+def score(matrix: Array, y: Array) -> Score:
+    with jax.named_scope("cholesky"):
+        white, diagonal = lax.platform_dependent(
+            matrix, y, cpu=jax.custom_batching.sequential_vmap(_whiten), default=_whiten
+        )
+    return Score(jnp.sum(white**2), 2 * jnp.sum(jnp.log(diagonal)))
+
+
+def solve(matrix: Array, y: Array) -> Solution:
+    with jax.named_scope("cholesky"):
+        root = inverse_root(matrix)
+    with jax.named_scope("solves"):
+        white = matmul(y, root)
+        total = Score(jnp.sum(white**2), -2 * jnp.sum(jnp.log(jnp.diagonal(root))))
+        return Solution(total, matmul(root, white), root)
+
+
+def sensitivity(solution: Solution, seen: Array) -> Array:
+    """The derivative of the log likelihood in C: ½ (ααᵀ − C⁻¹)."""
+    alpha = solution.alpha
+    return jnp.where(seen[:, None] & seen, 0.5 * (alpha[:, None] * alpha - solution.inverse()), 0)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The transposed inverse of the Cholesky factor."""
+    # Splitting multiplies by explicit inverses, which float32 cannot afford.
+    splits = 2 if matrix.dtype == jnp.float64 else 0
+    return lax.platform_dependent(matrix, cpu=lambda m: _by_blocks(m, splits), default=_direct)
+
+
+def _whiten(matrix: Array, y: Array) -> tuple[Array, Array]:
+    lower = cholesky(matrix)
+    return solve_lower(lower, y[:, None])[:, 0], jnp.diagonal(lower)
+
+
+def _direct(matrix: Array) -> Array:
+    eye = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(cholesky(matrix), eye, left_side=False, lower=True).T
+
+
+def _by_blocks(matrix: Array, splits: int) -> Array:
+    """Recursive blocks move most of the work from triangular solves to matrix products."""
+    n = len(matrix)
+    if n <= _LEAF or not splits:
+        # One matrix at a time: jaxlib's batched LAPACK calls wait on XLA's own thread pool, and
+        # can deadlock when two of them run at once.
+        return jax.custom_batching.sequential_vmap(_direct)(matrix)
+    half = n // 2
+    first = _by_blocks(matrix[:half, :half], splits - 1)
+    below = matmul(matrix[half:, :half], first)
+    second = _by_blocks(matrix[half:, half:] - matmul(below, below.T), splits - 1)
+    corner = -matmul(matmul(first, below.T), second)
+    return jnp.block([[first, corner], [jnp.zeros_like(below), second]])

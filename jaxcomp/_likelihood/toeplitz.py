@@ -1,0 +1,141 @@
+"""The Toeplitz core: O(n²) for a stationary kernel on a full grid, plus a term of rank one.
+
+The Schur recursion gives log|T| and a, the first column of T⁻¹ scaled to start with 1. The
+Gohberg–Semencul formula then gives T⁻¹ = (AAᵀ − BBᵀ) / σ², where Aᵀv is the correlation of a with v
+and Bᵀv the entries of their convolution past the n-th. The term of rank one, w e eᵀ, enters by
+Sherman–Morrison. Missing points may only pad the end of the series.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcomp._likelihood.common import (
+    Score,
+    convolution,
+    fold,
+    matmul,
+    spectrum,
+    toeplitz_spectrum,
+)
+from jaxcomp._likelihood.factored import Factored
+
+
+class Solution(NamedTuple):
+    score: Score
+    alpha: Array  # C⁻¹y
+    seen: Array
+    predictor: Array  # a
+    innovation: Array  # σ²
+    update: Array  # z = T⁻¹e, with C⁻¹ = T⁻¹ − gain z zᵀ
+    gain: Array
+
+    def information(self, rows: Array) -> Array:
+        """rows C⁻¹ rowsᵀ."""
+        n = len(self.seen)
+        head, tail = _filter(spectrum(self.predictor, n), rows, self.seen)
+        along = matmul(rows, self.update)
+        plain = (matmul(head, head.T) - matmul(tail, tail.T)) / self.innovation
+        return plain - self.gain * along[:, None] * along
+
+    def lag_sums(self, less: Array | None = None) -> Array:
+        """The sum at each lag of C⁻¹, or of C⁻¹ − less lessᵀ."""
+        n, a = len(self.seen), self.predictor
+        lag, count = jnp.arange(n, dtype=a.dtype), self.seen.sum(dtype=a.dtype)
+        rows = [a, (count - 2 * lag) * a, self.update, *([] if less is None else [less])]
+        plain, ramped, update, *rest = spectrum(jnp.stack(rows), n)
+        # Diagonal k of T⁻¹ sums to Σ_j (count − k − 2j) a_j a_{j+k} / σ².
+        power = (plain.conj() * ramped).real / self.innovation - self.gain * _power(update)
+        return fold(convolution(power - sum(map(_power, rest)), n)[:n])
+
+
+def solve(cov: Factored, y: Array, seen: Array) -> Solution:
+    n = len(y)
+    with jax.named_scope("cholesky"):
+        a, innovation, log_det = recursion(cov.tables[0].at[0].add(cov.noise[0]), seen)
+    with jax.named_scope("solves"):
+        weight, envelope = _rank_one(cov, seen)
+        response = spectrum(a, n)
+        sides = jnp.stack([y, envelope]) if len(cov.envelopes) else y[None]
+        head, tail = spectrum(jnp.stack(_filter(response, sides, seen)), n)
+        solved = convolution(response * head - response.conj() * tail, n)[:, :n]
+        solved = jnp.where(seen, solved / innovation, 0)
+        update = solved[1] if len(cov.envelopes) else envelope
+        growth = 1 + weight * jnp.sum(envelope * update)
+        gain = weight / growth
+        alpha = solved[0] - gain * jnp.sum(update * y) * update
+        total = Score(jnp.sum(alpha * y), log_det + jnp.log(growth))
+        return Solution(total, alpha, seen, a, innovation, update, gain)
+
+
+def recursion(column: Array, seen: Array) -> tuple[Array, Array, Array]:
+    """a, σ² and log|T| from T's first column.
+
+    At order k the predictors fill places 0 to k and Schur's generators the places after. Both
+    follow the same update, so one pair of vectors holds them, and no step needs an inner product.
+    """
+    place = jnp.arange(len(column), dtype=jnp.int32)
+    count = seen.sum(dtype=jnp.int32)
+
+    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], Array]:
+        k, forward, backward, variance = state
+        residual = lax.dynamic_index_in_dim(forward, k, 0, False, allow_negative_indices=False)
+        reflection = jnp.where(k < count, -residual / variance, 0)
+        shifted = lax.pad(backward, jnp.zeros((), column.dtype), [(1, -1, 0)])
+        backward = jnp.where(place == k, 1, shifted + reflection * forward)
+        forward = jnp.where(place == k, reflection, forward + reflection * shifted)
+        variance *= (1 - reflection) * (1 + reflection)
+        return (k + 1, forward, backward, variance), variance
+
+    start = jnp.where(place == 0, 1, column)
+    state = (jnp.int32(1), start, start, column[0])
+    (_, a, _, last), variances = lax.scan(step, state, length=len(column) - 1, unroll=2)
+    return a, last, jnp.log(column[0]) + jnp.sum(jnp.where(seen[1:], jnp.log(variances), 0))
+
+
+def pull_back(cov: Factored, solution: Solution) -> Factored:
+    """The derivative of the log likelihood in the factored covariance."""
+    alpha = solution.alpha
+    sums = -0.5 * solution.lag_sums(alpha)
+    tables = jnp.zeros_like(cov.tables).at[0].set(sums)
+    envelopes = jnp.zeros_like(cov.envelopes)
+    if len(envelopes):
+        weight, envelope = _rank_one(cov, solution.seen)
+        solved = solution.update / (1 + weight * jnp.sum(envelope * solution.update))  # C⁻¹e
+        along = 0.5 * (alpha * jnp.sum(alpha * envelope) - solved)
+        tables = tables.at[1, 0].set(jnp.sum(along * envelope))
+        envelopes = envelopes.at[0].set(2 * weight * along)
+    return Factored(tables, envelopes, jnp.zeros_like(cov.noise).at[0].set(sums[0]))
+
+
+def push_forward(cov: Factored, jacobian: Factored, alpha: Array) -> Array:
+    """(∂C/∂θ_i) α for each parameter."""
+    n = len(alpha)
+    product = toeplitz_spectrum(jacobian.tables[:, 0]) * spectrum(alpha, n)
+    rows = convolution(product, n)[:, :n] + jacobian.noise[:, :1] * alpha
+    if len(cov.envelopes):
+        weight, envelope, slopes = cov.tables[1, 0], cov.envelopes[0], jacobian.envelopes[:, 0]
+        along = jnp.sum(envelope * alpha)
+        scale = jacobian.tables[:, 1, 0] * along + weight * matmul(slopes, alpha)
+        rows += scale[:, None] * envelope + weight * along * slopes
+    return rows
+
+
+def _rank_one(cov: Factored, seen: Array) -> tuple[Array, Array]:
+    if len(cov.envelopes):
+        return cov.tables[1, 0], jnp.where(seen, cov.envelopes[0], 0)
+    return jnp.zeros((), cov.noise.dtype), jnp.zeros_like(cov.noise)
+
+
+def _filter(response: Array, rows: Array, seen: Array) -> tuple[Array, Array]:
+    """Aᵀv and Bᵀv for each row v, from the spectrum of a."""
+    n = len(seen)
+    both = convolution(jnp.stack([response.conj(), response])[:, None] * spectrum(rows, n), n)
+    early = jnp.arange(both.shape[-1]) < seen.sum()
+    return jnp.where(early, both[0], 0), jnp.where(early, 0, both[1])
+
+
+def _power(z: Array) -> Array:
+    return z.real**2 + z.imag**2

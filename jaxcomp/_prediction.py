@@ -1,0 +1,100 @@
+"""Posteriors of whole batches of fits, in the data's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxcomp._fits import Fits
+from jaxcomp._fitting import batch, chunks, devices, layout, objective, programs
+from jaxcomp._fitting.objective import Route
+from jaxcomp._fitting.programs import Lanes, Program
+from jaxcomp._fitting.runner import Runner
+from jaxcomp._process import Posterior, condition
+from jaxcomp._search import as_jobs
+
+_NEGLIGIBLE = 1e-12  # A candidate of less weight is left out of an average.
+
+
+class Prediction(NamedTuple):
+    """The posterior at some points."""
+
+    mean: np.ndarray
+    std: np.ndarray  # of a new observation
+    function_std: np.ndarray  # of the function itself, without the noise
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.std**2
+
+    @property
+    def function_variance(self) -> np.ndarray:
+        return self.function_std**2
+
+
+def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Prediction:
+    """Each slot's posterior (batch, slots, m) at x_new (batch, m, columns).
+
+    It is NaN where there is no fit, and where `wanted` (batch, slots) is false.
+    """
+    live = np.isfinite(fits.log_likelihood) & (True if wanted is None else wanted)
+    m = x_new.shape[1]
+    result = np.full((3, *live.shape, m), np.nan)
+    dtype = devices.widest_dtype()
+    layouts = layout.assign(fits.trees, fits.columns)
+    block = 32 if m <= 32 else 256
+    with devices.computing(dtype):
+        for piece in batch.pieces(chunks.survey(fits.data, grids=False)):
+            data = fits.data.rows(piece.rows)
+            chunk = chunks.prepare(data, piece.shape, fits.settings.center, dtype, False)
+            runner = Runner(chunk, layouts, dtype, piece.size)
+            found = as_jobs(fits, chunk, piece.rows, live[piece.rows])
+            jobs, slots = [job for job, _ in found], [where for _, where in found]
+            shift, scale = (part[:, None] for part in chunk.table.frame)
+            for part in chunks.blocks(m, block):
+                new = (x_new[piece.rows, part] - shift) / scale
+                new = np.pad(new, [(0, 0), (0, block - new.shape[1]), (0, 0)], mode="edge")
+                blank = Posterior(*np.full((3, part.stop - part.start), np.nan))
+                outputs = runner.run(_posteriors, jobs, runner.program, lambda _, b=blank: b, new)
+                for job, where, (mean, function, total) in zip(jobs, slots, outputs, strict=True):
+                    scaled = np.stack([mean, np.sqrt(total), np.sqrt(function)])[:, :, 0]
+                    scaled *= chunk.y_scale[job.rows, None]
+                    result[:, piece.rows[job.rows], where, part] = scaled
+    result[0] += fits.mean[:, None, None]
+    return Prediction(*result)
+
+
+def predict(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:
+    """The mean and spread (batch, m) of the mixture of the slots, under `weights`."""
+    result = np.full((3, *x_new.shape[:2]), np.nan)
+    per_series = max(1, weights.shape[1] * x_new.shape[1])
+    for rows in chunks.blocks(len(fits), max(1, (1 << 24) // per_series)):
+        wanted = weights[rows] > _NEGLIGIBLE
+        each = predict_each(fits.rows(np.arange(len(fits))[rows]), x_new[rows], wanted)
+        result[:, rows] = mix(each, weights[rows])
+    return Prediction(*result)
+
+
+def mix(each: Prediction, weights: np.ndarray) -> Prediction:
+    """The moments of a mixture, from its parts (..., slots, m). Parts that are NaN are left out."""
+    share = np.where(np.isnan(each.mean), 0, weights[..., None])
+    total = share.sum(-2, keepdims=True)
+    share = share / np.where(total > 0, total, np.nan)
+    mean = (share * np.nan_to_num(each.mean)).sum(-2)
+    spread = (each.mean - mean[..., None, :]) ** 2
+    stds = (np.sqrt((share * np.nan_to_num(spread + std**2)).sum(-2)) for std in each[1:])
+    return Prediction(mean, *stds)
+
+
+def _posteriors(program: Program, tables: Any, lanes: Lanes, count: Array) -> Posterior:
+    table, points = tables
+
+    def one(lane: Lanes) -> Posterior:
+        model, theta = program.model(table, lane)._replace(jitter=0.0), lane.theta
+        x, new = model.series.x, points[lane.series]
+        matrix = objective.matrix(model, Route("pairwise"), theta)
+        cross = model.signal(theta, model.leaves(theta, x[:, None], new[None]))
+        prior = model.signal(theta, model.leaves(theta, new, new))
+        return condition(matrix, model.series.y).predict(cross, prior, model.noise(theta, new))
+
+    return programs.in_blocks(one, lanes, count, program.width)

@@ -1,0 +1,149 @@
+"""Checks of the arguments that host-level calls take, and the limits on their size."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxcomp._fits import Settings
+from jaxcomp._fitting.chunks import Data
+from jaxcomp._fitting.devices import widest_dtype
+from jaxcomp._fitting.family import EFFORTS
+from jaxcomp._grammar import Kernel
+from jaxcomp._parsing import as_tree
+
+MAX_POINTS = 20_000
+MAX_SERIES = 10_000_000
+MAX_COLUMNS = 32
+MAX_CANDIDATES = 1_000
+
+
+def numbers(name: str, values: Any, allow_nan: bool = False) -> np.ndarray:
+    """An array of float64, in which every value is finite or, if allowed, missing."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("it is complex")
+        if np.ma.isMaskedArray(values):
+            values = values.astype(float).filled(np.nan)
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be an array of real numbers ({error}). Pad series of different lengths "
+            "with NaN in y."
+        ) from error
+    if not allow_nan:
+        _refuse(name, array, ~np.isfinite(array), "Remove that point, or give it a number.")
+    elif array.size and np.isinf([np.fmin.reduce(array, None), np.fmax.reduce(array, None)]).any():
+        _refuse(name, array, np.isinf(array), "Use NaN for a missing point.")
+    return array
+
+
+def check_data(x: Any, y: Any, y_error: Any = None) -> tuple[Data, bool]:
+    """The data as a batch, and whether they were given as one."""
+    _check_size(getattr(y, "shape", ()))
+    values, points = numbers("y", y, allow_nan=True), numbers("x", x, allow_nan=True)
+    if values.shape[1:] == (1,) and points.ndim in (1, 2) and len(values) == len(points) > 1:
+        values = values[:, 0]  # A column is one series, not many series of one point.
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"y must be (n,) or (batch, n), and not empty; got {values.shape}.")
+    _check_size(values.shape)
+    batched, given = values.ndim == 2, points
+    values = np.atleast_2d(values)
+    batch, n = values.shape
+    if points.shape == (n,) or (batched and points.shape == (batch, n)):
+        points = points[..., None]
+    if points.shape[:-1] not in ((n,), (batch, n)) or not points.size:
+        raise ValueError(
+            f"x of shape {given.shape} does not match y of shape {np.shape(y)}. Give x as (n,) or "
+            "(n, columns), or for a batch also as (batch, n) or (batch, n, columns)."
+        )
+    if points.shape[-1] > MAX_COLUMNS:
+        raise ValueError(
+            f"x has {points.shape[-1]} columns; the limit is {MAX_COLUMNS}. Use fewer."
+        )
+    if points.ndim == 2:
+        numbers("x", given)
+    else:
+        # A batch's padding has no y, and needs no x.
+        lost = np.isnan(points) & ~np.isnan(values)[..., None]
+        _refuse("x", given, lost.reshape(given.shape), "Give it a number, or make its y NaN too.")
+    if not batched and np.isnan(values).all():
+        raise ValueError("Every y is missing. A fit needs at least 1 point.")
+    errors = None if y_error is None else _check_errors(y_error, values)
+    points = np.broadcast_to(points.copy(), (batch, n, points.shape[-1]))
+    return Data(points, values.copy(), errors), batched
+
+
+def check_new_points(x_new: Any, data: Data, batched: bool) -> np.ndarray:
+    """Points to predict at, as (batch, m, columns)."""
+    points = np.atleast_1d(numbers("x_new", x_new))
+    batch, columns = len(data.y), data.x.shape[-1]
+    if columns == 1 and (points.ndim == 1 or (batched and points.shape[:-1] == (batch,))):
+        points = points[..., None]
+    points = np.atleast_2d(points)
+    if points.shape[-1] != columns or points.shape[:-2] not in ((), (batch,)):
+        one = "(m,)" if columns == 1 else f"(m, {columns})"
+        each = f", or with a first axis of {batch} to give each series its own" if batched else ""
+        raise ValueError(f"Give x_new as {one}{each}; got {np.shape(x_new)}.")
+    return np.broadcast_to(points, (batch, *points.shape[-2:]))
+
+
+def check_candidates(candidates: Iterable[Kernel | str] | Kernel | str) -> tuple[Kernel, ...]:
+    given = [candidates] if isinstance(candidates, Kernel | str) else list(candidates)
+    if not 1 <= len(given) <= MAX_CANDIDATES:
+        raise ValueError(f"Give 1 to {MAX_CANDIDATES:,} candidates; got {len(given):,}.")
+    trees = tuple(map(as_tree, given))
+    if repeated := [tree for tree, count in Counter(trees).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is given twice, which would double its weight. Drop one.")
+    return trees
+
+
+def check_settings(
+    method: str, criterion: str, center: bool, effort: str, prior: bool, dtype: Any, seed: int
+) -> Settings:
+    widest = widest_dtype()
+    name = widest if dtype is None else getattr(dtype, "__name__", str(dtype))
+    choices = {
+        "criterion": (criterion, ("bic", "lml")),
+        "effort": (effort, tuple(EFFORTS)),
+        "dtype": (name, tuple(dict.fromkeys((widest, "float32")))),
+    }
+    for argument, (value, allowed) in choices.items():
+        if value not in allowed:
+            raise ValueError(
+                f"{argument} is one of {', '.join(map(repr, allowed))}; got {value!r}."
+            )
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed is an integer from 0; got {seed!r}.")
+    return Settings(method, criterion, bool(center), effort, bool(prior), name, int(seed))
+
+
+def _check_size(shape: tuple[int, ...]) -> None:
+    if len(shape) == 2 and shape[0] > MAX_SERIES:
+        raise ValueError(
+            f"{shape[0]:,} series are past the limit of {MAX_SERIES:,}: their data and results "
+            f"would need about {shape[0] * (16 * shape[1] + 3500) / 2**30:,.0f} GiB. Split the batch."
+        )
+    if shape and shape[-1] > MAX_POINTS:
+        raise ValueError(
+            f"A series of {shape[-1]:,} points is past the limit of {MAX_POINTS:,}: an exact fit "
+            f"would need about {80 * shape[-1] ** 2 / 2**30:,.0f} GiB. Average or thin the points."
+        )
+
+
+def _check_errors(y_error: Any, y: np.ndarray) -> np.ndarray:
+    errors = numbers("y_error", y_error, allow_nan=True)
+    if errors.shape not in ((), y.shape[1:], y.shape):
+        raise ValueError(f"y_error must be one number or have the shape of y; got {errors.shape}.")
+    errors = np.broadcast_to(errors.copy(), y.shape)
+    bad = ~(errors >= 0) & ~np.isnan(y)
+    index = 0 if len(y) == 1 else slice(None)
+    _refuse("y_error", errors[index], bad[index], "Give a standard deviation of 0 or more.")
+    return errors
+
+
+def _refuse(name: str, array: np.ndarray, bad: np.ndarray, remedy: str) -> None:
+    if bad.any():
+        place = np.unravel_index(bad.argmax(), bad.shape)
+        raise ValueError(f"{name}[{', '.join(map(str, place))}] is {array[place]}. {remedy}")
