@@ -71,6 +71,20 @@ def limits(step: Any, dtype: Any, prior: bool) -> Any:
     return xp.reshape(xp.stack(cells, axis=-1), (*step.shape, len(ROLES), len(Limits._fields)))
 
 
+def unaliased(limits: Limits, codes: Any, theta: Any) -> Any:
+    """The lower bounds, raised to keep a cycle that starts at under 3 steps near a sinusoid.
+
+    All the harmonics of such a cycle fall between the points. Their aliases can mimic any longer
+    cycle, and would report a year of monthly data as 12/5 months.
+    """
+    xp, shape = theta.__array_namespace__(), ROLES.index("shape")
+    of_cycle = (codes % len(ROLES) == shape) & (
+        codes - xp.roll(codes, 1) == shape - ROLES.index("period")
+    )
+    fast = xp.roll(theta > 0.7 * limits.upper, 1)  # The upper bound is a cycle of 2 steps.
+    return xp.where(of_cycle & fast, 0, limits.lower)
+
+
 @cache
 def codes(tree: Kernel, columns: int) -> tuple[int, ...]:
     """For each parameter, its row in the limits of all columns, laid end to end."""

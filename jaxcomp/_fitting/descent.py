@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxcomp._fitting.coordinates import ROLES, Limits
+from jaxcomp._fitting.coordinates import ROLES, Limits, unaliased
 from jaxcomp._fitting.model import Series
 from jaxcomp._fitting.newton import NewtonState
 from jaxcomp._fitting.objective import Evaluation
@@ -33,6 +33,7 @@ class Descent(NamedTuple):
 def lane_limits(series: Series, codes: Array, theta: Array) -> Limits:
     """Each parameter's limits. One whose role is "held" is bounded to where it is."""
     limits = Limits(*series.limits[codes].T)
+    limits = limits._replace(lower=unaliased(limits, codes, theta))
     held = codes % len(ROLES) == ROLES.index("held")
     return limits._replace(
         lower=jnp.where(held, theta, limits.lower), upper=jnp.where(held, theta, limits.upper)
