@@ -1,0 +1,52 @@
+"""Settings and fixtures for all tests. JAX keeps its default precision, as it does for users."""
+
+import contextlib
+import os
+from pathlib import Path
+
+# Compiling is most of the suite's time. These are set in the environment, before JAX is imported,
+# so that workers, subprocesses and notebook kernels all build the same programs and share them.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+import jax
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def x64():
+    """Run the test with 64-bit JAX arrays."""
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=["float64", "float32"])
+def dtype(request):
+    """Run the test in each precision."""
+    with jax.enable_x64(request.param == "float64"):
+        yield np.dtype(request.param)
+
+
+@pytest.fixture
+def compilations():
+    """`with compilations() as names` lists the programs built inside, from the disk cache too."""
+
+    @contextlib.contextmanager
+    def watch():
+        names = []
+
+        def note(event, duration, fun_name="", **_):
+            if event == "/jax/core/compile/backend_compile_duration":
+                names.append(fun_name)
+
+        jax.monitoring.register_event_duration_secs_listener(note)
+        try:
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(note)
+
+    return watch
