@@ -1,0 +1,129 @@
+"""`jaxcomp simulate` and `jaxcomp power`: experiments with simulated participants."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jaxcomp._cli import study_options as options
+
+
+@click.command()
+@click.argument("experiment", type=click.Choice([*options.EXPERIMENTS, "all"], False))
+@click.option(
+    "--observer",
+    type=click.Choice(["compositional", "spectral", "rbf", "linear"], False),
+    default="compositional",
+    show_default=True,
+    help="The family that responds.",
+)
+@click.option("--participants", type=int, help="By default, the paper's number.")
+@options.design
+@click.option(
+    "--add",
+    "added",
+    type=options.FILE,
+    multiple=True,
+    help="In 2b, one more real series, read as `jaxcomp search` reads it. Repeat it for several.",
+)
+@click.option("--lists", default=1, help="In 3 and 4, how many lists of stimuli to rotate.")
+@options.out("Write the trials, stimuli, summary and figure into FOLDER/EXPERIMENT.")
+@options.as_json
+def simulate(
+    experiment: str,
+    added: tuple[Path, ...],
+    lists: int,
+    out: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Simulate a function-learning experiment of Schulz et al., beside the published result.
+
+    \b
+    1a 1b  choose a completion        5  learn trial by trial
+    2a 2b  MCMC with people           6  count red dots
+    3      draw a function            7  detect a change
+    4      judge predictability       8  recognise a function
+    """
+    import time
+
+    from jaxcomp import experiments
+    from jaxcomp.experiments._designs import DESIGNS
+
+    started, every = time.perf_counter(), experiment == "all"
+    if added and not (every or experiment == "2b"):
+        raise ValueError("--add is for experiment 2b. Give other experiments --stimuli.")
+    settings = options.read_design(settings)
+    real = [*filter(None, [None if every else settings["stimuli"]]), *map(_series, added)]
+    studies = []
+    for name in options.EXPERIMENTS if every else [experiment]:
+        click.echo(f"Simulating experiment {name}.", err=True)
+        own = settings | {"lists": 1 if every and not DESIGNS[name].has_lists else lists}
+        if name == "2b":
+            own["stimuli"] = experiments.Stimuli.concatenate(real) if real else None
+        studies.append(study := experiments.simulate(name, progress=True, **own))
+        if not as_json:
+            click.echo(f"{study}\n")
+        if out:
+            study.save(out / name)
+            click.echo(f"Wrote {out / name}.", err=True)
+    if as_json:
+        found = [study.to_dict() for study in studies]
+        click.echo(json.dumps(found if every else found[0]))
+    if every:
+        fits, seconds = sum(study.n_fits for study in studies), time.perf_counter() - started
+        total = f"All ten: {fits:,} fits in {seconds:.0f} s, {fits / seconds:,.0f} fits a second."
+        click.echo(total, err=as_json)
+
+
+@click.command()
+@click.argument(
+    "experiment", type=click.Choice([e for e in options.EXPERIMENTS if e != "6"], False)
+)
+@click.option(
+    "--participants",
+    type=int,
+    multiple=True,
+    default=[5, 10, 20, 40],
+    show_default=True,
+    help="A number of participants to try. Repeat it for several.",
+)
+@click.option("--trials", type=int, multiple=True, help="Likewise, trials for each participant.")
+@click.option("--repeats", default=20, show_default=True, help="Simulated studies in each cell.")
+@options.design
+@options.as_json
+def power(
+    experiment: str,
+    participants: tuple[int, ...],
+    trials: tuple[int, ...],
+    repeats: int,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """How many participants and trials tell the families apart in an experiment."""
+    from jaxcomp import experiments
+
+    study = experiments.simulate(experiment, progress=True, **options.read_design(settings))
+    table = experiments.power(
+        study, participants, trials or None, repeats=repeats, seed=settings["seed"], progress=True
+    ).reset_index()
+    if as_json:
+        click.echo(table.to_json(orient="records"))
+    else:
+        click.echo(
+            f"The share of {repeats} simulated studies in which the generating family wins, "
+            f"with its 95% interval above zero:\n{table.to_string(index=False)}"
+        )
+
+
+def _series(path: Path) -> Any:
+    from jaxcomp._read import read_data
+    from jaxcomp.experiments import Stimuli
+
+    data = read_data(path)
+    for note in data.notes:
+        click.echo(note, err=True)
+    names = [f"{path.stem} {name}" for name in data.labels.ids] if data.labels.ids else [path.stem]
+    # Through the tidy form, which sorts the points and closes the gaps of missing ones.
+    return Stimuli.from_frame(Stimuli.from_arrays(data.x, data.y, names).to_frame())

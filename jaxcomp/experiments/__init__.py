@@ -1,0 +1,42 @@
+"""The function-learning experiments of Schulz et al.: stimuli, observers, simulation, analysis.
+
+Importing this loads pandas. See docs/experiments.md.
+"""
+
+from jaxcomp.experiments._choice import barker, barker_chain, luce
+from jaxcomp.experiments._comparison import FAMILIES
+from jaxcomp.experiments._drawings import bezier, drawing_distance
+from jaxcomp.experiments._measures import forecastability, wavelet_distance
+from jaxcomp.experiments._observers import Observers
+from jaxcomp.experiments._planning import power, recover_families, recover_structures
+from jaxcomp.experiments._prior import Prior, draw, match, matched_set
+from jaxcomp.experiments._report import Study
+from jaxcomp.experiments._run import analyse, simulate
+from jaxcomp.experiments._statistics import point_biserial, rank_correlation, regress
+from jaxcomp.experiments._stimuli import Stimuli
+
+__all__ = [
+    "FAMILIES",
+    "Observers",
+    "Prior",
+    "Stimuli",
+    "Study",
+    "analyse",
+    "barker",
+    "barker_chain",
+    "bezier",
+    "draw",
+    "drawing_distance",
+    "forecastability",
+    "luce",
+    "match",
+    "matched_set",
+    "point_biserial",
+    "power",
+    "rank_correlation",
+    "recover_families",
+    "recover_structures",
+    "regress",
+    "simulate",
+    "wavelet_distance",
+]

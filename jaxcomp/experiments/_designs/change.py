@@ -1,0 +1,86 @@
+"""Experiment 7: say whether two displays of a function differ."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp.experiments._designs.detection import Detection
+from jaxcomp.experiments._observers import Observers
+from jaxcomp.experiments._panels import lines_by_kind
+from jaxcomp.experiments._stimuli import Stimuli, rows_of, shared_inputs
+from jaxcomp.experiments._study import (
+    KINDS,
+    Plan,
+    Predictions,
+    Summary,
+    leads,
+    per_family,
+    per_kind,
+    trial_table,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Change(Detection):
+    title = "Detecting a change"
+    participants = 80
+    answers = ("same", "changed")
+    published = (
+        per_family("hits", [0.77, 0.67], KINDS)
+        | per_family("correct_rejections", [0.82, 0.81], KINDS)
+        | per_family("correlation", [0.68, 0.15], KINDS)
+    )
+    claims = {
+        "Changes are seen more often in compositional functions.": lambda f: leads(f, "hits"),
+        "Responses correlate better with the compositional family than the spectral.": (
+            lambda f: f["correlation_compositional"] > f["correlation_spectral"]
+        ),
+    }
+    columns = {"stimulus": str, "probe": str, "kind": KINDS, "truth": answers, "response": answers}
+
+    def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
+        functions, rng = plan.matched(), plan.rng
+        rows = plan.shuffled(len(functions))
+        changed = plan.shuffled(len(functions)) % 2 == 1
+        swaps = changed * rng.integers(2, 6, rows.shape)
+        trials = trial_table(
+            functions, rows, truth=np.array(self.answers)[1 * changed], swaps=swaps
+        )
+        altered = functions[rows[changed]]
+        y = [_swap(y, count, rng) for y, count in zip(altered.y, swaps[changed], strict=True)]
+        names = [f"{name}-changed-{i}" for i, name in enumerate(altered.names, 1)]
+        trials["probe"] = trials["stimulus"]
+        trials.loc[changed.ravel(), "probe"] = names
+        probes = Stimuli(altered.x, np.array(y), altered.labels.assign(stimulus=names))
+        return trials, Stimuli.concatenate([functions, probes])
+
+    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
+        return Predictions(observers.change(shared_inputs(stimuli), first, second).log_odds)
+
+    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
+        columns = self.model_columns(trials, predictions.values)
+        correct, changed = columns["correct"], trials["truth"] == "changed"
+        figures = per_kind("hits", correct[changed], trials["kind"])
+        figures |= per_kind("correct_rejections", correct[~changed], trials["kind"])
+        return Summary(figures | self.correlations(trials, predictions.values), columns)
+
+    def plot(
+        self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
+    ) -> None:
+        first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
+        lines_by_kind(ax, trials, (first != second).sum(1), trials["response"] == "changed")
+        ax.set(title="Detection", xlabel="dots that moved", ylabel='share of "changed"')
+
+
+def _swap(y: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` dots trade heights, in any arrangement that leaves none its own."""
+    dots = order = rng.choice(len(y), count, replace=False)
+    while (order == dots).any():
+        order = rng.permutation(dots)
+    swapped = y.copy()
+    swapped[dots] = y[order]
+    return swapped

@@ -1,0 +1,135 @@
+"""Experiment 3: draw a function through noisy dots, and on beyond them."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+import jaxcomp as jc
+from jaxcomp.experiments._comparison import FAMILIES, distance_likelihood
+from jaxcomp.experiments._drawings import bezier, drawing_distance
+from jaxcomp.experiments._observers import Observers
+from jaxcomp.experiments._panels import COLOURS
+from jaxcomp.experiments._prior import draw
+from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
+from jaxcomp.experiments._study import (
+    Experiment,
+    Plan,
+    Predictions,
+    Summary,
+    leads,
+    per_family,
+    trial_table,
+)
+from jaxcomp.experiments._tables import refuse_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WIDTH, _HEIGHT = 100.0, 25.0  # The canvas, and the typical size of a function on it.
+_POINTS = 201  # Curves are compared at this many x across the canvas.
+_CLICKS = slice(None, None, 5)
+_PUBLISHED = ("compositional", "spectral", "rbf")
+
+
+class Drawing(Experiment):
+    title = "Drawing a function through dots"
+    participants = 36
+    noise = 0.2
+    response_model = (
+        "41 clicks along the observer's mean; noise is the standard deviation of a click, as a "
+        "share of the means' typical spread. Distances are in units of y, the paper's in its own."
+    )
+    published = per_family("seen", [58.33, 86.96, 55.8], _PUBLISHED) | per_family(
+        "unseen", [83.91, 110.45, 97.9], _PUBLISHED
+    )
+    claims = {
+        "Among the dots, drawings are nearer the compositional mean than the spectral.": (
+            lambda f: f["seen_compositional"] < f["seen_spectral"]
+        ),
+        "Beyond the dots, drawings are nearest the compositional mean.": (
+            lambda f: leads(f, "unseen", -1)
+        ),
+    }
+    columns = {
+        "stimulus": str,
+        "left": float,
+        "right": float,
+        "drawn_x": list[float],
+        "drawn_y": list[float],
+    }
+    has_lists = True
+
+    def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
+        if stimuli := plan.stimuli:
+            rows = plan.shuffled(len(stimuli))
+            left, last = np.nanmin(stimuli.x, 1), np.nanmax(stimuli.x, 1)
+            right = left + (last - left) / (1 - plan.rng.uniform(0.05, 0.5, len(stimuli)))
+            return trial_table(stimuli, rows, left=left[rows], right=right[rows]), stimuli
+        size, fewest, most = (8, 40, 60) if plan.quick else (50, 100, 200)
+        count = size * plan.lists
+        dots, unseen = plan.rng.integers(fewest, most + 1, count), plan.rng.uniform(5, 50, count)
+        x = stack_ragged([np.linspace(0, _WIDTH - u, n) for u, n in zip(unseen, dots, strict=True)])
+        noise = np.sqrt(plan.rng.uniform(0, 25, count)) / _HEIGHT
+        drawn = draw(jc.COMPOSITIONS, x, count, plan.prior, noise, plan.rng)
+        stimuli = Stimuli(drawn.x, _HEIGHT * drawn.y, drawn.labels)
+        rows = plan.shuffled(size) + plan.list_offsets(size)
+        return trial_table(stimuli, rows, left=0.0, right=_WIDTH), stimuli
+
+    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        right = trials["right"]
+        refuse_rows(right <= trials["left"], right, "responses", "a number above `left`")
+        keys = np.column_stack([rows_of(stimuli, trials["stimulus"]), trials["left"], right])
+        _, first, trial = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        shown, x = stimuli[keys[first, 0].astype(int)], _canvas(trials)[first]
+        means = observers.fit(shown.x, shown.y).complete(x)
+        seen = (x >= np.nanmin(shown.x, 1)[:, None]) & (x <= np.nanmax(shown.x, 1)[:, None])
+        # The last axis holds the mean, and whether that x lies among the dots.
+        return Predictions(np.stack(np.broadcast_arrays(means, seen[:, None]), -1)[trial])
+
+    def respond(
+        self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
+    ) -> pd.DataFrame:
+        mean = own[..., 0]
+        clicks = rng.normal(mean[:, _CLICKS], noise * mean.std(1).mean())
+        return trials.assign(drawn_x=_canvas(trials)[:, _CLICKS].tolist(), drawn_y=clicks.tolist())
+
+    def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
+        return distance_likelihood(drawing_distance(_curves(trials)[:, None], values[..., 0]))
+
+    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
+        curves = _curves(trials)[:, None]
+        means, seen = np.moveaxis(predictions.values, -1, 0)
+        columns = per_family("seen", drawing_distance(curves, means, seen == 1))
+        columns |= per_family("unseen", drawing_distance(curves, means, seen == 0))
+        figures = pd.DataFrame(columns).mean().to_dict()
+        return Summary(figures, {f"distance_{name}": v for name, v in columns.items()})
+
+    def plot(
+        self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
+    ) -> None:
+        first = trials.iloc[:1]
+        dots, x = stimuli[rows_of(stimuli, first["stimulus"])], _canvas(first)[0]
+        ax.plot(dots.x[0], dots.y[0], ".", color="0.6", label="dots")
+        for family, mean in zip(FAMILIES, predictions.values[0, ..., 0], strict=True):
+            ax.plot(x, mean, color=COLOURS[family], label=family)
+        ax.plot(x, _curves(first)[0], "k--", linewidth=1, label="drawing")
+        ax.set(title="The first trial", xlabel="x", ylabel="y")
+        ax.legend(ncols=2)
+
+
+def _canvas(trials: pd.DataFrame) -> np.ndarray:
+    return np.linspace(trials["left"], trials["right"], _POINTS, axis=1)
+
+
+def _curves(trials: pd.DataFrame) -> np.ndarray:
+    """Each drawing across its canvas."""
+    curves = _canvas(trials)
+    for row, (x, y) in enumerate(zip(trials["drawn_x"], trials["drawn_y"], strict=True)):
+        try:
+            curves[row] = bezier(x, y, curves[row])
+        except ValueError as error:
+            raise ValueError(f"Row {row + 1} of the responses: {error}") from None
+    empty = np.isnan(curves).all(1)
+    refuse_rows(empty, trials["drawn_x"], "responses", "a stroke between `left` and `right`")
+    return curves

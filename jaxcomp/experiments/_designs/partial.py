@@ -1,0 +1,85 @@
+"""What experiments 1 and 2 share: a function is shown up to a point, and then completed."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp.experiments._panels import COLOURS
+from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
+from jaxcomp.experiments._study import Plan
+from jaxcomp.experiments._tables import refuse_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def inputs(plan: Plan) -> np.ndarray:
+    """0, 0.1, ..., 10."""
+    return np.arange(51) / 5 if plan.quick else np.arange(101) / 10
+
+
+def shown_until(stimuli: Stimuli, share: float) -> np.ndarray:
+    """The last x within the first `share` of each function's span."""
+    first, last = np.nanmin(stimuli.x, 1, keepdims=True), np.nanmax(stimuli.x, 1, keepdims=True)
+    within = (stimuli.x - first) / (last - first) <= share + 1e-9
+    return np.max(stimuli.x, 1, where=within, initial=-np.inf)
+
+
+class Displays(NamedTuple):
+    """The functions in a table, cut where their display ends. `trial` gives each trial's row."""
+
+    names: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    hidden_x: np.ndarray
+    trial: np.ndarray
+
+    def table(self, curves: np.ndarray, labels: Sequence[str]) -> pd.DataFrame:
+        """`curves` (displays, completions, hidden points) as a tidy table."""
+        display, curve, point = np.nonzero(~np.isnan(curves))
+        return pd.DataFrame(
+            {
+                "stimulus": self.names[display],
+                "completion": np.array(labels)[curve],
+                "x": self.hidden_x[display, point],
+                "y": curves[display, curve, point],
+            }
+        )
+
+
+def cut(trials: pd.DataFrame, stimuli: Stimuli) -> Displays:
+    """Split each function at the trials' `shown_until`."""
+    rows, first, trial = np.unique(
+        rows_of(stimuli, trials["stimulus"]), return_index=True, return_inverse=True
+    )
+    cells = trials["shown_until"]
+    until = cells.to_numpy()[first, None]
+    refuse_rows(until[trial, 0] != cells, cells, "responses", "the one value of its stimulus")
+    x, y = stimuli.x[rows], stimuli.y[rows]
+    shown, hidden = x <= until, x > until
+    whole = ~(shown.any(1) & hidden.any(1))
+    refuse_rows(whole[trial], cells, "responses", "an x with points of the stimulus on each side")
+
+    def part(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
+        return stack_ragged([row[mask] for row, mask in zip(values, keep, strict=True)])
+
+    return Displays(stimuli.names[rows], part(x, shown), part(y, shown), part(x, hidden), trial)
+
+
+def plot_completions(
+    ax: "Axes", name: str, stimuli: Stimuli, completions: pd.DataFrame, labels: Sequence[str]
+) -> None:
+    """One function and some of its completions."""
+    function = stimuli[stimuli.names == name]
+    curves = completions[completions["stimulus"] == name]
+    x, y = function.x[0], function.y[0]
+    shown = x < curves["x"].min()
+    ax.plot(x[shown], y[shown], ".", color="0.2", markersize=4, label="shown")
+    ax.plot(x[~shown], y[~shown], ".", color="0.75", markersize=4, label="hidden")
+    for label, colour in zip(labels, COLOURS.values(), strict=False):
+        ax.plot("x", "y", data=curves[curves["completion"] == label], color=colour, label=label)
+    ax.set(xlabel="x", ylabel="y")
+    ax.set_title(f"Completions of stimulus {name}", parse_math=False)
+    ax.legend()

@@ -1,0 +1,90 @@
+"""Experiment 8: see a few functions, then call a probe old or new."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp.experiments._designs.detection import Detection
+from jaxcomp.experiments._observers import Observers
+from jaxcomp.experiments._panels import lines_by_kind
+from jaxcomp.experiments._stimuli import Stimuli, rows_of, shared_inputs
+from jaxcomp.experiments._study import (
+    KINDS,
+    Plan,
+    Predictions,
+    Summary,
+    leads,
+    per_family,
+    per_kind,
+    regress_on_kind,
+    slopes,
+    trial_table,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SET_SIZES = np.repeat(np.arange(2, 7), 3)
+
+
+class Recognition(Detection):
+    title = "Recognising a function"
+    participants = 110  # The paper's 133, less the 23 that it excluded.
+    answers = ("new", "old")
+    published = (
+        per_family("correct", [0.778, 0.667], KINDS)
+        | {"slope_set_size": -0.22, "slope_compositional": 1.24, "slope_interaction": -0.18}
+        | per_family("correlation", [0.35, 0.09], KINDS)
+    )
+    claims = {
+        "Compositional probes are judged more accurately.": lambda f: leads(f, "correct"),
+        "Accuracy falls with the set size.": lambda f: f["slope_set_size"] < 0,
+        "Responses correlate better with the compositional family than the spectral.": (
+            lambda f: f["correlation_compositional"] > f["correlation_spectral"]
+        ),
+    }
+    columns = {
+        "studied": list[str],
+        "probe": str,
+        "kind": KINDS,
+        "truth": answers,
+        "response": answers,
+    }
+
+    def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
+        stimuli, rng = plan.matched(), plan.rng
+        if len(stimuli) <= _SET_SIZES.max():
+            raise ValueError(f"Six functions and a new probe take 7 stimuli, not {len(stimuli)}.")
+        size = _SET_SIZES[plan.shuffled(len(_SET_SIZES))]
+        # With an odd number of trials, participants take turns to have one more old than new.
+        old = (plan.shuffled(size.shape[1]) + np.arange(plan.participants)[:, None]) % 2
+        order = rng.random((*size.shape, len(stimuli))).argsort()  # Its start is the studied set.
+        probe = np.take_along_axis(order, np.where(old, rng.integers(size), size)[..., None], -1)
+        trials = trial_table(stimuli, probe[..., 0], truth=np.array(self.answers)[old])
+        sets = zip(order.reshape(size.size, -1), size.flat, strict=True)
+        studied = [stimuli.names[functions[:count]].tolist() for functions, count in sets]
+        return trials.rename(columns={"stimulus": "probe"}).assign(studied=studied), stimuli
+
+    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        x, items = shared_inputs(stimuli), trials["studied"].explode()
+        place = items.groupby(level=0).cumcount().to_numpy()
+        studied = np.full((len(trials), place.max() + 1, len(x)), np.nan)
+        studied[items.index, place] = stimuli.y[rows_of(stimuli, items)]
+        probe = stimuli.y[rows_of(stimuli, trials["probe"])]
+        return Predictions(observers.recognise(x, studied, probe).log_odds)
+
+    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
+        columns = {"set_size": trials["studied"].map(len)}
+        columns |= self.model_columns(trials, predictions.values)
+        terms = ["set_size", "compositional", "set_size:compositional"]
+        regression = regress_on_kind(trials.assign(**columns), columns["correct"], terms, True)
+        figures = per_kind("correct", columns["correct"], trials["kind"]) | slopes(regression)
+        figures |= self.correlations(trials, predictions.values)
+        return Summary(figures, columns, {"accuracy": regression})
+
+    def plot(
+        self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
+    ) -> None:
+        lines_by_kind(ax, trials, trials["set_size"], trials["correct"])
+        ax.set(title="Recognition", xlabel="functions studied", ylabel="share correct")

@@ -1,0 +1,70 @@
+"""Plain panels that several figures share. matplotlib loads only when one is drawn."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp._labels import printable
+from jaxcomp.experiments._statistics import half_width
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = {
+    "compositional": "#0072B2",
+    "spectral": "#D55E00",
+    "rbf": "#009E73",
+    "linear": "#CC79A7",
+}
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    """A figure that needs no display and touches none of pyplot's state."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), dpi=110, layout="constrained")
+
+
+def sheet(x: np.ndarray, y: np.ndarray, labels: pd.DataFrame) -> "Figure":
+    """A small panel for each function."""
+    columns = min(len(y), 5 if len(y) <= 40 else 10)
+    rows = -(-len(y) // columns)
+    figure = new_figure(2.4 * columns, 1.5 * rows)
+    for row, own in enumerate(labels.to_dict("records")):
+        ax = figure.add_subplot(rows, columns, row + 1)
+        ax.plot(x[row], y[row], ".", markersize=3, color=COLOURS.get(own.get("kind"), "0.2"))
+        title = ": ".join(str(own[name]) for name in ("stimulus", "kernel") if name in own)
+        ax.set_title(printable(title), fontsize=9, parse_math=False)
+        ax.tick_params(labelsize=7)
+    return figure
+
+
+def lines_by_kind(ax: "Axes", trials: pd.DataFrame, x: object, y: object) -> None:
+    """The mean of `y` at each `x` for each kind of stimulus, with intervals over participants."""
+    table = trials[["kind", "participant"]].assign(x=x, y=np.asarray(y, float))
+    for kind, rows in table.groupby("kind"):
+        people = rows.groupby(["x", "participant"])["y"].mean().groupby("x")
+        mean, width = people.mean(), half_width(people.std(), people.size())
+        ax.plot(mean, "o-", color=COLOURS[kind], markersize=4, label=f"{kind} functions")
+        ax.fill_between(mean.index, mean - width, mean + width, color=COLOURS[kind], alpha=0.15)
+    if len(table):
+        ax.locator_params("x", integer=True)
+        ax.legend()
+
+
+def confusion(table: pd.DataFrame, title: str) -> "Figure":
+    """A matrix of shares, with what generated the data in the rows."""
+    figure = new_figure(3 + 0.42 * table.shape[1], 2.5 + 0.38 * len(table))
+    ax = figure.add_subplot()
+    ax.imshow(table, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(table.to_numpy()):
+        if share >= 0.005:
+            colour = "white" if share > 0.55 else "black"
+            ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour)
+    ax.set_xticks(range(table.shape[1]), table.columns, rotation=45, ha="right")
+    ax.set_yticks(range(len(table)), table.index)
+    ax.set(title=title, xlabel=table.columns.name, ylabel=table.index.name)
+    return figure

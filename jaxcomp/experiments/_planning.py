@@ -1,0 +1,145 @@
+"""Before a study is run: can its data tell structures and families apart?"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.stats import multivariate_normal
+from tqdm.auto import tqdm
+
+import jaxcomp as jc
+from jaxcomp._grammar import Kernel
+from jaxcomp.experiments._comparison import FAMILIES, compare
+from jaxcomp.experiments._designs import DESIGNS
+from jaxcomp.experiments._panels import confusion
+from jaxcomp.experiments._prior import Prior, covariance, draw
+from jaxcomp.experiments._report import Study
+from jaxcomp.experiments._run import MOST_PARTICIPANTS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Recovery:
+    """What generated each simulated data set, and what was found in it: a row each in `draws`."""
+
+    draws: pd.DataFrame
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """The share of each row's data sets in which each column won."""
+        table = pd.crosstab(self.draws["generating"], self.draws["found"], normalize="index")
+        order = self.draws["generating"].unique()
+        return table.reindex(index=order, columns=order, fill_value=0.0)
+
+    @property
+    def accuracy(self) -> float:
+        """The share of data sets in which their generator won."""
+        return float((self.draws["generating"] == self.draws["found"]).mean())
+
+    def plot(self) -> "Figure":
+        """The confusion matrix, in percent."""
+        return confusion(self.confusion, "Recovery from simulated data (% of each row)")
+
+
+def recover_structures(
+    kernels: Sequence[Kernel] = jc.COMPOSITIONS,
+    x: ArrayLike | None = None,
+    draws: int = 20,
+    noise: float = 0.1,
+    prior: Prior | None = None,
+    criterion: str = "bic",
+    seed: int = 0,
+    progress: bool = False,
+) -> Recovery:
+    """Draw noisy functions from each of `kernels`, and let all the kernels compete for them.
+
+    `x` defaults to 0, 0.1, ..., 10. In `draws`, `surplus` is the log likelihood of the generating
+    kernel's fit less that of the generating parameters: below 0, the optimiser is at fault.
+    `margin` is how far the generating kernel's BIC lies above the lowest.
+    """
+    if draws < 1 or not 0 < noise < np.inf:
+        raise ValueError(f"Recovery needs 1 or more draws and noise above 0, not {draws}, {noise}.")
+    x = np.arange(101) / 10 if x is None else np.asarray(x, float)
+    own = np.arange(len(kernels)).repeat(draws)
+    stimuli = draw([kernels[k] for k in own], x, prior=prior, noise=noise, seed=seed)
+    result = jc.search(
+        x, stimuli.y, candidates=kernels, criterion=criterion, center=False, progress=progress
+    )
+    white = noise**2 * np.eye(len(x))
+    generating = [
+        multivariate_normal.logpdf(y, cov=covariance(kernels[k], params, x) + white)
+        for k, params, y in zip(own, stimuli.params, stimuli.y, strict=True)
+    ]
+    names, rows = np.array([str(kernel) for kernel in kernels]), np.arange(len(own))
+    table = {
+        "generating": names[own],
+        "found": names[result.weights.argmax(1)],
+        "surplus": result.log_likelihood[rows, own] - generating,
+        "margin": result.bic[rows, own] - result.bic.min(1),
+    }
+    return Recovery(pd.DataFrame(table))
+
+
+def recover_families(
+    study: Study,
+    participants: int | None = None,
+    trials: int | None = None,
+    noise: float | None = None,
+    repeats: int = 20,
+    seed: int = 0,
+) -> Recovery:
+    """Let each family answer a study's trials `repeats` times, and compare the families on them.
+
+    The study's fits are reused. Each simulated participant takes the first `trials` trials of one
+    of the study's. In `draws`, `decisive` says whether the winner's interval excluded zero.
+    """
+    design, rng = DESIGNS[study.experiment], np.random.default_rng(seed)
+    sessions = [rows[:trials] for rows in study.trials.groupby("participant").indices.values()]
+    participants = len(sessions) if participants is None else participants
+    if not 2 <= participants <= MOST_PARTICIPANTS or repeats < 1:
+        raise ValueError(f"Ask for 2 to {MOST_PARTICIPANTS} participants, and 1 or more repeats.")
+    longest = study.trials["participant"].value_counts().max()
+    if trials is not None and not 1 <= trials <= longest:
+        raise ValueError(f"A participant of this study has 1 to {longest} trials, not {trials}.")
+    noise = study.settings.get("noise", design.noise) if noise is None else noise
+    found = []
+    for (family, name), _ in itertools.product(enumerate(FAMILIES), range(repeats)):
+        taken = [sessions[i] for i in np.resize(rng.permutation(len(sessions)), participants)]
+        rows, person = np.concatenate(taken), np.arange(participants).repeat([*map(len, taken)])
+        table = study.trials.iloc[rows].reset_index(drop=True).assign(participant=person)
+        values = study._predictions.values[rows]
+        table = design.respond(table, values[:, family], noise, rng)
+        comparison = compare(design.likelihood(table, values), person)
+        found.append((name, comparison.winner, comparison.decisive))
+    return Recovery(pd.DataFrame(found, columns=["generating", "found", "decisive"]))
+
+
+def power(
+    study: Study,
+    participants: Sequence[int] = (5, 10, 20, 40),
+    trials: Sequence[int] | None = None,
+    noise: float | None = None,
+    repeats: int = 20,
+    seed: int = 0,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """How often a study of each size finds the generating family, with an interval above zero.
+
+    Returns a row for each number of participants and of trials a participant (by default a
+    quarter, half and all of the study's), and a column for each generating family.
+    """
+    longest = int(study.trials["participant"].value_counts().max())
+    trials = sorted({-(-longest // part) for part in (4, 2, 1)}) if trials is None else trials
+    sizes = pd.MultiIndex.from_product([participants, trials], names=["participants", "trials"])
+    rows = []
+    for people, length in tqdm(sizes, "power", disable=not progress):
+        draws = recover_families(study, people, length, noise, repeats, seed).draws
+        right = draws["decisive"] & (draws["found"] == draws["generating"])
+        rows.append(right.groupby(draws["generating"], sort=False).mean().to_numpy())
+    return pd.DataFrame(rows, sizes, list(FAMILIES))

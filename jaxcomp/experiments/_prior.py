@@ -1,0 +1,184 @@
+"""Drawing stimuli from the grammar and from spectral mixtures, and matching the two kinds."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+import jaxcomp as jc
+from jaxcomp._grammar import Kernel
+from jaxcomp._params import Params
+from jaxcomp.experiments._choice import Seed
+from jaxcomp.experiments._measures import forecastability, wavelet_distance
+from jaxcomp.experiments._stimuli import Stimuli
+
+Range = tuple[float, float]
+
+_MOST_POOLS = 50
+_gram = jax.jit(jc.gram, static_argnums=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Prior:
+    """The ranges of the stimuli's parameters. Lengths and places are shares of the span of x.
+
+    `offset` and `cycles` are drawn uniformly, and the others log-uniformly.
+    """
+
+    variance: Range = (0.5, 2.0)  # Of a term, averaged over x, times the number of terms.
+    offset: Range = (-0.5, 1.5)  # Where LIN crosses zero.
+    lengthscale: Range = (0.03, 0.3)  # Of RBF.
+    period: Range = (0.08, 0.3)  # Of PER.
+    smoothness: Range = (0.5, 2.0)  # PER's lengthscale, which has no unit.
+    cycles: Range = (0.0, 10.0)  # Of a spectral component, over the span.
+    coherence: Range = (0.05, 0.5)  # The lengthscale over which a component keeps its phase.
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in dataclasses.asdict(self).items():
+            floor = -np.inf if name in ("offset", "cycles") else 0
+            if not floor < low <= high < np.inf:
+                need = "finite" if floor else "positive"
+                raise ValueError(
+                    f"{name} needs a {need} range from low to high, not {low}, {high}."
+                )
+
+    def sample(self, kernel: Kernel, x: ArrayLike, seed: Seed = 0) -> Params:
+        """Parameters for a noise-free function on `x`, in the units of `x`."""
+        rng, x = np.random.default_rng(seed), np.asarray(x, float)
+        span = np.ptp(x)
+
+        def scale(limits: Range) -> float:
+            return np.exp(rng.uniform(*np.log(limits)))
+
+        factors = []
+        for leaf in kernel.leaves:
+            match leaf.kind.name:
+                case "LIN":
+                    factor = {"offset": x.min() + span * rng.uniform(*self.offset)}
+                case "RBF":
+                    factor = {"lengthscale": span * scale(self.lengthscale)}
+                case "PER":
+                    period = span * scale(self.period)
+                    factor = {"period": period, "lengthscale": scale(self.smoothness)}
+                case "SM":
+                    bandwidth = (2 * np.pi * span * scale(self.coherence)) ** -2
+                    factor = {"frequency": rng.uniform(*self.cycles) / span, "bandwidth": bandwidth}
+                case other:
+                    raise ValueError(
+                        f"The prior covers LIN, RBF, PER and SM, not {other}. "
+                        "Draw from other kernels with jaxcomp.sample_prior."
+                    )
+            factors.append(factor)
+        # All factors but LIN have a variance of 1 everywhere.
+        heights = np.array([(x - f["offset"]) ** 2 if "offset" in f else x**0 for f in factors])
+        sizes = [heights[list(term)].prod(0).mean() * len(kernel.terms) for term in kernel.terms]
+        variances = np.array([scale(self.variance) / size for size in sizes])
+        return Params(variances, tuple(factors), np.float64(0))
+
+
+def covariance(kernel: Kernel, params: Params, x: np.ndarray) -> np.ndarray:
+    """The Gram matrix in float64, on the host."""
+    with jax.enable_x64(True):
+        return np.asarray(_gram(kernel, jax.tree.map(np.float64, params), x, x))
+
+
+def draw(
+    kernels: Sequence[Kernel],
+    x: ArrayLike,
+    count: int | None = None,
+    prior: Prior | None = None,
+    noise: ArrayLike = 0.0,
+    seed: Seed = 0,
+) -> Stimuli:
+    """Draw one function from each of `kernels`, or `count` from kernels picked uniformly.
+
+    `x` is (n,), or (functions, n) with shorter rows ending in NaN. Functions have a variance of
+    about 1, and `noise` is a standard deviation, for all or for each. The result keeps each
+    function's kind, kernel and generating parameters.
+    """
+    rng, prior = np.random.default_rng(seed), prior or Prior()
+    if not len(kernels) or (count is not None and count < 1):
+        raise ValueError("Give at least one kernel, and a count of 1 or more.")
+    if count is not None:
+        kernels = [kernels[i] for i in rng.integers(len(kernels), size=count)]
+    x = np.atleast_2d(np.asarray(x, float))
+    if x.ndim > 2 or len(x) not in (1, len(kernels)) or not all(np.nanstd(x, 1) > 0):
+        raise ValueError(
+            f"x must be (n,) or ({len(kernels)}, n), with two or more distinct values."
+        )
+    x = np.broadcast_to(x, (len(kernels), x.shape[1]))
+    y, generating = np.full(x.shape, np.nan), []
+    for row, (kernel, deviation) in enumerate(zip(kernels, noise * np.ones(len(x)), strict=True)):
+        here = ~np.isnan(x[row])
+        params = prior.sample(kernel, x[row, here], rng)._replace(noise_variance=deviation**2)
+        matrix = covariance(kernel, params, x[row])[np.ix_(here, here)]
+        # Rounding leaves a smooth kernel's matrix just short of positive definite.
+        diagonal = deviation**2 + 1e-12 * np.trace(matrix)
+        lower = np.linalg.cholesky(matrix + diagonal * np.eye(len(matrix)))
+        y[row, here] = lower @ rng.standard_normal(len(matrix))
+        generating.append(params)
+    spectral = [all(leaf.kind.name == "SM" for leaf in kernel.leaves) for kernel in kernels]
+    kinds = np.where(spectral, "spectral", "compositional")
+    drawn = Stimuli.from_arrays(x, y, kind=kinds, kernel=[str(kernel) for kernel in kernels])
+    return dataclasses.replace(drawn, params=tuple(generating))
+
+
+def matched_set(
+    x: ArrayLike | None = None,
+    count: int = 20,
+    pool: int = 500,
+    prior: Prior | None = None,
+    seed: Seed = 0,
+) -> Stimuli:
+    """The paper's `count` compositional and `count` spectral functions that look most alike.
+
+    Draws `pool` of each kind on the even grid `x` (by default 0, 0.1, ..., 9.9), scales each to a
+    mean square of 1, and applies `match`. Where too few pass its rule, further pools are added.
+    """
+    rng, x = np.random.default_rng(seed), np.arange(100) / 10 if x is None else x
+    passed: list[list[Stimuli]] = [[], []]
+    for _ in range(_MOST_POOLS):
+        for kind, kernels in enumerate([jc.COMPOSITIONS, jc.SPECTRAL_MIXTURES[1:]]):
+            if sum(map(len, passed[kind])) < count:
+                drawn = draw(kernels, x, pool, prior, seed=rng)
+                passed[kind].append(drawn[_passes(drawn)])
+    parts = [part for kind in passed for part in kind if len(part)]
+    if min(sum(map(len, kind)) for kind in passed) < count:
+        raise ValueError(
+            f"Fewer than {count} of {_MOST_POOLS * pool} draws of one kind have the "
+            "forecastability that the rule asks for. Widen the prior, or raise `pool`."
+        )
+    y = np.concatenate([part.y for part in parts])
+    labels = {k: np.concatenate([part.labels[k] for part in parts]) for k in ("kind", "kernel")}
+    chosen = match(Stimuli.from_arrays(x, y / np.sqrt(np.mean(y**2, 1))[:, None], **labels), count)
+    names = [str(number + 1) for number in range(len(chosen))]
+    return Stimuli(chosen.x, chosen.y, chosen.labels.assign(stimulus=names))
+
+
+def match(stimuli: Stimuli, count: int = 20) -> Stimuli:
+    """Apply the paper's rule to functions of both kinds on one even grid.
+
+    Compositional functions need a forecastability of 20 to 40%, and spectral ones over 40%. Of
+    those, the `count` of each kind are kept whose wavelet distance to the nearest function of
+    the other kind is least. The labels gain both measures.
+    """
+    if "kind" not in stimuli.labels:
+        raise ValueError('Label each stimulus with a `kind`: "compositional" or "spectral".')
+    kept = stimuli[_passes(stimuli)]
+    spectral = (kept.labels["kind"] == "spectral").to_numpy()
+    if min(spectral.sum(), (~spectral).sum()) < max(count, 1):
+        raise ValueError(
+            f"Only {(~spectral).sum()} compositional and {spectral.sum()} spectral functions have "
+            f"the forecastability that the rule asks for, not {count} each. Bring more."
+        )
+    distance = np.where(spectral[:, None] != spectral, wavelet_distance(kept.y), np.inf).min(1)
+    labels = kept.labels.assign(forecastability=forecastability(kept.y), distance=distance)
+    rows = labels.sort_values(["kind", "distance"]).groupby("kind").head(count).index
+    return dataclasses.replace(kept, labels=labels)[rows]
+
+
+def _passes(stimuli: Stimuli) -> np.ndarray:
+    omega = forecastability(stimuli.y)
+    return np.where(stimuli.labels["kind"] == "spectral", omega > 40, (omega > 20) & (omega < 40))

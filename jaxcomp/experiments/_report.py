@@ -1,0 +1,213 @@
+"""The outcome of a simulation or of an analysis, as tables, text, JSON, a figure and files."""
+
+import json
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp._labels import printable
+from jaxcomp.experiments._comparison import Comparison
+from jaxcomp.experiments._designs import DESIGNS
+from jaxcomp.experiments._panels import COLOURS, new_figure
+from jaxcomp.experiments._stimuli import Stimuli
+from jaxcomp.experiments._study import Predictions
+from jaxcomp.experiments._tables import records, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """An experiment's responses, simulated or observed, and their analysis.
+
+    `trials` has a row per trial, with each family's prediction. `figures` holds the paper's
+    measures on these responses. `comparison` is None for experiment 6, which has no model.
+    """
+
+    experiment: str
+    simulated: bool
+    settings: dict[str, Any]
+    trials: pd.DataFrame
+    stimuli: Stimuli | None
+    figures: dict[str, float]
+    regressions: dict[str, pd.DataFrame]
+    comparison: Comparison | None
+    n_fits: int
+    seconds: float
+    _predictions: Predictions = field(repr=False)
+
+    @property
+    def published(self) -> dict[str, float]:
+        """The figures that Schulz et al. report for their participants."""
+        return dict(DESIGNS[self.experiment].published)
+
+    @property
+    def completions(self) -> pd.DataFrame | None:
+        """In experiments 1 and 2, the curves to offer, with a row per point."""
+        return self._predictions.completions
+
+    @property
+    def agreement(self) -> dict[str, bool]:
+        """For each finding of the paper that these data can test, whether they point that way."""
+        known = {name: value for name, value in self.figures.items() if np.isfinite(value)}
+        verdicts = {}
+        for claim, holds in DESIGNS[self.experiment].claims.items():
+            try:
+                verdicts[claim] = bool(holds(known))
+            except KeyError:
+                continue  # Such as the true kernel, for stimuli that name none.
+        return verdicts
+
+    def table(self) -> pd.DataFrame:
+        """The figures beside the published ones."""
+        names = dict.fromkeys([*self.published, *self.figures])
+        return pd.DataFrame({self._source: self.figures, "published": self.published}, list(names))
+
+    def __repr__(self) -> str:
+        design = DESIGNS[self.experiment]
+        lines = [self._title, self._subtitle]
+        if self.simulated:
+            lines.append(textwrap.fill(f"Response model: {design.response_model}", 100))
+        lines += ["", _text(self.table()), "", "The published findings, by direction alone:"]
+        lines += [
+            f"  {'agrees   ' if holds else 'DISAGREES'}  {claim}"
+            for claim, holds in self.agreement.items()
+        ]
+        for name, regression in self.regressions.items():
+            lines += ["", f"Regression of {name}, with 95% intervals:", _text(regression)]
+        if found := self.comparison:
+            verdict = "beyond its interval" if found.decisive else "but not beyond its interval"
+            lines += [
+                "",
+                f"The {found.winner} family explains the responses best, {verdict}.",
+                "lead: log likelihood per trial over the best other family. "
+                "share: of participants.",
+                _text(found.overall.set_index("family").rename_axis(None)),
+                "",
+                f"{self.n_fits:,} fits, {self.seconds:.1f} s in all, "
+                f"{self.n_fits / self.seconds:,.0f} fits a second.",
+            ]
+        return "\n".join(lines)
+
+    def by_participant(self) -> str:
+        """Each participant's best family and its lead, as text."""
+        if self.comparison is None:
+            return "This experiment has no process model, so there are no families to compare."
+        each = self.comparison.participants
+        best = each.loc[each.groupby("participant", sort=False)["lead"].idxmax()]
+        best.index = [printable(str(name)) for name in best.pop("participant")]
+        return f"Each participant's best family:\n{_text(best)}"
+
+    def to_dict(self, trials: bool = True) -> dict[str, Any]:
+        """Plain JSON values. `simulated` (or `observed`) has the keys of `published`."""
+        figures = records(pd.DataFrame([self.figures]))[0]
+        content = {
+            "experiment": self.experiment,
+            "title": DESIGNS[self.experiment].title,
+            "settings": self.settings,
+            "n_fits": self.n_fits,
+            "seconds": self.seconds,
+            self._source: {name: figures.pop(name) for name in self.published},
+            "published": self.published,
+            f"other_{self._source}": figures,
+            "agreement": self.agreement,
+            "regressions": {
+                name: records(table.reset_index(names="term"))
+                for name, table in self.regressions.items()
+            },
+            "families": self.comparison and records(self.comparison.overall),
+            "participants": self.comparison and records(self.comparison.participants),
+        }
+        return content | ({"trials": records(self.trials)} if trials else {})
+
+    def plot(self) -> "Figure":
+        """The experiment's own panel, the figures beside the published ones, and the families."""
+        figure = new_figure(15 if self.comparison else 10.5, 4.6)
+        figure.suptitle(f"{self._title}\n{self._subtitle}", parse_math=False)
+        own, beside, *families = figure.subfigures(1, 3 if self.comparison else 2)
+        design = DESIGNS[self.experiment]
+        design.plot(own.subplots(), self.trials, self.stimuli, self._predictions)
+        # Figures whose names start alike share a unit, and so an axis.
+        table = self.table().loc[list(self.published)]
+        groups = table.groupby(lambda name: name.rsplit("_", 1)[0].split("_set")[0], sort=False)
+        axes = beside.subplots(len(groups), squeeze=False, height_ratios=groups.size())[:, 0]
+        for ax, (_, group) in zip(axes, groups, strict=True):
+            _beside(ax, group)
+        axes[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        if self.comparison:
+            _families(families[0].subplots(), self.comparison)
+        return figure
+
+    def save(self, folder: str | Path) -> None:
+        """Write the tables as CSV, the summary as text and JSON, and the figure, into `folder`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        tables = {
+            "trials": self.trials,
+            "stimuli": self.stimuli and self.stimuli.to_frame(),
+            "completions": self.completions,
+            "participants": self.comparison and self.comparison.participants,
+        }
+        for name, table in tables.items():
+            if table is not None:
+                write_csv(table, folder / f"{name}.csv")
+        (folder / "summary.txt").write_text(f"{self}\n", "utf-8")
+        (folder / "summary.json").write_text(json.dumps(self.to_dict(False), indent=1), "utf-8")
+        self.plot().savefig(folder / "figure.png")
+
+    @property
+    def _source(self) -> str:
+        return "simulated" if self.simulated else "observed"
+
+    @property
+    def _title(self) -> str:
+        return f"Experiment {self.experiment}: {DESIGNS[self.experiment].title}"
+
+    @property
+    def _subtitle(self) -> str:
+        people = self.trials["participant"].nunique()
+        text = f"{len(self.trials):,} {self._source} trials of {people} participant"
+        text += "s" * (people > 1)
+        if self.simulated:
+            observer = self.settings["observer"]
+            text += f" ({observer} observer" if observer else " (an assumed response model"
+            text += f", noise {self.settings['noise']:g})"
+        return printable(text)
+
+
+def _text(table: pd.DataFrame) -> str:
+    return table.to_string(na_rep="-", float_format=lambda value: f"{value:.3f}")
+
+
+def _beside(ax: "Axes", table: pd.DataFrame) -> None:
+    place = np.arange(len(table))
+    ours, published = table.columns
+    for shift, name, label, colour in [
+        (-0.2, ours, ours, "0.35"),
+        (0.2, published, "published (people)", "#E69F00"),
+    ]:
+        bars = ax.barh(place + shift, table[name], 0.4, color=colour, label=label)
+        ax.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+    ax.set_yticks(place, [name.replace("_", " ") for name in table.index])
+    ax.axvline(0, color="black", linewidth=0.6)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.15)
+    ax.set_ylim(len(table) - 0.4 + (len(table) == 1), -0.6 - (len(table) == 1))
+
+
+def _families(ax: "Axes", comparison: Comparison) -> None:
+    overall = comparison.overall.set_index("family")
+    for place, (family, colour) in enumerate(COLOURS.items()):
+        each = comparison.participants.groupby("family").get_group(family)["lead"]
+        ax.plot(place + np.linspace(-0.25, 0.25, len(each)), each, ".", color=colour, alpha=0.5)
+        row = overall.loc[family]
+        ax.errorbar(place, row["lead"], row["upper"] - row["lead"], fmt="ko", capsize=5)
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.set_xticks(range(len(COLOURS)), list(COLOURS))
+    ax.set(title="Each participant, and overall (95%)", ylabel="lead in log likelihood per trial")

@@ -1,0 +1,147 @@
+"""A set of functions to show, as arrays, as a tidy table and as files."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxcomp._atomic import write_atomically
+from jaxcomp._params import Params
+from jaxcomp.experiments._tables import checked, label, positions, records, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LABELS = ("kind", "kernel")
+_MOST_PANELS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Stimuli:
+    """Named functions. `x` and `y` are (batch, n), and shorter functions end in NaN.
+
+    `labels` has a row for each function: its name (`stimulus`) and, where known, its `kind`
+    ("compositional" or "spectral") and the `kernel` that it was drawn from. After `draw`,
+    `params` holds each function's generating parameters.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    labels: pd.DataFrame
+    params: tuple[Params, ...] = ()
+
+    @classmethod
+    def from_arrays(
+        cls, x: ArrayLike, y: ArrayLike, names: Sequence[Any] | None = None, **labels: Any
+    ) -> "Stimuli":
+        """From `y` (batch, n) and `x` (n,) or (batch, n). Keywords such as `kind` are labels."""
+        x, y = as_batch(x, y)
+        names = [label(name) for name in (range(1, len(y) + 1) if names is None else names)]
+        if len(set(names)) != len(y) or len(names) != len(y):
+            raise ValueError(f"Give each of the {len(y)} stimuli a name of its own.")
+        return cls(np.where(np.isnan(y), np.nan, x), y, pd.DataFrame({"stimulus": names, **labels}))
+
+    @classmethod
+    def from_frame(cls, table: pd.DataFrame) -> "Stimuli":
+        """From a row per point: `stimulus`, `x`, `y` and, if you have them, `kind` and `kernel`."""
+        table = checked(table, {"stimulus": str, "x": float, "y": float}, "stimuli")
+        row, names = pd.factorize(table["stimulus"])
+        column = table.groupby("stimulus")["x"].rank(method="first").to_numpy(int) - 1
+        x, y = np.full((2, len(names), column.max() + 1), np.nan)
+        x[row, column], y[row, column] = table["x"], table["y"]
+        first = table.drop_duplicates("stimulus").reset_index(drop=True)
+        return cls(x, y, first.filter(["stimulus", *_LABELS]))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Stimuli"]) -> "Stimuli":
+        """Join sets whose names differ."""
+        labels = pd.concat([part.labels for part in parts], ignore_index=True)
+        if len(twice := labels["stimulus"][labels["stimulus"].duplicated()]):
+            raise ValueError(f"Two stimuli are named {twice.iloc[0]!r}. Rename one.")
+        x, y = (stack_ragged([row for p in parts for row in getattr(p, a)]) for a in "xy")
+        return cls(x, y, labels)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Any) -> "Stimuli":
+        """A subset, by position, slice or mask."""
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        width = np.flatnonzero(~np.isnan(self.y[rows]).all(0)).max(initial=-1) + 1
+        labels = self.labels.iloc[rows].reset_index(drop=True)
+        params = tuple(self.params[row] for row in rows if self.params)
+        return Stimuli(self.x[rows, :width], self.y[rows, :width], labels, params)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} stimuli of up to {self.y.shape[1]} points>"
+
+    @property
+    def names(self) -> np.ndarray:
+        """The name of each function."""
+        return self.labels["stimulus"].to_numpy(object)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A tidy table with a row per point."""
+        row, column = np.nonzero(~np.isnan(self.y))
+        table = self.labels.iloc[row].reset_index(drop=True)
+        return table.assign(x=self.x[row, column], y=self.y[row, column])
+
+    def plot(self) -> "Figure":
+        """A sheet with a panel for each function."""
+        from jaxcomp.experiments._panels import sheet
+
+        if len(self) > _MOST_PANELS:
+            raise ValueError(
+                f"A sheet holds {_MOST_PANELS} functions, not {len(self)}. Plot a slice of them."
+            )
+        return sheet(self.x, self.y, self.labels)
+
+    def save(self, path: str | Path) -> None:
+        """Write a tidy .csv, a .json with an object per function, or a .png, .svg or .pdf sheet."""
+        path = Path(path)
+        suffix = path.suffix.lower()
+        if suffix == ".csv":
+            write_csv(self.to_frame(), path)
+        elif suffix == ".json":
+            functions = [
+                row | {"x": x[~np.isnan(y)].tolist(), "y": y[~np.isnan(y)].tolist()}
+                for row, x, y in zip(records(self.labels), self.x, self.y, strict=True)
+            ]
+            write_atomically(path, json.dumps(functions).encode())
+        elif suffix in (".png", ".svg", ".pdf"):
+            self.plot().savefig(path)
+        else:
+            raise ValueError(f"Cannot write {path}. End it in .csv, .json, .png, .svg or .pdf.")
+
+
+def rows_of(stimuli: Stimuli, names: pd.Series) -> np.ndarray:
+    """The row of `stimuli` for each cell in a column of the responses."""
+    return positions(names, stimuli.names, "the name of one of the stimuli")
+
+
+def shared_inputs(stimuli: Stimuli) -> np.ndarray:
+    """The one x that all the stimuli have."""
+    if not (stimuli.x == stimuli.x[0]).all():
+        raise ValueError("This needs stimuli that all have their points at the same x.")
+    return stimuli.x[0]
+
+
+def as_batch(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """`x` and `y` as float arrays of one shape (batch, n)."""
+    x, y = np.asarray(x, float), np.atleast_2d(np.asarray(y, float))
+    if y.ndim != 2 or not y.size or x.shape not in (y.shape, y.shape[1:]):
+        raise ValueError(
+            f"y must be (batch, n) and x (n,) or (batch, n), not {y.shape} and {x.shape}."
+        )
+    return np.broadcast_to(x, y.shape), y
+
+
+def stack_ragged(rows: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows of different lengths as one array, ending in NaN."""
+    width = max(map(len, rows))
+    return np.array([np.pad(row, (0, width - len(row)), constant_values=np.nan) for row in rows])

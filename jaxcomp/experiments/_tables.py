@@ -1,0 +1,132 @@
+"""Checking the tables that researchers bring, and writing the ones that they take away."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp._atomic import write_atomically
+from jaxcomp._read.cells import load
+
+# A column holds numbers (float), text (str), one of a few values (a tuple), or a JSON list in
+# each cell (list[float] or list[str]).
+Columns = Mapping[str, Any]
+
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.eE+-]+$)")
+
+
+def read_table(path: str | Path, sep: str = ",", encoding: str | None = None) -> pd.DataFrame:
+    """A CSV, xlsx or Parquet file whose first row names its columns. Text stays as written."""
+    content = load(path, [], sep, None, encoding, None)
+    if isinstance(content, pd.DataFrame):
+        return content
+    rows = [(line, row) for line, row in content.rows if any(row)]
+    if not rows:
+        raise ValueError(f"{path} is empty.")
+    names = [name.lower() for name in rows[0][1]]
+    for line, row in rows:
+        if len(row) != len(names):
+            raise ValueError(
+                f"Line {line} of {path} has {len(row)} cells under {len(names)} headings. Put "
+                "quotes around lists, or name the separator with --sep."
+            )
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two columns of {path} have one name. Rename one.")
+    table = pd.DataFrame([row for _, row in rows[1:]], columns=names)
+    return table.where(table != "")
+
+
+def checked(table: pd.DataFrame, columns: Columns, what: str) -> pd.DataFrame:
+    """A copy of `table` with each of `columns` in its type, or an error that names a bad cell."""
+    if missing := [name for name in columns if name not in table]:
+        raise ValueError(
+            f"The {what} have no column {', '.join(map(repr, missing))}. "
+            f"They need {', '.join(columns)}; they have {', '.join(map(str, table.columns))}."
+        )
+    if table.empty:
+        raise ValueError(f"The table of {what} has no rows.")
+    table = table.reset_index(drop=True)
+    for name, kind in columns.items():
+        cells = table[name]
+        if kind is float:
+            values, wanted = _numbers(cells), "a number"
+        elif kind is str:
+            values, wanted = cells.map(label, na_action="ignore"), "a name"
+        elif isinstance(kind, tuple):
+            values = cells.map(lambda cell: label(cell).lower())
+            values = values.map({option.lower(): option for option in kind})
+            wanted = f"one of {', '.join(kind)}"
+        else:
+            values = cells.map(_number_list if kind == list[float] else _name_list)
+            wanted = "a list such as [1, 2, 3]"
+        refuse_rows(values.isna(), cells, what, wanted)
+        table[name] = values
+    return table
+
+
+def refuse_rows(bad: Any, cells: pd.Series, what: str, wanted: str) -> None:
+    """Raise an error about the first of the `bad` cells, if there is one."""
+    if len(rows := np.flatnonzero(bad)):
+        cell = cells.iloc[rows[0]]
+        found = "nothing" if pd.isna(cell) is True else repr(str(cell)[:40])
+        raise ValueError(
+            f"Row {cells.index[rows[0]] + 1} of the {what} has {found} under {cells.name!r}, "
+            f"where {wanted} belongs. Correct or remove it ({len(rows)} such in all)."
+        )
+
+
+def positions(cells: pd.Series, options: Collection[str], wanted: str) -> np.ndarray:
+    """Where each cell of a column of the responses stands among `options`."""
+    found = pd.Index(options).get_indexer(cells)
+    refuse_rows(found < 0, cells, "responses", wanted)
+    return found
+
+
+def label(cell: Any) -> str:
+    """A name as text, so that stimulus 7 is the same in a CSV cell and in a JSON list."""
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def _numbers(cells: pd.Series) -> pd.Series:
+    values = pd.to_numeric(cells, errors="coerce")
+    return values.where(np.isfinite(values))
+
+
+def _name_list(cell: Any) -> list[str] | None:
+    try:
+        items = json.loads(cell) if isinstance(cell, str) else cell
+    except ValueError:
+        return None
+    is_list = isinstance(items, list | tuple | np.ndarray) and len(items)
+    return [label(item) for item in items] if is_list else None
+
+
+def _number_list(cell: Any) -> list[float] | None:
+    try:
+        values = [float(item) for item in _name_list(cell) or []]
+    except ValueError:
+        return None
+    return values if values and np.isfinite(values).all() else None
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows as plain JSON values, with null for NaN."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write lists as JSON, and text so that no spreadsheet takes it for a formula."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, list):
+            return json.dumps(value)
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    text = table.select_dtypes(exclude=["number", "bool"])
+    table = table.assign(**text.map(cell)).rename(columns=cell)
+    write_atomically(path, table.to_csv(index=False).encode())
