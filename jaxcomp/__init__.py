@@ -1,6 +1,6 @@
 """Find the structure of a function from its points."""
 
-from jaxcomp._api import search
+from jaxcomp._api import discover, search
 from jaxcomp._covariance import gram
 from jaxcomp._examples import load_example
 from jaxcomp._fits import Status
@@ -8,6 +8,7 @@ from jaxcomp._fitting.devices import use_all_cores
 from jaxcomp._fitting.newton import damped_newton
 from jaxcomp._fitting.traced import Fit, fit, init_params
 from jaxcomp._grammar import Kernel
+from jaxcomp._inputs import read
 from jaxcomp._kernels import (
     AFTER,
     BEFORE,
@@ -38,7 +39,7 @@ from jaxcomp._process import (
     sample_posterior,
     sample_prior,
 )
-from jaxcomp._result import Candidate, Result
+from jaxcomp._result import Candidate, Result, load
 
 __all__ = [
     "AFTER",
@@ -65,16 +66,19 @@ __all__ = [
     "Status",
     "damped_newton",
     "define_kernel",
+    "discover",
     "enumerate_kernels",
     "fit",
     "gram",
     "init_params",
     "leave_one_out",
+    "load",
     "load_example",
     "log_marginal_likelihood",
     "parse",
     "posterior",
     "posterior_covariance",
+    "read",
     "sample_posterior",
     "sample_prior",
     "search",

@@ -138,7 +138,13 @@ def _as_index(dates: Any) -> Any:
     flat = pd.Index(dates if np.ndim(dates) == 1 else np.ravel(dates))
     index = flat.to_timestamp() if isinstance(flat, pd.PeriodIndex) else flat
     if not isinstance(index, pd.DatetimeIndex):
-        index = pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601"))
+        try:
+            index = pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601"))
+        except (ValueError, TypeError) as error:
+            raise ValueError(
+                f"x must be an array of real numbers, or of dates such as 2020-01-31 in one time "
+                f"zone; it starts with {flat[0]!r}. `jaxcomp.read` takes other forms of date."
+            ) from error
     if index.hasnans:
         raise ValueError(f"The date at position {index.isna().argmax()} is missing. Drop that row.")
     return index

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxcomp._calendar import infer_calendar
-from jaxcomp._labels import Data, Labels, guess_unit, is_dates
+from jaxcomp._fitting.chunks import Data
+from jaxcomp._labels import Dataset, Labels, guess_unit, is_dates
+from jaxcomp._validation import check_data
 
 
 def read(
@@ -24,7 +26,7 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-) -> Data:
+) -> Dataset:
     """Read a series, or a batch, for `search` or `discover`, as the command line does.
 
     `source` is a path (CSV, TSV, aligned text, xlsx, Parquet, npy), "-" for standard input, an open
@@ -42,27 +44,28 @@ def read(
     )
 
 
-def as_data(x: Any, y: Any, y_error: Any = None, log: bool = False) -> Data:
-    """The arguments of `search` as arrays for the engine, with their labels."""
-    if isinstance(x, Data) and y is None:
-        data = x
-    elif y is None:
-        if not _is_pandas(x):
-            raise ValueError("Give both x and y, or a pandas object, or the result of `read`.")
-        data = read(x)
-        if y_error is not None and not x.index.is_monotonic_increasing:
-            raise ValueError("With y_error, sort the rows first, or pass x and y apart.")
+def prepare(x: Any, y: Any, y_error: Any = None, log: bool = False) -> tuple[Data, bool, Labels]:
+    """The arguments of `search` as checked arrays, whether they are a batch, and their labels."""
+    if y is not None:
+        given = _label(x, y)
+    elif isinstance(x, Dataset):
+        given = x
+    elif not _is_pandas(x):
+        raise ValueError("Give both x and y, or a pandas object, or the result of `read`.")
+    elif np.ndim(y_error) and not x.index.is_monotonic_increasing:
+        raise ValueError("With y_error, sort the rows first, or pass x and y apart.")
     else:
-        data = _label(x, y)
-    if y_error is not None:
-        data = dataclasses.replace(data, y_error=values_of(y_error))
-    if not log:
-        return data
-    y, y_error = to_log(data.y, data.y_error)
-    return Data(data.x, y, dataclasses.replace(data.labels, log=True), y_error, data.notes)
+        given = read(x)
+    errors = given.y_error if y_error is None else _values(y_error)
+    data, batched = check_data(given.x, given.y, errors)
+    labels = dataclasses.replace(given.labels, log=bool(log))
+    if labels.unit is None and data.x.shape[-1] == 1:
+        seen = data.x[0, ~np.isnan(data.y[0]), 0]
+        labels = dataclasses.replace(labels, unit=guess_unit(labels.x[0], seen))
+    return _to_log(data, batched, labels) if log else data, batched, labels
 
 
-def values_of(y: Any) -> Any:
+def _values(y: Any) -> Any:
     """Values as the engine takes them. A DataFrame has a series in each column."""
     if not _is_pandas(y):
         return y
@@ -70,35 +73,36 @@ def values_of(y: Any) -> Any:
     return values.T if values.ndim == 1 or values.shape[1] > 1 else values[:, 0]
 
 
-def to_log(y: Any, y_error: Any) -> tuple[np.ndarray, Any]:
+def _to_log(data: Data, batched: bool, labels: Labels) -> Data:
     """log y, and error bars to first order."""
-    y = np.asarray(y, float)
-    if (y <= 0).any():
-        position = ", ".join(map(str, np.argwhere(y <= 0)[0]))
+    if (data.y <= 0).any():
+        row, i = np.argwhere(data.y <= 0)[0]
+        name = labels.ids[row] if labels.ids else f"series {row}" if batched else labels.y
         raise ValueError(
-            f"A log scale needs positive values, but y[{position}] is {y[y <= 0][0]:g}. "
-            "Leave out the log option, or mark that value as missing."
+            f"A log scale needs positive values, but {name} is {data.y[row, i]:g} at "
+            f"{labels.place(data.x[row, i, 0])}. Leave out the log option, or mark that value as "
+            "missing."
         )
-    return np.log(y), None if y_error is None else np.asarray(y_error) / np.nan_to_num(y, nan=1)
+    errors = None if data.y_error is None else data.y_error / np.nan_to_num(data.y, nan=1)
+    return Data(data.x, np.log(data.y), errors)
 
 
 def _is_pandas(value: Any) -> bool:
     return hasattr(value, "iloc")
 
 
-def _label(x: Any, y: Any) -> Data:
+def _label(x: Any, y: Any) -> Dataset:
     names = tuple(map(str, getattr(x, "columns", [_name(x, "x")])))
     ids = tuple(map(str, y.columns)) if _is_pandas(y) and y.ndim == 2 and y.shape[1] > 1 else None
     if _is_pandas(x) and x.ndim == 2 and len(names) == 1:
         x = x.iloc[:, 0]
-    unit: str | None
-    if is_dates(x):
-        calendar = infer_calendar(x)
-        x, unit = calendar.to_numbers(x), calendar.unit
-    else:
-        calendar, x = None, x.to_numpy(float, na_value=np.nan) if _is_pandas(x) else x
-        unit = guess_unit(names[0], np.asarray(x, float)) if np.ndim(x) == 1 else None
-    return Data(x, values_of(y), Labels(names, _name(y, "y"), ids, calendar, unit))
+    calendar = infer_calendar(x) if is_dates(x) else None
+    if calendar:
+        x = calendar.to_numbers(x)
+    elif _is_pandas(x):
+        x = x.to_numpy(float, na_value=np.nan)
+    unit = calendar.unit if calendar else None
+    return Dataset(x, _values(y), Labels(names, _name(y, "y"), ids, calendar, unit))
 
 
 def _name(column: Any, default: str) -> str:

@@ -30,14 +30,28 @@ class Labels:
     unit: str | None = None  # Of x: the calendar's, or "year" for decimal years.
     log: bool = False
 
+    @property
+    def fitted(self) -> str:
+        """The name of what the kernels describe."""
+        return f"log {self.y}" if self.log else self.y
+
     def select(self, index: Any) -> "Labels":
         """The labels of one series of a batch, or of several."""
         if self.ids is None:
             return self
-        chosen = np.array(self.ids, object)[index]
-        if isinstance(chosen, str):
-            return dataclasses.replace(self, y=chosen, ids=None)
-        return dataclasses.replace(self, ids=tuple(chosen))
+        if np.ndim(index):
+            return dataclasses.replace(self, ids=tuple(self.ids[i] for i in index))
+        name = self.ids[index]
+        return dataclasses.replace(
+            self, y=name if self.y == "y" else f"{self.y} ({name})", ids=None
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a reader of the JSON needs to rebuild x and y from the data as they were given."""
+        fields = {"x_unit": self.unit, "log": self.log}
+        if self.calendar and self.unit != "year":
+            fields["x_origin"] = self.calendar.origin
+        return {name: value for name, value in fields.items() if value}
 
     def to_numbers(self, x: Any) -> Any:
         """New inputs as the engine's x. Numbers pass through; named columns are put in order."""
@@ -94,7 +108,7 @@ class Labels:
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class Dataset:
     """One series or a batch, as arrays for the engine and labels for the reader."""
 
     x: Any
@@ -106,11 +120,12 @@ class Data:
 
 def is_dates(x: Any) -> bool:
     """Whether x holds dates (or text, which can only be dates) and not numbers."""
-    dtype = x.dtype if hasattr(x, "dtype") else np.asarray(x).dtype
-    if getattr(dtype, "kind", "f") != "O":
-        return getattr(dtype, "kind", "f") in "MU"
-    first = next(iter(np.ravel(x)), None)
-    return isinstance(first, str) or hasattr(first, "year")
+    while isinstance(x, list | tuple) and x:
+        x = x[0]
+    kind = getattr(getattr(x, "dtype", None), "kind", "")
+    if kind == "O":
+        x = next(iter(np.ravel(x)), None)
+    return kind in ("M", "U") or isinstance(x, str) or hasattr(x, "year")
 
 
 def guess_unit(name: str, x: np.ndarray) -> str | None:
@@ -130,6 +145,13 @@ def number(value: float) -> str:
 def printable(text: str) -> str:
     """Users' text without the control characters that terminals and SVG would act on."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def as_text_cell(text: str) -> str:
+    """Users' text for a CSV file, marked so that a spreadsheet does not run it as a formula."""
+    text = printable(text)
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[\d.]+", text)
+    return f"'{text}" if formula else text
 
 
 def _count(value: float, unit: str) -> str:

@@ -1,20 +1,21 @@
 """What a search returns."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxcomp import _prediction
-from jaxcomp._fits import Fits, Status
+from jaxcomp import _forecast, _prediction, _saving
+from jaxcomp._answers import Answers
+from jaxcomp._explain.ranking import is_spectral, ranked
+from jaxcomp._fits import Status
 from jaxcomp._grammar import Kernel
 from jaxcomp._kernels import LIN, RBF
 from jaxcomp._params import Params
-from jaxcomp._parsing import as_tree
 from jaxcomp._prediction import Prediction
-from jaxcomp._validation import check_new_points
 
 _FAMILIES = ("compositional", "spectral", "rbf", "linear")
 
@@ -56,15 +57,12 @@ class Candidate:
         }
 
 
-class Result:
+class Result(Answers):
     """Fitted candidates for one series or a batch. `search` and `discover` make it.
 
     Arrays are (candidates,) for one series and (batch, candidates) for a batch, in the order of
     ``candidates``. ``result[i]`` is series i of a batch.
     """
-
-    def __init__(self, fits: Fits, batched: bool) -> None:
-        self._fits, self._batched = fits, batched
 
     @property
     def candidates(self) -> tuple[Kernel, ...]:
@@ -121,8 +119,7 @@ class Result:
     def ranking(self) -> tuple[Candidate, ...]:
         """The candidates of a single series, best first."""
         self._single("ranking")
-        order = np.argsort(-self._fits.score[0], kind="stable")
-        return tuple(self._candidate(slot) for slot in order if self._fits.tree_index[0, slot] >= 0)
+        return tuple(map(self._candidate, ranked(self._fits, 0)))
 
     @property
     def best(self) -> Candidate:
@@ -141,7 +138,7 @@ class Result:
         best: dict[str, Candidate] = {}
         for candidate in self.ranking:
             tree = candidate.kernel
-            spectral = all(leaf.kind.name == "SM" for leaf in tree.leaves)
+            spectral = is_spectral(tree)
             members = (not spectral, spectral, tree == RBF, tree == LIN)
             for family in np.compress(members, _FAMILIES).tolist():
                 best.setdefault(family, candidate)
@@ -150,12 +147,14 @@ class Result:
     def predict(self, x_new: Any, candidate: Kernel | str | None = None) -> Prediction:
         """The posterior at x_new, averaged over the candidates by weight, or from one of them."""
         weights = self._fits.weights if candidate is None else 1.0 * self._slots_of(candidate)
-        mixed = _prediction.predict(self._fits, self._points(x_new), weights)
+        predict = _forecast.predict_from_log if self._labels.log else _prediction.predict
+        mixed = predict(self._fits, self._points(x_new), weights)
         return Prediction(*map(self._per_series, mixed))
 
     def predict_each(self, x_new: Any) -> Prediction:
         """Every candidate's posterior: (candidates, m), or (batch, candidates, m)."""
         each = _prediction.predict_each(self._fits, self._points(x_new))
+        each = _forecast.from_log(each) if self._labels.log else each
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
 
     def to_dict(self) -> dict[str, Any]:
@@ -163,7 +162,12 @@ class Result:
         self._single("to_dict()")
         head = {"n": int(self.n), "mean": _plain(self.mean), "criterion": self.criterion}
         path = {"path": [{"kernel": k, "bic": bic} for k, bic in self.path]} if self.path else {}
-        return head | {"candidates": [c.to_dict() for c in self.ranking]} | path
+        return (
+            head
+            | self._labels.to_dict()
+            | {"candidates": [c.to_dict() for c in self.ranking]}
+            | path
+        )
 
     def __len__(self) -> int:
         return len(self._fits)
@@ -173,8 +177,14 @@ class Result:
             raise TypeError(
                 "This result is for a single series. Use .best, .ranking or .candidate()."
             )
+        if isinstance(index, str):
+            if index not in (self.ids or ()):
+                raise KeyError(f"There is no series {index!r}. result.ids lists their names.")
+            index = (self.ids or ()).index(index)
         rows = np.arange(len(self))[index]
-        return Result(self._fits.rows(np.atleast_1d(rows)), batched=rows.ndim > 0)
+        return Result(
+            self._fits.rows(np.atleast_1d(rows)), rows.ndim > 0, self._labels.select(rows)
+        )
 
     def __iter__(self) -> Iterator["Result"]:
         return (self[i] for i in range(len(self)))
@@ -183,13 +193,6 @@ class Result:
         if self._batched:
             return f"<Result: {len(self)} series, {len(self.candidates)} candidates>"
         return f"<Result: {self.best.kernel} wins, of {len(self.candidates)} candidates>"
-
-    def _points(self, x_new: Any) -> np.ndarray:
-        return check_new_points(x_new, self._fits.data, self._batched)
-
-    def _single(self, name: str) -> None:
-        if self._batched:
-            raise ValueError(f"This result holds a batch. Pick a series first: result[i].{name}")
 
     def _per_series(self, array: np.ndarray) -> Any:
         return array if self._batched else array[0]
@@ -206,17 +209,16 @@ class Result:
         view.flags.writeable = False
         return view
 
-    def _slots_of(self, kernel: Kernel | str) -> np.ndarray:
-        if (tree := as_tree(kernel)) not in self.candidates:
-            names = ", ".join(map(str, self.candidates[:20]))
-            raise ValueError(f"{tree} was not fitted. Choose among the candidates: {names}.")
-        return np.asarray(self._fits.tree_index == self.candidates.index(tree))
-
     def _candidate(self, slot: int) -> Candidate:
         fits = self._fits
         numbers = (float(a[0, slot]) for a in (fits.log_likelihood, fits.bic, fits.weights))
         counted, status = int(fits.n_params[0, slot]), Status(fits.status[0, slot])
         return Candidate(fits.tree(0, slot), fits.params(0, slot), *numbers, counted, status)  # type: ignore[call-arg]
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read a result that `Result.save` or `--save` wrote."""
+    return Result(*_saving.load(path))
 
 
 def _plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
-"""The `jaxcomp` command. Each subcommand has a module, which imports heavy things late."""
+"""The `jaxcomp` command. A subcommand's module is imported only when it is asked for."""
 
+import importlib
 import os
 import warnings
 from typing import Any
@@ -9,6 +10,20 @@ import jax
 import platformdirs
 
 import jaxcomp
+from jaxcomp._labels import printable
+
+# Each command, and the module that defines it under that name.
+_COMMANDS = {
+    "search": "search",
+    "discover": "discover",
+    "forecast": "forecast",
+    "simulate": "simulate",
+    "analyse": "analyse",
+    "stimuli": "stimuli",
+    "recover": "stimuli",
+    "power": "simulate",
+    "bench": "bench",
+}
 
 
 class _BadInput(click.ClickException):
@@ -17,6 +32,14 @@ class _BadInput(click.ClickException):
 
 class _Group(click.Group):
     """Shows bad input and warnings as plain lines on standard error."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -30,7 +53,7 @@ class _Group(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
+    click.echo(f"Warning: {printable(str(message))}", err=True)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

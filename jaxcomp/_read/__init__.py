@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._calendar import infer_calendar
-from jaxcomp._labels import Data, Labels, guess_unit
+from jaxcomp._labels import Dataset, Labels, guess_unit
 from jaxcomp._read import cells, dates, values
 from jaxcomp._read.columns import MONTHS, Roles, Table, choose
 from jaxcomp._read.layout import find_table
@@ -28,7 +28,7 @@ def read_data(
     decimal: str | None,
     encoding: str | None,
     sheet: str | None,
-) -> Data:
+) -> Dataset:
     """See `jaxcomp.read`."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"--decimal takes . or , and not {decimal!r}.")
@@ -82,7 +82,7 @@ def read_data(
     y_all = ys[:, order] if len(ys) > 1 else ys[0, order]
     if roles.id:  # A series shorter than the longest repeats its last row, marked missing.
         y_all[:, 1:][np.diff(order) == 0] = np.nan
-    return Data(xs[order], y_all, labels, errors[0][order] if errors else None, tuple(notes))
+    return Dataset(xs[order], y_all, labels, errors[0][order] if errors else None, tuple(notes))
 
 
 def _listed(names: Any) -> list[str]:

@@ -1,0 +1,81 @@
+"""A rolling-origin backtest: the whole search again on each shortened series, as one batch."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxcomp import _engine, _forecast
+from jaxcomp._fits import Fits
+from jaxcomp._fitting.chunks import Data
+from jaxcomp._labels import Labels, number
+
+MIN_POINTS = 8  # Before the earliest origin.
+
+
+@dataclasses.dataclass(frozen=True)
+class Backtest:
+    """Forecasts of points that the fits had not seen. Scores are over all series and folds."""
+
+    table: Any  # a DataFrame: (id,) x, fold, step, actual, mean, lower, upper, naive
+    level: float
+    mae: float
+    rmse: float
+    naive_mae: float  # of repeating the last value
+    coverage: float
+
+    def __str__(self) -> str:
+        folds, horizon = self.table["fold"].max(), self.table["step"].max()
+        return (
+            f"Backtest from {folds} origin{'s' * int(folds > 1)}, up to {horizon} ahead: the mean "
+            f"absolute error is {number(self.mae)}, against {number(self.naive_mae)} for repeating "
+            f"the last value. The {100 * self.level:g}% intervals cover {self.coverage:.0%}."
+        )
+
+
+def check_room(n: np.ndarray, horizon: int, folds: int) -> np.ndarray:
+    """Which series are long enough."""
+    if horizon < 1 or folds < 1:
+        raise ValueError(f"The horizon and the folds must be 1 or more; got {horizon} and {folds}.")
+    if n.max() < folds * horizon + MIN_POINTS:
+        raise ValueError(
+            f"A backtest with {folds} folds of {horizon} needs {folds * horizon + MIN_POINTS} "
+            f"points, and there are {n.max()}. Use fewer folds or a shorter horizon."
+        )
+    return n >= folds * horizon + MIN_POINTS
+
+
+def backtest(
+    fits: Fits, labels: Labels, batched: bool, horizon: int, folds: int, level: float, progress: Any
+) -> Backtest:
+    if fits.columns > 1:
+        raise ValueError("Inputs of several columns have no order to backtest in. Use check().")
+    series = np.flatnonzero(check_room(fits.n, horizon, folds))
+    rows = np.repeat(series, folds)
+    x, y, errors = fits.data.rows(rows)
+    order = np.lexsort((x[..., 0], np.isnan(y)), axis=-1)
+    origin = fits.n[rows] - horizon * np.tile(np.arange(folds, 0, -1), len(series))
+    known = np.argsort(order, -1) < origin[:, None]
+    # No warm start: the full fit has seen the points that are to be predicted.
+    refits = _engine.refit(fits, Data(x, np.where(known, y, np.nan), errors), progress=progress)
+
+    ahead = np.take_along_axis(order, origin[:, None] + np.arange(-1, horizon), 1)
+    x_new = np.take_along_axis(x, ahead[:, 1:, None], 1)
+    values = np.take_along_axis(np.exp(y) if labels.log else y, ahead, 1)
+    actual, naive = values[:, 1:], np.repeat(values[:, :1], horizon, 1)
+    mean, lower, upper = _forecast.mixture(
+        refits, labels.log, x_new, [0.5 - level / 2, 0.5 + level / 2]
+    )
+    _, fold, step = np.indices((len(series), folds, horizon)) + 1
+    columns = {"fold": fold, "step": step, "actual": actual, "mean": mean}
+    columns |= {"lower": lower, "upper": upper, "naive": naive}
+    ids = np.array(labels.ids or range(len(fits)), object)[series]
+    named = dataclasses.replace(labels, ids=tuple(ids))
+    return Backtest(
+        _forecast.table(named, x_new.reshape(len(series), -1, 1), batched, columns),
+        level,
+        mae=float(np.mean(abs(actual - mean))),
+        rmse=float(np.sqrt(np.mean((actual - mean) ** 2))),
+        naive_mae=float(np.mean(abs(actual - naive))),
+        coverage=float(np.mean((lower <= actual) & (actual <= upper))),
+    )

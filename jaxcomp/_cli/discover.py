@@ -1,0 +1,53 @@
+"""`jaxcomp discover`: search the open grammar on a file's series."""
+
+from typing import Any
+
+import click
+
+from jaxcomp import _api
+from jaxcomp._cli import outputs, source
+from jaxcomp._explain import ranking
+from jaxcomp._labels import Dataset, printable
+from jaxcomp._result import Result
+
+_SHOWN = 10
+
+options = source.stacked(
+    click.option("--kernels", metavar="NAMES", help="The base kernels, as in LIN,RBF,PER."),
+    click.option("--max-depth", type=int, help="The most levels of edits."),
+    click.option("--time-budget", type=float, metavar="SECONDS", help="Start no level after this."),
+    click.option("--prior/--no-prior", default=True, help="Fit under weak priors (default)."),
+)
+
+
+def run(data: Dataset, given: dict[str, Any]) -> Result:
+    kernels = given["kernels"] and given["kernels"].split(",")
+    budgets = {name: given[name] for name in ("max_depth", "time_budget", "prior")}
+    return _api.discover(data, kernels=kernels, **budgets, **outputs.fit_settings(given))
+
+
+@click.command()
+@source.options
+@options
+@outputs.as_json
+@outputs.options
+def discover(**given: Any) -> None:
+    """Search trees of any shape for the structure of FILE.
+
+    FILE is CSV, TSV, aligned text, xlsx, Parquet or npy, or - for standard input. Ctrl-C ends the
+    search with the best so far.
+    """
+    outputs.check(given)
+    result = run(source.dataset(given), given)
+    fits, batched, labels = result._parts
+    if batched or given["as_json"] or not fits.weights.any():
+        outputs.show(result, given["as_json"])
+    else:
+        steps = [(str(i), tree, f"{bic:.1f}") for i, (tree, bic) in enumerate(result.path, 1)]
+        blocks = [
+            ranking.table(("level", "kernel", "BIC"), steps),
+            ranking.table(ranking.HEADINGS, ranking.single_rows(fits, 0, labels)[:_SHOWN]),
+            "\n".join(map(printable, result.describe().splitlines())),
+        ]
+        click.echo("\n\n".join(filter(None, blocks)))
+    outputs.write(result, given)

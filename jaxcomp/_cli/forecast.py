@@ -1,0 +1,91 @@
+"""`jaxcomp forecast`: what comes next, as CSV."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from jaxcomp import _api, _backtest, _forecast
+from jaxcomp._cli import discover, outputs, source
+from jaxcomp._kernels import COMPOSITIONS
+from jaxcomp._labels import as_text_cell
+from jaxcomp._result import Result, load
+
+
+@click.command()
+@source.options
+@click.option("--horizon", type=int, help="Steps ahead. By default, a tenth of the series.")
+@click.option("--level", default=0.95, show_default=True, help="Of the intervals: 0.8, or 80.")
+@click.option("--quantiles", metavar="LIST", help="Add a column for each, as in 0.1,0.5,0.9.")
+@click.option("--samples", default=0, metavar="N", help="Add a column for each of N sample paths.")
+@click.option(
+    "--backtest",
+    type=click.IntRange(0),
+    metavar="FOLDS",
+    help="Score forecasts from this many earlier origins. A report has 3 unless this is 0.",
+)
+@click.option("--compositions", is_flag=True, help="Use the paper's 13, not the open search.")
+@click.option(
+    "--load",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Start from a saved result. FILE, if given, holds new points to add to it.",
+)
+@discover.options
+@outputs.options
+def forecast(**given: Any) -> None:
+    """Forecast the series in FILE, as CSV headed x,mean,lower,upper.
+
+    FILE is CSV, TSV, aligned text, xlsx, Parquet or npy, or - for standard input. A batch has id
+    as its first column. The description and any warnings go to standard error.
+    """
+    outputs.check(given)
+    horizon, level = given["horizon"], _forecast.check_level(given["level"])
+    try:
+        quantiles = [float(q) for q in given["quantiles"].split(",")] if given["quantiles"] else []
+    except ValueError:
+        raise ValueError("--quantiles takes numbers with commas, as in 0.1,0.5,0.9.") from None
+    _forecast.check_request(1 if horizon is None else horizon, 1, quantiles, given["samples"])
+    result = _fit(given)
+    if given["save"]:  # First, so that a long fit outlives any later refusal.
+        outputs.write(result, given | {"plot": None, "report": None})
+    fits, batched, _ = result._parts
+    horizon = horizon or _forecast.default_horizon(fits.n)
+    table = result.forecast(
+        horizon, level=level, quantiles=quantiles, samples=given["samples"], seed=given["seed"]
+    )
+    if batched:
+        table["id"] = table["id"].astype(str).map(as_text_cell)
+    if table["x"].dtype.kind == "f":
+        table["x"] = table["x"].map("{:.15g}".format)
+    click.echo(table.to_csv(index=False, float_format="%.10g", lineterminator="\n"), nl=False)
+    outputs.warn_of_failures(result)
+    if not batched and fits.weights.any():
+        for sentence in result.describe().splitlines():
+            source.note(sentence)
+        for warning in result.check(level).warnings:
+            warnings.warn(warning, stacklevel=1)
+    if folds := given["backtest"]:
+        source.note(str(result.backtest(horizon, folds, level=level, progress=given["progress"])))
+    outputs.write(result, given | {"horizon": horizon, "save": None})
+
+
+def _fit(given: dict[str, Any]) -> Result:
+    if given["load"]:
+        result = load(given["load"])
+        if given["file"] or given["example"]:
+            return result.update(source.dataset(given), progress=given["progress"])
+        return result
+    data = source.dataset(given)
+    _forecast.check_one_column(len(data.labels.x))
+    if given["backtest"]:
+        counts = np.atleast_1d((~np.isnan(data.y)).sum(-1))
+        horizon = given["horizon"] or _forecast.default_horizon(counts)
+        _backtest.check_room(counts, horizon, given["backtest"])
+    if not given["compositions"]:
+        return discover.run(data, given)
+    if any(given[name] is not None for name in ("kernels", "max_depth", "time_budget")):
+        raise click.UsageError("--kernels, --max-depth and --time-budget are for the open search.")
+    settings = outputs.fit_settings(given)
+    return _api.search(data, None, COMPOSITIONS, prior=given["prior"], **settings)

@@ -1,0 +1,93 @@
+"""What the fitting commands share: a fit's settings, the files they write, and the ranking."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jaxcomp._cli.source import note, stacked
+from jaxcomp._explain import ranking
+from jaxcomp._fitting.family import EFFORTS
+from jaxcomp._result import Result
+
+_PICTURES = (".png", ".svg", ".pdf")
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_FIT = ("log", "effort", "center", "dtype", "seed", "checkpoint", "progress")
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+options = stacked(
+    click.option("--plot", type=_FILE, help="Draw the result, as PNG, SVG or PDF."),
+    click.option("--report", type=_FILE, help="Write one self-contained HTML page."),
+    click.option("--save", type=_FILE, help="Keep the result, for `forecast --load`."),
+    click.option("--log", is_flag=True, help="Fit the logarithm of positive data."),
+    click.option("--effort", type=click.Choice(list(EFFORTS)), default="default"),
+    click.option("--center/--no-center", default=True, help="Remove the mean first (default)."),
+    click.option("--dtype", type=click.Choice(["float64", "float32"])),
+    click.option("--seed", type=click.IntRange(0), default=0, metavar="N"),
+    click.option("--checkpoint", metavar="FOLDER", help="Keep finished chunks here, to resume."),
+    click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
+)
+
+
+def fit_settings(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: given[name] for name in _FIT}
+
+
+def check(given: dict[str, Any]) -> None:
+    """Refuse now what could not be written after the fit, or would overwrite the data."""
+    if given["plot"] and given["plot"].suffix.lower() not in _PICTURES:
+        raise ValueError(f"--plot takes a name that ends in {', '.join(_PICTURES)}.")
+    taken = {Path(given["file"]).resolve(): "the data"} if given["file"] else {}
+    if given.get("load"):
+        taken[given["load"].resolve()] = "the loaded result"
+    for name in ("save", "plot", "report"):
+        if (path := given[name]) is None or (name == "save" and path == given.get("load")):
+            continue
+        if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+            raise ValueError(
+                f"--{name}: cannot write in {path.parent}. Create it, or choose another."
+            )
+        if path.resolve() in taken:
+            raise ValueError(f"--{name} {path} would overwrite {taken[path.resolve()]}.")
+        taken[path.resolve()] = f"the file of --{name}"
+
+
+def write(result: Result, given: dict[str, Any]) -> None:
+    """The files that were asked for."""
+    shown = {name: given[name] for name in ("horizon", "level") if name in given}
+    if given["save"]:
+        result.save(given["save"])
+    if given["plot"]:
+        from jaxcomp import plot
+
+        plot.save(plot.overview(result, **shown), given["plot"])
+    if given["report"]:
+        folds = {} if given.get("backtest") is None else {"folds": given["backtest"]}
+        result.report(given["report"], **shown, **folds, progress=given["progress"])
+    if written := [str(given[name]) for name in ("save", "plot", "report") if given[name]]:
+        note(f"Wrote {', '.join(written)}.")
+
+
+def show(result: Result, as_json: bool) -> None:
+    """The ranking, on standard output."""
+    fits, batched, labels = result._parts
+    if not batched:
+        text = json.dumps(result.to_dict()) if as_json else ranking.single_text(fits, labels)
+    elif as_json:
+        pairs = zip(ranking.names(fits, labels), result, strict=True)
+        text = json.dumps({"series": [{"id": name} | one.to_dict() for name, one in pairs]})
+    else:
+        text = ranking.batch_text(fits, labels)
+    click.echo(text)
+    warn_of_failures(result)
+
+
+def warn_of_failures(result: Result) -> None:
+    fits, _, labels = result._parts
+    names = ranking.names(fits, labels)
+    if failed := [repr(names[row]) for row in range(len(fits)) if not fits.weights[row].any()]:
+        listed = ", ".join(failed[:5]) + (f" and {len(failed) - 5} more" if failed[5:] else "")
+        warnings.warn(f"Nothing could be fitted to {listed}.", stacklevel=2)

@@ -1,0 +1,128 @@
+"""The ranking as rows of text, from the parameters alone: nothing here compiles a program."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcomp._fits import Fits, Status
+from jaxcomp._grammar import Kernel
+from jaxcomp._labels import Labels, number, printable
+
+_CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
+HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
+BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
+WORDY = ("series", "kernel", "period")  # The columns that are aligned left.
+
+
+def names(fits: Fits, labels: Labels) -> Sequence[str]:
+    return labels.ids or [str(row) for row in range(len(fits))]
+
+
+def ranked(fits: Fits, row: int) -> list[int]:
+    """The slots that hold a tree, best first."""
+    order = np.argsort(-fits.score[row], kind="stable")
+    return order[fits.tree_index[row, order] >= 0].tolist()
+
+
+def periods(fits: Fits, row: int, slot: int, labels: Labels) -> str:
+    """The cycles of one fit that repeat within the data, those of larger terms first."""
+    if fits.columns > 1 or not np.isfinite(fits.log_likelihood[row, slot]):
+        return ""
+    tree, params = fits.tree(row, slot), fits.params(row, slot)
+    span, found = np.ptp(fits.data.x[row, ~np.isnan(fits.data.y[row])]), []
+    for term in np.argsort(-params.variances, kind="stable"):
+        for factor in (params.factors[i] for i in tree.terms[term]):
+            period = factor.get("period", 1 / max(factor.get("frequency", 0), 1e-300))
+            found += [labels.duration(float(period))] if period < span else []
+    found = list(dict.fromkeys(found))
+    if len(found) > 1:
+        found = [text.split(" (")[0] for text in found]
+    return ", ".join(found[:3]) + (f" and {len(found) - 3} more" if found[3:] else "")
+
+
+def single_rows(fits: Fits, row: int, labels: Labels) -> list[tuple[str, ...]]:
+    return [
+        (
+            str(rank),
+            str(fits.tree(row, slot)),
+            *_scores(fits, row, slot),
+            f"{fits.log_likelihood[row, slot]:.1f}" if np.isfinite(fits.bic[row, slot]) else "",
+            str(fits.n_params[row, slot]),
+            periods(fits, row, slot, labels),
+        )
+        for rank, slot in enumerate(ranked(fits, row), 1)
+    ]
+
+
+def batch_rows(fits: Fits, labels: Labels, limit: int | None = None) -> list[tuple[str, ...]]:
+    """Each series' winner."""
+    winners = zip(names(fits, labels)[:limit], fits.score.argmax(1), strict=False)
+    return [
+        (
+            printable(name),
+            str(fits.n[row]),
+            str(fits.tree(row, slot)) if fits.weights[row].any() else "",
+            *_scores(fits, row, slot),
+            periods(fits, row, slot, labels),
+        )
+        for row, (name, slot) in enumerate(winners)
+    ]
+
+
+def evidence(fits: Fits, row: int) -> list[str]:
+    """A sentence on how far the winner leads, if it has a rival."""
+    score = fits.score[row]
+    slots = [slot for slot in ranked(fits, row) if np.isfinite(score[slot])]
+    if len(slots) < 2:
+        return []
+    close = [slot for slot in slots if score[slots[0]] - score[slot] < _CLOSE]
+    if len(close) > 1:
+        named = [f"{fits.tree(row, slot)} {fits.weights[row, slot]:.0%}" for slot in close]
+        listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if named[3:] else "")
+        return [f"The evidence is close. Forecasts average over {listed}."]
+    by_bic = fits.settings.criterion == "bic"
+    gap = number((1 + by_bic) * (score[slots[0]] - score[slots[1]]))
+    return [
+        f"The evidence is clear: the runner-up, {fits.tree(row, slots[1])}, trails by {gap} in "
+        f"{'BIC' if by_bic else 'log likelihood'}."
+    ]
+
+
+def single_text(fits: Fits, labels: Labels) -> str:
+    """The table, then the best of each family in words, the winner's first."""
+    lines, leaders = [table(HEADINGS, single_rows(fits, 0, labels)), ""], dict[str, int]()
+    for slot in ranked(fits, 0):
+        family = "spectral mixture" if is_spectral(fits.tree(0, slot)) else "composition"
+        if np.isfinite(fits.bic[0, slot]):
+            leaders.setdefault(family, slot)
+    for family, slot in leaders.items():
+        tree, cycles = fits.tree(0, slot), periods(fits, 0, slot, labels)
+        lines.append(f"Best {family}: {tree}, {tree.describe()}.")
+        lines += [f"  Period: {cycles}."] if cycles else []
+        if fits.status[0, slot] == Status.STEP_LIMIT:
+            lines.append("  Its fit was still improving when its steps ran out: try --effort high.")
+    return "\n".join(lines + evidence(fits, 0))
+
+
+def is_spectral(tree: Kernel) -> bool:
+    return all(leaf.kind.name == "SM" for leaf in tree.leaves)
+
+
+def batch_text(fits: Fits, labels: Labels) -> str:
+    return table(BATCH_HEADINGS, batch_rows(fits, labels))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
+    padded = [
+        [(str.ljust if column[0] in WORDY else str.rjust)(cell, width) for cell in column]
+        for column in columns
+        for width in [max(map(len, column))]
+    ]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def _scores(fits: Fits, row: int, slot: int) -> tuple[str, str]:
+    if not np.isfinite(fits.bic[row, slot]):
+        return "", "failed"
+    return f"{fits.weights[row, slot]:.3f}", f"{fits.bic[row, slot]:.1f}"

@@ -1,0 +1,189 @@
+"""A fit in plain sentences. Sizes are measured on each part's posterior, in the data's units."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxcomp._explain.model import Model
+from jaxcomp._explain.parts import Part, decompose
+from jaxcomp._explain.ranking import evidence
+from jaxcomp._fits import Fits
+from jaxcomp._labels import Labels, number
+
+_PROBES = 49  # Points in one cycle.
+_TEXTURES = {"MAT12": "jagged", "MAT32": "rough", "MAT52": "fairly smooth", "RQ": "many-scaled"}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Term:
+    """What a product of base kernels amounts to, on inputs of one column."""
+
+    start: float  # of the stretch of x in which it acts
+    end: float
+    window: str
+    periods: list[float]
+    length: float  # the distance over which it changes; infinite if it does not
+    texture: str
+    degree: int
+    white: bool
+
+    @property
+    def cyclic(self) -> bool:
+        return bool(self.periods) and not self.white
+
+    def probes(self) -> np.ndarray:
+        """Its first cycle and its last or, without a cycle, its whole stretch twice."""
+        span = self.end - self.start
+        reach = np.linspace(0, min(self.periods[0], span) if self.cyclic else span, _PROBES)
+        return np.concatenate([self.start + reach, self.end - reach[::-1]])
+
+
+def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
+    """The winner, a sentence or two for each part, the noise, and the nearest rival."""
+    model = Model.of(fits, row)
+    tree, name = model.tree, labels.fitted
+    if len(model.y) > 1 and np.ptp(model.y) == 0:
+        return [f"{name} is constant, at {number(model.y[0] + model.mean)}."]
+    factors = [[(tree.leaves[i], model.params.factors[i]) for i in term] for term in tree.terms]
+    terms = [_summarise(term, model.x, labels) for term in factors]
+    probes = [term.probes() if term else np.zeros(2 * _PROBES) for term in terms]
+    found = decompose(model, labels, np.repeat(np.concatenate(probes)[:, None], fits.columns, 1))
+    sentences = [f"The best structure for {name} is {tree}: {tree.describe()}."]
+    for i in np.argsort([-part.share for part in found.parts], kind="stable"):
+        own = slice(2 * _PROBES * i, 2 * _PROBES * (i + 1))
+        part, term = found.parts[i], terms[i]
+        part = dataclasses.replace(part, mean=part.mean[own], std=part.std[own])
+        text = _sentence(term, part, labels) if term else _listing(factors[i], part, labels)
+        sentences.append(f"{text} ({_percent(part.share)} of the variance).")
+    noise = _amount(math.sqrt(model.params.noise_variance), labels)
+    beyond = " beyond the error bars" if model.y_error.any() else ""
+    sentences.append(
+        f"The noise has a standard deviation of {noise}{beyond} "
+        f"({_percent(found.noise_share)} of the variance)."
+    )
+    return sentences + evidence(fits, row)
+
+
+def _summarise(factors: list[Any], x: np.ndarray, labels: Labels) -> _Term | None:
+    if x.shape[1] > 1 or any(leaf.kind.custom for leaf, _ in factors):
+        return None
+    start, end = float(x.min()), float(x.max())
+    span, window, periods, lengths, texture = end - start, "", [], [], "smooth"
+    for leaf, values in factors:
+        kind = leaf.kind.name
+        if kind == "PER":
+            periods.append(float(values["period"]))
+        elif kind == "SM":
+            lengths.append(1 / (2 * math.pi * math.sqrt(values["bandwidth"])))
+            periods += [1 / float(values["frequency"])] if values["frequency"] * span > 1 else []
+        elif kind in ("AFTER", "BEFORE"):
+            place, margin = float(values["location"]), 2 * float(values["width"])
+            window += f" {'from' if kind == 'AFTER' else 'until'} {labels.place(place)}"
+            # Measure the part where the change is over, if that leaves enough of it.
+            if kind == "AFTER":
+                start = max(start, min(place + margin, (min(place, end) + end) / 2))
+            else:
+                end = min(end, max(place - margin, (max(place, start) + start) / 2))
+        elif "lengthscale" in values:
+            lengths.append(float(values["lengthscale"]))
+            texture = _TEXTURES.get(kind, texture)
+    length = sum(length**-2 for length in lengths) ** -0.5 if lengths else math.inf
+    degree = sum(leaf.kind.name == "LIN" for leaf, _ in factors)
+    white = any(leaf.kind.white for leaf, _ in factors)
+    return _Term(start, end, window, sorted(periods), length, texture, degree, white)
+
+
+def _sentence(term: _Term, part: Part, labels: Labels) -> str:
+    first, last = part.mean[0], part.mean[-1]
+    if term.white:
+        ends = [_amount(std, labels) for std in part.std[[0, -1]]]
+        size = f"of {ends[0]}" if ends[0] == ends[1] else f"going from {ends[0]} to {ends[1]}"
+        return f"Extra noise{term.window}, with a standard deviation {size}"
+    if term.cyclic:
+        return _cycle(term, part, labels)
+    if math.isfinite(term.length):
+        text = f"A {term.texture} curve{term.window} that changes over about "
+        text += (
+            f"{labels.duration(term.length)}, with a range of {_amount(np.ptp(part.mean), labels)}"
+        )
+        return text + (", and whose size changes along x" if term.degree else "")
+    if term.degree == 1:
+        return f"A linear trend{term.window} that {_rate(last - first, term, labels)}"
+    if term.degree:
+        shape = "quadratic" if term.degree == 2 else "polynomial"
+        return f"A {shape} trend{term.window} that {_rate(last - first, term, labels)} on average"
+    side = "above" if last > 0 else "below"
+    return f"A level{term.window} that is {_amount(abs(last), labels)} {side} the rest"
+
+
+def _cycle(term: _Term, part: Part, labels: Labels) -> str:
+    period, span = term.periods[0], term.end - term.start
+    text = f"A cycle{term.window} with a period of {labels.duration(period)}"
+    for other in term.periods[1:]:
+        text += f", which itself varies with a period of {labels.duration(other)}"
+    # A product with a periodic kernel can carry a trend too: take it out of each cycle.
+    cycles = part.mean.reshape(2, _PROBES)
+    waves = cycles - np.linspace(cycles[:, 0], cycles[:, -1], _PROBES, axis=1)
+    early, late = np.ptp(waves, axis=1)
+    text += _peak(term.probes()[_PROBES + waves[1].argmax()], period, labels)
+    if span > 2 * period and abs(late - early) > 0.15 * max(early, late):
+        text += f". From trough to peak it {'grows' if late > early else 'shrinks'} from "
+        text += f"{_amount(early, labels)} to {_amount(late, labels)}"
+        if not labels.log:
+            text += f", by {number(abs(late - early) / (span - period) * period)} a cycle"
+    else:
+        text += f". From trough to peak it spans {_amount((early + late) / 2, labels)}"
+    if term.length < span:
+        text += f"; its shape drifts over about {labels.duration(term.length)}"
+    rise = float(np.diff(cycles.mean(1))[0])
+    if span > 2 * period and abs(rise) > 0.5 * max(early, late):
+        centres = dataclasses.replace(term, end=term.end - period)
+        text += f". Its level {_rate(rise, centres, labels)} on average"
+    return text
+
+
+def _peak(x: float, period: float, labels: Labels) -> str:
+    """When in the year, the week or the day a cycle of that length last peaked."""
+    calendar = labels.calendar
+    if calendar is None:
+        return ""
+    if calendar.unit == "year" and abs(period - 1) < 0.01:
+        return f", peaking in {calendar.to_stamps(round(x * 12) / 12).item():%B}"
+    if calendar.unit == "day" and abs(period - 7) < 0.05:
+        return f", peaking on {calendar.to_stamps(round(x)).item():%A}s"
+    if calendar.unit == "day" and abs(period - 365.25) < 4:
+        return f", peaking in {calendar.to_stamps(x).item():%B}"
+    return ""
+
+
+def _listing(factors: list[Any], part: Part, labels: Labels) -> str:
+    """A term that has no sentence of its own, by its parameters."""
+    details = []
+    for leaf, values in factors:
+        numbers = [
+            f"{name} {', '.join(number(v) for v in np.ravel(value))}"
+            for name, value in values.items()
+        ]
+        named = leaf.column is not None and len(labels.x) > leaf.column
+        on = f" on {labels.x[leaf.column]}" if named else ""
+        details += [f"{leaf.kind.name}{on} has {' and '.join(numbers)}"] if numbers else []
+    phrase = part.kernel.describe()
+    return phrase[0].upper() + phrase[1:] + (": " + "; ".join(details) if details else "")
+
+
+def _rate(change: float, term: _Term, labels: Labels) -> str:
+    slope = change / ((term.end - term.start) or math.inf)
+    size = abs(math.expm1(slope)) if labels.log else abs(slope)
+    amount = f"{number(100 * size)}%" if labels.log else number(size)
+    per = labels.unit or f"unit of {labels.x[0]}"
+    return f"{'rises' if slope >= 0 else 'falls'} by {amount} per {per}"
+
+
+def _amount(size: float, labels: Labels) -> str:
+    return f"{number(100 * math.expm1(min(size, 700)))}%" if labels.log else number(size)
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"

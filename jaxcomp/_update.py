@@ -1,0 +1,47 @@
+"""New points, brought into a result's own units and order, and joined to its data."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcomp._fitting.chunks import Data
+from jaxcomp._inputs import prepare
+from jaxcomp._labels import Labels
+from jaxcomp._validation import check_data
+
+
+def extend(old: Data, labels: Labels, x: Any, y: Any, y_error: Any) -> Data:
+    if y is not None and not hasattr(y, "iloc"):
+        x, y = x if np.ndim(x) else [x], np.atleast_1d(y)
+    if len(labels.x) > 1 and hasattr(x, "columns"):
+        x = labels.to_numbers(x)
+    new, _, given = prepare(x, y, y_error, labels.log)
+    if given.calendar:  # Inferred from the new dates alone, so not the result's own.
+        points = labels.to_numbers(given.calendar.to_dates(new.x.ravel()))
+        new = new._replace(x=points.reshape(new.x.shape))
+    if labels.ids and given.ids:
+        new = _in_order(new, given.ids, labels.ids)
+    if len(new.y) != len(old.y) or new.x.shape[-1] != old.x.shape[-1]:
+        raise ValueError(
+            f"The result has {len(old.y)} series and {old.x.shape[-1]} input columns, but the new "
+            f"points have {len(new.y)} and {new.x.shape[-1]}. Give y as (series, points), with NaN "
+            "where a series has nothing new."
+        )
+    if (old.y_error is None) != (new.y_error is None):
+        raise ValueError("Give y_error for the new points if, and only if, the old ones had it.")
+    joined = [
+        None if a is None else np.concatenate([a, b], 1) for a, b in zip(old, new, strict=True)
+    ]
+    return check_data(*joined)[0]
+
+
+def _in_order(new: Data, ids: tuple[str, ...], wanted: tuple[str, ...]) -> Data:
+    """The new series in the result's order; one that is absent gets only missing points."""
+    if ids == wanted:
+        return new
+    if unknown := set(ids) - set(wanted):
+        raise ValueError(f"The result has no series {min(unknown)!r}. Fit that one apart.")
+    place = {name: i for i, name in enumerate(ids)}
+    rows = np.array([place.get(name, -1) for name in wanted])
+    new = new.rows(rows)
+    return new._replace(y=np.where(rows[:, None] < 0, np.nan, new.y))
