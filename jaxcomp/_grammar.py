@@ -6,11 +6,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Integral
 from typing import Any
 
 MAX_LEAVES = 32
 MAX_TERMS = 64
+MAX_ENUMERATED = 50_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,13 +30,24 @@ class Kind:
     additive: bool = False  # summed over input columns, where the others are multiplied
     rank: int = 1000  # place in the canonical order; users' kernels come last
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def custom(self) -> bool:
         return self.rank == Kind.rank
 
 
 class Kernel:
-    """A tree of base kernels. Combine trees with ``+`` and ``*``."""
+    """A tree of base kernels. Combine trees with ``+`` and ``*``.
+
+    On inputs of several columns a tree reads them all, and ``tree[1]`` reads column 1 alone.
+    """
+
+    __iter__ = None  # Indexing picks a column; it does not make a tree a sequence.
+
+    def __getitem__(self, column: int) -> Kernel:
+        raise NotImplementedError
 
     def __add__(self, other: Kernel) -> Kernel:
         return combine(Sum, (self, other)) if isinstance(other, Kernel) else NotImplemented
@@ -78,11 +91,12 @@ class Leaf(Kernel):
     column: int | None = None
 
     def __getitem__(self, column: int) -> Leaf:
-        if not isinstance(column, int) or column < 0:
+        if not isinstance(column, Integral) or column < 0:
             raise ValueError(f"A column is an integer from 0, as in RBF[1]; got {column!r}.")
-        return Leaf(self.kind, column)
+        return Leaf(self.kind, int(column))
 
-    __iter__ = None  # Indexing picks a column; it does not make a leaf a sequence.
+    def __hash__(self) -> int:
+        return hash((self.kind.name, self.column))
 
     def __str__(self) -> str:
         name = "SM(1)" if self.kind.name == "SM" else self.kind.name
@@ -104,6 +118,20 @@ class Leaf(Kernel):
 @dataclass(frozen=True, repr=False)
 class Branch(Kernel):
     children: tuple[Kernel, ...]
+
+    def __getitem__(self, column: int) -> Kernel:
+        return combine(type(self), [child[column] for child in self.children])
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        # Searches look trees up constantly, and a string remembers its hash.
+        return hash(self._text)
+
+    @cached_property
+    def _text(self) -> str:
+        raise NotImplementedError
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
@@ -131,7 +159,8 @@ class Sum(Branch):
             parts += [str(child).replace("(1)", f"({count})")] if spectral else [str(child)] * count
         return parts
 
-    def __str__(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         return "+".join(self.summands())
 
 
@@ -140,13 +169,15 @@ class Product(Branch):
     def terms(self) -> tuple[tuple[int, ...], ...]:
         return tuple(sum(pick, ()) for pick in itertools.product(*self._terms_of_children()))
 
-    def __str__(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         return "*".join(
             f"({child})" if isinstance(child, Sum) and len(child.summands()) > 1 else str(child)
             for child in self.children
         )
 
 
+@lru_cache(maxsize=1 << 16)
 def order(tree: Kernel) -> tuple[Any, ...]:
     """The canonical order: smaller trees first, then LIN, RBF, PER and so on."""
     leaves = [(f.kind.rank, f.kind.name, -1 if f.column is None else f.column) for f in tree.leaves]
@@ -176,13 +207,18 @@ def enumerate_trees(bases: Iterable[Kernel], size: int, repeats: bool) -> tuple[
     """Every distinct tree that joins at most ``size`` of the bases."""
     bases = tuple(dict.fromkeys(bases))
     levels: list[dict[Kernel, frozenset[Kernel]]] = [{}, {b: frozenset([b]) for b in bases}]
-    for total in range(2, size + 1):
+    for total in range(2, (size if repeats else min(size, len(bases))) + 1):
         level = {}
         for left in range(1, total // 2 + 1):
             pairs = itertools.product(levels[left].items(), levels[total - left].items())
             for (a, in_a), (b, in_b) in pairs:
                 if repeats or not in_a & in_b:
                     level[a + b] = level[a * b] = in_a | in_b
+                if len(level) > MAX_ENUMERATED:
+                    raise ValueError(
+                        f"There are more than {MAX_ENUMERATED:,} trees of {total} bases. Lower "
+                        "max_size, or let discover search among them."
+                    )
         levels.append(level)
     return tuple(sorted(set().union(*levels[: size + 1]), key=order))
 

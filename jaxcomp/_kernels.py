@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -137,7 +138,7 @@ AFTER = _builtin(
 
 def SM(components: int) -> Kernel:
     """The spectral mixture with this many components."""
-    if not isinstance(components, int) or not 1 <= components <= MAX_LEAVES:
+    if not isinstance(components, Integral) or not 1 <= components <= MAX_LEAVES:
         raise ValueError(f"SM takes 1 to {MAX_LEAVES} components; got {components!r}.")
     return combine(Sum, [_COMPONENT] * components)
 
@@ -154,6 +155,11 @@ def enumerate_kernels(
     bases: Iterable[Kernel] = (LIN, RBF, PER), max_size: int = 3, *, repeats: bool = False
 ) -> tuple[Kernel, ...]:
     """Every distinct tree of at most ``max_size`` bases, smallest first."""
+    bases = tuple(bases)
+    if not all(isinstance(base, Kernel) for base in bases):
+        raise TypeError(f"Give the bases as kernels, such as (LIN, PER); got {bases!r}.")
+    if not 1 <= max_size <= MAX_LEAVES:
+        raise ValueError(f"max_size is from 1 to {MAX_LEAVES}; got {max_size!r}.")
     return enumerate_trees(bases, max_size, repeats)
 
 
@@ -180,8 +186,28 @@ def define_kernel(
     for parameter, role in parameters.items():
         if role not in _USER_ROLES:
             raise ValueError(f"{parameter} has the role {role!r}. Choose from {_USER_ROLES}.")
+        if parameter in ("kind", "column"):
+            raise ValueError(f"A result's JSON has its own use for {parameter!r}. Rename it.")
+    _check_formula(name, covariance, parameters)
     noun = description or f"a function drawn from {name}"
     KINDS[name] = Kind(
         name, covariance, tuple(parameters.items()), noun, f"scaled by {noun}", stationary
     )
     return Leaf(KINDS[name])
+
+
+def _check_formula(name: str, covariance: Callable[..., Array], parameters: Iterable[str]) -> None:
+    """Trace a user's formula now, where a fault would otherwise surface deep inside a search."""
+    x1, x2, scalar = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((3, 1), (1, 2), ()))
+    call = f"covariance({', '.join(['x1', 'x2', *parameters])})"
+    try:
+        shape = jax.eval_shape(covariance, x1, x2, **dict.fromkeys(parameters, scalar)).shape
+    except TypeError as error:
+        raise ValueError(
+            f"{name} must be a function {call}, written with jax.numpy. Calling it gave: {error}"
+        ) from error
+    if shape != (3, 2):
+        raise ValueError(
+            f"{name}'s {call} must work elementwise: x1 of shape (3, 1) and x2 of shape (1, 2) "
+            f"should give (3, 2), but gave {shape}."
+        )

@@ -7,7 +7,7 @@ from jaxcomp._grammar import Kernel
 
 
 class Params(NamedTuple):
-    """A tree's parameters, in the data's units."""
+    """A tree's parameters, in the data's units, in the order of its ``terms`` and ``leaves``."""
 
     variances: Any  # (terms,)
     factors: tuple[dict[str, Any], ...]  # one for each leaf of the tree
@@ -45,6 +45,30 @@ def unflatten(tree: Kernel, values: Any, columns: int) -> Params:
             place += width
         factors.append(factor)
     return Params(variances, tuple(factors), values[..., 0])
+
+
+def check_params(tree: Kernel, params: Params, columns: int) -> None:
+    """Refuse arrays that are not this tree's, which JAX would broadcast or clamp in silence."""
+    check_columns(tree, columns)
+    if params.variances.shape != (len(tree.terms),) or params.noise_variance.ndim:
+        raise ValueError(
+            f"{tree} takes variances of shape ({len(tree.terms)},), one for each term, and one "
+            f"noise_variance; got shapes {params.variances.shape} and "
+            f"{params.noise_variance.shape}. Use jax.vmap for a batch."
+        )
+    wanted = [sorted(name for name, _ in leaf.kind.parameters) for leaf in tree.leaves]
+    if (given := [sorted(factor) for factor in params.factors]) != wanted:
+        raise ValueError(
+            f"{tree} takes a dict of parameters for each of {tree.leaves}, in that order, with the "
+            f"keys {wanted}; got {given}. Start from init_params."
+        )
+    for leaf, factor in zip(tree.leaves, params.factors, strict=True):
+        for name, value in factor.items():
+            if value.shape not in ((), (leaf.width(columns),)):
+                raise ValueError(
+                    f"The {name} of {leaf} is one number, or one for each column that it reads "
+                    f"({leaf.width(columns)}); got shape {value.shape}."
+                )
 
 
 def check_columns(tree: Kernel, columns: int) -> None:

@@ -3,15 +3,18 @@
 import re
 from typing import NoReturn
 
-from jaxcomp._grammar import Kernel, Leaf, Product, Sum, combine
+from jaxcomp._grammar import MAX_LEAVES, Kernel, Leaf, Product, Sum, combine
 from jaxcomp._kernels import KINDS, SM
 
 _MAX_LENGTH = 600  # Room for any legal tree, and shallow enough to parse by recursion.
 _MAX_DEPTH = 50
+_MAX_COLUMN = 9999
 
 
 def parse(text: str) -> Kernel:
     """The tree that ``text`` spells, such as ``"LIN + RBF*PER"``, in any letter case."""
+    if not isinstance(text, str):
+        raise TypeError(f"Expected the text of a kernel, such as 'LIN+PER'; got {text!r}.")
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"A kernel is at most {_MAX_LENGTH} characters long. Use a smaller tree.")
     reader = _Reader(text)
@@ -31,7 +34,7 @@ def as_tree(kernel: Kernel | str) -> Kernel:
 
 class _Reader:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text = re.sub(r"\s", " ", text)  # One line, for the caret under it.
         self.tokens = [(m.group().upper(), m.start()) for m in re.finditer(r"\w+|\S", text)]
         self.tokens.append(("", len(text)))
 
@@ -70,23 +73,23 @@ class _Reader:
         if self.accept("("):
             tree = self.sum(depth + 1)
             self.expect(")")
-            return tree
+        else:
+            tree = self.base()
+        return tree[self.number(0, _MAX_COLUMN, "]")] if self.accept("[") else tree
+
+    def base(self) -> Kernel:
         name = self.peek()
         if name not in KINDS:
             self.fail(f"expected a base kernel ({', '.join(KINDS)})")
         self.accept(name)
-        tree = Leaf(KINDS[name])
-        if name == "SM":
-            self.expect("(")
-            tree = SM(self.number(")"))
-        if self.accept("["):
-            column = self.number("]")
-            tree = combine(Sum, [leaf[column] for leaf in tree.leaves])
-        return tree
+        if name != "SM":
+            return Leaf(KINDS[name])
+        self.expect("(")
+        return SM(self.number(1, MAX_LEAVES, ")"))
 
-    def number(self, closing: str) -> int:
-        if not self.peek().isdecimal():
-            self.fail("expected a whole number")
+    def number(self, least: int, most: int, closing: str) -> int:
+        if not self.peek().isdecimal() or not least <= int(self.peek()) <= most:
+            self.fail(f"expected a whole number from {least} to {most}")
         value = int(self.tokens.pop(0)[0])
         self.expect(closing)
         return value

@@ -1,15 +1,17 @@
 """Posteriors of whole batches of fits, in the data's units."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from jaxcomp._fits import Fits
 from jaxcomp._fitting import batch, chunks, devices, layout, objective, programs
 from jaxcomp._fitting.objective import Route
 from jaxcomp._fitting.programs import Lanes, Program
-from jaxcomp._fitting.runner import Runner
+from jaxcomp._fitting.runner import Job, Runner
 from jaxcomp._process import Posterior, condition
 from jaxcomp._search import as_jobs
 
@@ -42,7 +44,6 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
     result = np.full((3, *live.shape, m), np.nan)
     dtype = devices.widest_dtype()
     layouts = layout.assign(fits.trees, fits.columns)
-    block = 32 if m <= 32 else 256
     with devices.computing(dtype):
         for piece in batch.pieces(chunks.survey(fits.data, grids=False)):
             data = fits.data.rows(piece.rows)
@@ -50,12 +51,15 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
             runner = Runner(chunk, layouts, dtype, piece.size)
             found = as_jobs(fits, chunk, piece.rows, live[piece.rows])
             jobs, slots = [job for job, _ in found], [where for _, where in found]
+            # Each block factorises again, which costs less than its solves once it has n points.
+            block = 32 if m <= 32 else max(256, piece.shape.n)
             shift, scale = (part[:, None] for part in chunk.table.frame)
             for part in chunks.blocks(m, block):
                 new = (x_new[piece.rows, part] - shift) / scale
                 new = np.pad(new, [(0, 0), (0, block - new.shape[1]), (0, 0)], mode="edge")
                 blank = Posterior(*np.full((3, part.stop - part.start), np.nan))
-                outputs = runner.run(_posteriors, jobs, runner.program, lambda _, b=blank: b, new)
+                blanks = partial(_whatever_the_job, blank)
+                outputs = runner.run(_posteriors, jobs, runner.program, blanks, new)
                 for job, where, (mean, function, total) in zip(jobs, slots, outputs, strict=True):
                     scaled = np.stack([mean, np.sqrt(total), np.sqrt(function)])[:, :, 0]
                     scaled *= chunk.y_scale[job.rows, None]
@@ -86,6 +90,14 @@ def mix(each: Prediction, weights: np.ndarray) -> Prediction:
     return Prediction(mean, *stds)
 
 
+def _whatever_the_job(blank: Posterior, job: Job) -> Posterior:
+    return blank
+
+
+def _solve(matrix: Array, y: Array, cross: Array, prior: Array, noise: Array) -> Posterior:
+    return condition(matrix, y).predict(cross, prior, noise)
+
+
 def _posteriors(program: Program, tables: Any, lanes: Lanes, count: Array) -> Posterior:
     table, points = tables
 
@@ -95,6 +107,8 @@ def _posteriors(program: Program, tables: Any, lanes: Lanes, count: Array) -> Po
         matrix = objective.matrix(model, Route("pairwise"), theta)
         cross = model.signal(theta, model.leaves(theta, x[:, None], new[None]))
         prior = model.signal(theta, model.leaves(theta, new, new))
-        return condition(matrix, model.series.y).predict(cross, prior, model.noise(theta, new))
+        parts = matrix, model.series.y, cross, prior, model.noise(theta, new)
+        # One matrix at a time on a CPU, where batched LAPACK calls can deadlock.
+        return lax.platform_dependent(*parts, cpu=sequential_vmap(_solve), default=_solve)
 
     return programs.in_blocks(one, lanes, count, program.width)

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcomp._covariance import as_floats, as_points, noise, signal
+from jaxcomp._covariance import as_floats, as_points, noise, observations, signal
 from jaxcomp._grammar import Kernel
 from jaxcomp._likelihood import dense, reference
-from jaxcomp._likelihood.auto import observations
 from jaxcomp._likelihood.common import matmul
-from jaxcomp._params import Params
+from jaxcomp._params import Params, check_params
 
 
 class Posterior(NamedTuple):
@@ -87,6 +86,7 @@ def sample_prior(
     """Draws (n_samples, n) of the function or, if ``noisy``, of observations."""
     params, points = as_floats(params, x)
     points = as_points(points)
+    check_params(tree, params, points.shape[1])
     covariance = signal(tree, params, points[:, None], points[None])
     return _draw(key, covariance, covariance, noisy * noise(tree, params, points), n_samples)
 

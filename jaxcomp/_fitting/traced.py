@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxcomp._covariance import as_series
 from jaxcomp._fitting import coordinates, descent, objective, periods, starts
 from jaxcomp._fitting.coordinates import CYCLIC, Frame
 from jaxcomp._fitting.layout import enclosing, pack
@@ -17,8 +18,8 @@ from jaxcomp._fitting.model import Model, Series
 from jaxcomp._fitting.newton import damped_newton
 from jaxcomp._fitting.objective import Route
 from jaxcomp._grammar import Kernel
-from jaxcomp._likelihood.auto import log_marginal_likelihood, observations
-from jaxcomp._params import Params, entries, unflatten
+from jaxcomp._likelihood.auto import log_marginal_likelihood
+from jaxcomp._params import Params, check_columns, entries, unflatten
 
 _ROUTE = Route("pairwise")
 
@@ -33,7 +34,7 @@ class Fit(NamedTuple):
 
 def init_params(tree: Kernel, x: ArrayLike, y: ArrayLike) -> Params:
     """Sensible parameters for the data, with any periods at the data's strongest cycles."""
-    return _init_params(tree, *_arrays(tree, x, y))
+    return _init_params(tree, *as_series(x, y, None)[:2])
 
 
 def fit(
@@ -41,6 +42,7 @@ def fit(
     x: ArrayLike,
     y: ArrayLike,
     *,
+    y_error: ArrayLike | None = None,
     steps: int = 25,
     n_starts: int = 6,
     optimizer: optax.GradientTransformation | None = None,
@@ -52,16 +54,12 @@ def fit(
     """
     if steps < 1 or n_starts < 1:
         raise ValueError(f"steps and n_starts must be at least 1; got {steps} and {n_starts}.")
-    return _fit(tree, steps, n_starts, optimizer or damped_newton(), *_arrays(tree, x, y))
-
-
-def _arrays(tree: Kernel, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
-    return observations(tree, Params((), (), 0.0), x, y, None)[1:3]
+    return _fit(tree, steps, n_starts, optimizer or damped_newton(), *as_series(x, y, y_error))
 
 
 @partial(jax.jit, static_argnums=0)
 def _init_params(tree: Kernel, x: Array, y: Array) -> Params:
-    model, y_scale = _standardise(tree, x, y)
+    model, y_scale = _standardise(tree, x, y, None)
     return _params(tree, model, _starts(tree, model, 1)[0], y_scale)
 
 
@@ -73,8 +71,9 @@ def _fit(
     optimizer: optax.GradientTransformation,
     x: Array,
     y: Array,
+    y_error: Array | None,
 ) -> Fit:
-    model, y_scale = _standardise(tree, x, y)
+    model, y_scale = _standardise(tree, x, y, y_error)
     codes = jnp.array(coordinates.codes(tree, x.shape[1]))
 
     def descend(theta: Array) -> descent.Outcome:
@@ -87,12 +86,13 @@ def _fit(
     winner = jnp.argmin(ends.loss)
     theta = coordinates.with_jitter(ends.theta[winner], len(tree.terms), y.dtype)
     params = _params(tree, model, theta, y_scale)
-    value = log_marginal_likelihood(tree, params, x, y, core="dense")
+    value = log_marginal_likelihood(tree, params, x, y, y_error=y_error, core="dense")
     return Fit(params, value, ends.converged[winner] & jnp.isfinite(value))
 
 
-def _standardise(tree: Kernel, x: Array, y: Array) -> tuple[Model, Array]:
-    x, y = lax.stop_gradient((x, y))
+def _standardise(tree: Kernel, x: Array, y: Array, y_error: Array | None) -> tuple[Model, Array]:
+    check_columns(tree, x.shape[1])
+    x, y, y_error = lax.stop_gradient((x, y, y_error))
     shift, span = x.min(0), jnp.ptp(x, axis=0)
     frame = Frame(shift, jnp.where(span > 0, span, 1))
     x = (x - shift) / frame.scale
@@ -102,7 +102,8 @@ def _standardise(tree: Kernel, x: Array, y: Array) -> tuple[Model, Array]:
     y_scale = jnp.where(y_scale > 0, y_scale, 1)
     limits = coordinates.limits(step, y.dtype, False)
     limits = limits.reshape(-1, limits.shape[-1])
-    series = Series(x, y / y_scale, jnp.zeros_like(y), None, step, frame, limits)
+    known = jnp.where(jnp.isnan(y), 0, 0 if y_error is None else y_error / y_scale) ** 2
+    series = Series(x, y / y_scale, known.astype(y.dtype), None, step, frame, limits)
     layout = enclosing([tree], x.shape[1])
     structure = layout.unpack(jnp.asarray(pack(layout, tree)))
     return Model(layout, structure, series, coordinates.jitter(y.dtype)), y_scale
@@ -129,6 +130,8 @@ def _starts(tree: Kernel, model: Model, count: int) -> Array:
                 value = jnp.log(step[entry.column]) * jnp.asarray(1 - reach, dtype)
             case "offset":
                 value = np.array([0.3, -1.2, 1.2, -0.5])[turn % 4]
+            case "location":
+                value = np.array([0.5, 0.25, 0.75, 0.12, 0.62, 0.38, 0.88])[turn % 7]
             case "period" | "frequency":
                 value = peaks[entry.column][(turn // 2 + cycles.index(entry.leaf)) % periods.PEAKS]
             case _:
