@@ -17,7 +17,10 @@ class Edge(NamedTuple):
 
     @property
     def newcomers(self) -> list[int]:
-        return [i for i, origin in enumerate(self.origins) if origin is None]
+        """The leaves that are new, or have taken the place of one of another kind."""
+        old = self.parent.leaves if self.parent else ()
+        pairs = enumerate(zip(self.child.leaves, self.origins, strict=True))
+        return [i for i, (leaf, origin) in pairs if origin is None or old[origin] != leaf]
 
     def term_origins(self) -> list[int | None]:
         """For each term, the parent's term that it continues, or None if it is new."""
@@ -75,7 +78,7 @@ def multiplications(tree: Kernel, factor: Leaf) -> Iterator[Edge]:
 
 def swap(tree: Kernel, index: int, leaf: Leaf | None) -> Edge | None:
     """The tree with one leaf replaced or, for None, dropped. None if nothing is left."""
-    edited = _substitute(_tag(tree), index, _new(leaf) if leaf else None)
+    edited = _substitute(_tag(tree), index, (leaf, (index,)) if leaf else None)
     return _edge(tree, edited) if edited else None
 
 

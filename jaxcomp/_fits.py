@@ -1,5 +1,6 @@
 """The record of a search: plain NumPy arrays, always with a batch axis."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -7,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxcomp._fitting import layout
 from jaxcomp._fitting.chunks import Data
+from jaxcomp._fitting.space import space_of
 from jaxcomp._grammar import Kernel, count_parameters
+from jaxcomp._kernels import WN
 from jaxcomp._params import Params, unflatten
 
 
@@ -61,6 +65,13 @@ class Fits:
     def columns(self) -> int:
         return self.data.x.shape[-1]
 
+    @property
+    def layouts(self) -> Mapping[Kernel, layout.Layout] | layout.Layout:
+        """Layouts that hold the trees, and that other results of the same kind share."""
+        if self.settings.method == "discover":
+            return space_of(self.settings.kernels, self.settings.max_depth, self.columns).layout
+        return layout.assign(self.trees, self.columns)
+
     @cached_property
     def n(self) -> np.ndarray:
         """The points that each series has."""
@@ -68,7 +79,7 @@ class Fits:
 
     @cached_property
     def n_params(self) -> np.ndarray:
-        counts = [count_parameters(tree, self.columns) for tree in self.trees]
+        counts = [free_parameters(tree, self.columns) for tree in self.trees]
         return np.array([*counts, 0])[self.tree_index]
 
     @cached_property
@@ -111,6 +122,11 @@ class Fits:
             paths=tuple(self.paths[i] for i in index) if self.paths else (),
             **arrays,
         )
+
+
+def free_parameters(tree: Kernel, columns: int) -> int:
+    """What BIC counts. Noise alone has one variance, though its tree has a place for two."""
+    return 1 if tree == WN else count_parameters(tree, columns)
 
 
 def bic(log_likelihood: Any, n_params: Any, n: Any) -> np.ndarray:

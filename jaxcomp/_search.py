@@ -26,12 +26,12 @@ def search(data: Data, trees: Sequence[Kernel], settings: Settings, options: Opt
         runner = Runner(chunk, layouts, settings.dtype, piece.size, options.optimizer)
         warm = {job.tree: job.theta for job in warm_starts(chunk, piece.rows, options.warm)}
         fits = family.fit_family(
-            runner, trees, effort, settings.seed, warm, lambda: progress.advance(share)
+            runner, trees, effort, settings.seed, warm, lambda _: progress.advance(share)
         )
         rows = np.arange(len(piece.rows))
         if chunk.rounded.any():
             runner = runner.off_the_grid()
-            settled = batch.settle(runner, [(tree, rows, fit) for tree, fit in fits.items()])
+            settled = batch.settle(runner, [(t, rows, fit) for t, fit in fits.items()], 0.02)
             fits = dict(zip(fits, settled, strict=True))
             for tree in sorted(fits, key=order):
                 family.nest(runner, fits, [tree], effort.first)

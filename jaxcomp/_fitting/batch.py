@@ -10,7 +10,7 @@ from jaxcomp._fitting.chunks import Chunk, Shape
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.layout import Layout
 from jaxcomp._fitting.objective import Route
-from jaxcomp._fitting.race import best, better
+from jaxcomp._fitting.race import better, finish
 from jaxcomp._fitting.runner import Job, Runner
 from jaxcomp._grammar import Kernel
 
@@ -48,16 +48,24 @@ def check_memory(shapes: Iterable[Shape], layouts: Iterable[Layout]) -> None:
             )
 
 
-def settle(runner: Runner, fits: Sequence[tuple[Kernel, np.ndarray, Outcome]]) -> list[Outcome]:
-    """Take fits made at the nearest grid points to their optimum at the true x."""
+def settle(
+    runner: Runner, fits: Sequence[tuple[Kernel, np.ndarray, Outcome]], slack: float
+) -> list[Outcome]:
+    """Score fits made at the nearest grid points at the true x, and refit those that it moves."""
     moved = [runner.chunk.rounded[rows] for _, rows, _ in fits]
     jobs = [
         Job(tree, rows, np.where(mask[:, None], fit.theta, np.nan)[:, None])
         for (tree, rows, fit), mask in zip(fits, moved, strict=True)
     ]
+    scored = [
+        new._replace(converged=np.isclose(new.loss, fit.loss[:, None], 0, slack))
+        for (_, _, fit), new in zip(fits, runner.score(jobs), strict=True)
+    ]
     return [
-        better(fit._replace(loss=np.where(mask, np.inf, fit.loss)), best(new))
-        for (_, _, fit), mask, new in zip(fits, moved, runner.descend(jobs, 12, 0.01), strict=True)
+        better(fit._replace(loss=np.where(mask, np.inf, fit.loss)), new)
+        for (_, _, fit), mask, new in zip(
+            fits, moved, finish(runner, jobs, scored, 12, 0.01), strict=True
+        )
     ]
 
 

@@ -13,7 +13,7 @@ _BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, 1024)
 _SMALL = 32  # Up to this length, tables of lags save less than their programs cost to compile.
 _EXACT = 1e-5  # In steps: a point this near its place on the grid is on it.
 _NEAR = 0.1  # Rounded decimal years and calendar months come this near.
-_SPARSEST = 4  # Cells of a grid for each point.
+_SPARSEST = 8  # Cells of a grid for each point.
 _BLOCK = 1 << 18  # Points that are surveyed at once.
 
 
@@ -58,7 +58,7 @@ def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
         x, _, _, count = _sorted(data.rows(rows))
         cells, _, on_grid = _find_grid(_standardise(x)[0], count)
         full = (cells[:, -1] == count - 1) & ((np.diff(cells) > 0).sum(1) == count - 1)
-        stretch = np.where(full, 1, np.where(cells[:, -1] < 2 * count, 2, _SPARSEST))
+        stretch = np.where(full, 1, 2 << np.digitize(cells[:, -1] / count.clip(1), (2, 4)))
         sizes.append(count)
         stretches.append(np.where(grids & on_grid & (count > _SMALL), stretch, 0))
     count, stretch = np.concatenate(sizes), np.concatenate(stretches)

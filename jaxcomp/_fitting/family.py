@@ -58,13 +58,17 @@ def fit_family(
     effort: Effort,
     seed: int,
     warm: Mapping[Kernel, np.ndarray],
-    tick: Callable[[], object],
+    tick: Callable[[Mapping[Kernel, Outcome]], object],
+    pool: Pool | None = None,
 ) -> dict[Kernel, Outcome]:
-    """Each tree's best fit (series,). `warm` holds extra starts; `tick` ends each of the `stages`."""
+    """Each tree's best fit (series,).
+
+    `warm` holds extra starts. `tick` is given the fits so far, after each of the `stages`.
+    """
     family, step = relatives(trees), runner.chunk.table.step
     rows = np.arange(len(step))
     fits: dict[Kernel, Outcome] = {}
-    pool = Pool(runner, effort.peaks)
+    pool = pool or Pool(runner, effort.peaks)
 
     def run(plans: dict[Kernel, list[np.ndarray]], rules: Race) -> None:
         jobs = [Job(tree, rows, np.concatenate(parts, 1)) for tree, parts in plans.items()]
@@ -73,7 +77,7 @@ def fit_family(
         results = race(runner, jobs, rules, holders or None)
         fits.update((job.tree, result) for job, result in zip(jobs, results, strict=True))
         nest(runner, fits, [job.tree for job in jobs], rules)
-        tick()
+        tick(fits)
 
     def shaken(tree: Kernel, turn: int, count: int) -> np.ndarray:
         rng = np.random.default_rng([seed, turn, zlib.crc32(str(tree).encode())])
@@ -93,6 +97,7 @@ def fit_family(
         for tree in family:
             theta = fits[tree].theta
             plans[tree] = [starts.overtones(tree, theta, step), shaken(tree, turn, effort.shakes)]
+            plans[tree].append(starts.neighbours(tree, theta, runner.columns))
             plans[tree] += [
                 starts.transplant(tree, theta, donor, fits[donor].theta, runner.columns)
                 for donor in _donors(tree, list(family))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcomp._grammar import Kernel, Kind, Leaf, count_parameters
-from jaxcomp._kernels import COMPOSITIONS, SPECTRAL_MIXTURES
+from jaxcomp._kernels import COMPOSITIONS, SPECTRAL_MIXTURES, WN
 from jaxcomp._likelihood.factored import Grouping, group
 from jaxcomp._params import entries
 
@@ -92,16 +92,28 @@ def enclosing(trees: Sequence[Kernel], columns: int) -> Layout:
     counts: Counter[Slot] = Counter()
     for tree in trees:
         counts |= Counter(_slot(leaf, columns) for leaf in tree.leaves)
-    slots = sorted(counts.elements(), key=lambda s: (s.kind.rank, s.kind.name, s.width))
     single = all(len(term) == 1 for tree in trees for term in tree.terms)
     return Layout(
-        tuple(slots),
+        _ordered(counts),
         max(len(tree.terms) for tree in trees),
         max(count_parameters(tree, columns) for tree in trees),
         max(len(group(tree).terms) for tree in trees),
         columns,
         diagonal=single and len(counts) == 1 and all(len(t.leaves) == len(t.terms) for t in trees),
     )
+
+
+def open_ended(bases: Sequence[Leaf], depth: int, columns: int) -> Layout:
+    """A layout for trees of up to `depth` of the bases. Rarer kinds have fewer slots."""
+    counts: Counter[Slot] = Counter({Slot(WN.kind, columns): 1})
+    for slot, leaves in Counter(_slot(leaf, columns) for leaf in bases).items():
+        roles = {role for _, role in slot.kind.parameters}
+        share = 1 / 8 if not roles else 1 / 4 if "location" in roles else 3 / 8
+        counts[slot] = min(depth, max(leaves, math.ceil(depth * max(share, 1 / len(bases)))))
+    terms = min(depth, 2 + depth // 2)
+    most = max(len(slot.kind.parameters) * slot.width for slot in counts)
+    parameters = 1 + terms + math.ceil(depth * (1 + most) / 2) + 1
+    return Layout(_ordered(counts), terms, parameters, min(1 + terms, 2 + depth // 4), columns)
 
 
 def assign(trees: Iterable[Kernel], columns: int) -> dict[Kernel, Layout]:
@@ -118,6 +130,10 @@ def assign(trees: Iterable[Kernel], columns: int) -> dict[Kernel, Layout]:
 @cache
 def _standard(columns: int) -> tuple[Layout, ...]:
     return enclosing(COMPOSITIONS, columns), enclosing(SPECTRAL_MIXTURES, columns)
+
+
+def _ordered(counts: Counter[Slot]) -> tuple[Slot, ...]:
+    return tuple(sorted(counts.elements(), key=lambda s: (s.kind.rank, s.kind.name, s.width)))
 
 
 def _slot(leaf: Leaf, columns: int) -> Slot:

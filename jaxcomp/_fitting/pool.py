@@ -37,7 +37,7 @@ class Pool:
         columns = self.runner.columns
         thetas = {(None, False): np.zeros((len(self.rows), 1))}
         thetas |= {(e.parent, False): fits[e.parent].theta for e in edges if e.parent}  # type: ignore[misc]
-        cyclic = [e for e in edges if starts.cyclic_role(e.child.leaves[e.newcomers[0]])]
+        cyclic = [e for e in edges if starts.is_cycle(e.child.leaves[e.newcomers[0]])]
         # A fitted RBF can swallow a cycle whole, so smooth parents are also tried held stiff.
         smooth = dict.fromkeys(
             e.parent
@@ -67,14 +67,18 @@ class Pool:
             if edge not in cyclic:
                 yield edge, thetas[edge.parent, False], None  # type: ignore[index]
         for (edge, stiff), scans in wanted.items():
-            peaks_of = {scan.column: self._with_shared(scan, found[scan]) for scan in scans}
+            peaks_of = {
+                s.column: found[s]
+                if s.sinusoid
+                else self.with_shared(found[s], s.column, self.rows)
+                for s in scans
+            }
             yield edge, thetas[edge.parent, stiff], peaks_of  # type: ignore[index]
 
-    def _with_shared(self, scan: _Scan, own: Peaks) -> Peaks:
-        if scan.sinusoid:
-            return own
-        first = own._replace(gain=own.gain + 1e6)
-        return strongest([first, *self.shared[scan.column]], self.size + self.size // 2)
+    def with_shared(self, own: Peaks, column: int, rows: np.ndarray) -> Peaks:
+        """Some series' own peaks, then half as many again from all the scans so far."""
+        shared = [Peaks(*(a[rows] for a in peaks)) for peaks in self.shared.get(column, [])]
+        return strongest([own._replace(gain=own.gain + 1e6), *shared], own.gain.shape[1] * 3 // 2)
 
     def _scans(self, edge: Edge, stiff: bool) -> list[_Scan]:
         (index,) = edge.newcomers
@@ -84,7 +88,7 @@ class Pool:
         ]
         # A line times a cycle no longer is a line, so the parent is no background for it.
         weighted = any(f.kind.additive for f in others) and len(tree.leaves) == 2
-        sinusoid = starts.cyclic_role(leaf) == "frequency"
+        sinusoid = starts.has_role(leaf, "frequency")
         columns = range(self.runner.columns) if leaf.column is None else [leaf.column]
         return [
             _Scan(None if weighted else edge.parent, stiff, sinusoid, weighted, c) for c in columns

@@ -90,7 +90,7 @@ def distinct(
         return np.asarray((gap < radius[finite]).all(-1))
 
     if avoid is not None:
-        loss[near(avoid.theta, basin)] = np.inf
+        loss[near(avoid.theta, np.where(np.isfinite(cycles), 0.08, basin))] = np.inf
     # Every other pick must have a period of its own, or variations on one would take all places.
     other = loss.copy()
     picks, alive = [], []

@@ -5,9 +5,9 @@ Starts are arrays (series, starts, P). One with a NaN in it is skipped.
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,21 +23,42 @@ _NEUTRAL = {
     **{"offset": 1.5, "length": 2.0, "period": 2.0, "shape": 0.0, "frequency": 0.2},
     **{"bandwidth": 2.0, "location": 0.5, "width": -4.5, "noise": 0.0, "variance": OFF},
 }
-_GUESSES = {
-    "offset": (0.0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
-    "location": (0.12, 0.25, 0.38, 0.5, 0.62, 0.75, 0.88),
-}
-_LENGTHS = (0.1, 0.35, 0.6, 0.85, 1.15)  # From one step (0) to the span (1), in logarithms.
+_NUDGES = (-0.5, -0.2, 0.2, 0.5)  # In cycles over the span.
+_SLOW = (1.52, 1.64, 1.77, 1.9, 2.05, 2.5)
 
 
+class Guesses(NamedTuple):
+    """What is tried for a new base kernel."""
+
+    offsets: Sequence[float]
+    lengths: Sequence[float]  # from one step (0) to the span (1), in logarithms
+    locations: Sequence[Any]  # each a number, or an array (columns, series)
+    shares: int  # ways to share the variance
+
+
+FULL = Guesses(
+    (0.0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
+    (0.1, 0.35, 0.6, 0.85, 1.15),
+    (0.12, 0.25, 0.38, 0.5, 0.62, 0.75, 0.88),
+    3,
+)
+BRIEF = Guesses((0.0, -1.0, 1.0, -1.35, 1.35), (0.1, 0.4, 0.7, 1.0), (), 1)
+
+
+@lru_cache(maxsize=1 << 16)
 def places(tree: Kernel, columns: int, *roles: str) -> list[int]:
     return [i for i, entry in enumerate(entries(tree, columns)) if entry.role in roles]
 
 
-def cyclic_role(leaf: Leaf) -> str | None:
-    return next((role for _, role in leaf.kind.parameters if role in CYCLIC), None)
+def has_role(leaf: Leaf, *roles: str) -> bool:
+    return any(role in roles for _, role in leaf.kind.parameters)
 
 
+def is_cycle(leaf: Leaf) -> bool:
+    return has_role(leaf, *CYCLIC)
+
+
+@lru_cache(maxsize=1 << 16)
 def neutral(tree: Kernel, columns: int) -> np.ndarray:
     return np.array([_NEUTRAL[entry.role] for entry in entries(tree, columns)])
 
@@ -45,10 +66,10 @@ def neutral(tree: Kernel, columns: int) -> np.ndarray:
 @lru_cache(maxsize=1 << 16)
 def sources(edge: Edge, columns: int) -> np.ndarray:
     """For each of the child's parameters, its place among the parent's, or −1."""
-    old = entries(edge.parent, columns) if edge.parent else ()
+    old = {e: i for i, e in enumerate(entries(edge.parent, columns))} if edge.parent else {}
     terms = [-1 if origin is None else 1 + origin for origin in edge.term_origins()]
     own = [
-        -1 if (leaf := edge.origins[e.leaf]) is None else old.index(e._replace(leaf=leaf))
+        -1 if (leaf := edge.origins[e.leaf]) is None else old.get(e._replace(leaf=leaf), -1)
         for e in entries(edge.child, columns)[1 + len(terms) :]
     ]
     return np.array([0, *terms, *own])
@@ -61,19 +82,24 @@ def inherit(edge: Edge, theta: np.ndarray, columns: int) -> np.ndarray:
 
 
 def births(
-    edge: Edge, theta: np.ndarray, step: np.ndarray, peaks: Mapping[int, Peaks] | None = None
+    edge: Edge,
+    theta: np.ndarray,
+    step: np.ndarray,
+    peaks: Mapping[int, Peaks] | None = None,
+    guesses: Guesses = FULL,
 ) -> np.ndarray:
     """Starts for the child from its parent's fit. A new cycle starts at each column's peaks."""
     columns = step.shape[1]
     base, source = inherit(edge, theta, columns), sources(edge, columns)
     fresh = [t for t in range(1, 1 + len(edge.child.terms)) if source[t] < 0]
-    cycles = [i for i in edge.newcomers if cyclic_role(edge.child.leaves[i])]
+    cycles = [i for i in edge.newcomers if is_cycle(edge.child.leaves[i])]
     if cycles:
         assert peaks is not None
         changes = _cycles(edge, cycles[0], base, fresh, peaks, columns)
     else:
-        shapes = list(_guesses(edge, np.log(step), bool(fresh)))
-        changes = (shape | share for share in _shares(edge, base, fresh) for shape in shapes)
+        shapes = list(_shapes(edge, np.log(step), bool(fresh), guesses))
+        shares = _shares(edge, base, fresh)[: guesses.shares]
+        changes = (shape | share for share in shares for shape in shapes)
     listed = list(changes)
     result = np.repeat(base[:, None], len(listed), 1)
     for k, change in enumerate(listed):
@@ -96,6 +122,26 @@ def overtones(tree: Kernel, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
             if layout[shape].leaf == layout[place].leaf:
                 # Near its peaks PER depends on period × lengthscale alone.
                 moved[..., shape] = np.minimum(moved[..., shape], 0.5) + np.log(ratios)
+        result.append(moved)
+    return np.concatenate(result, 1)
+
+
+def neighbours(tree: Kernel, theta: np.ndarray, columns: int) -> np.ndarray:
+    """The fit with one cycle sharpened, and moved by less than the scan can tell apart.
+
+    A sharp cycle has optima a fraction of a cycle apart. In a tree with no smooth part, one that
+    barely repeats can also stand in for a smooth curve.
+    """
+    layout, result = entries(tree, columns), [np.empty((len(theta), 0, theta.shape[1]))]
+    slow = () if places(tree, columns, "length") else _SLOW
+    for place in places(tree, columns, "period"):
+        moved = np.repeat(theta[:, None], len(_NUDGES) + len(slow), 1)
+        moved[:, : len(_NUDGES), place] += _NUDGES
+        moved[:, len(_NUDGES) :, place] = slow
+        moved[moved[..., place] < 1.4] = np.nan
+        for shape in places(tree, columns, "shape"):
+            if layout[shape].leaf == layout[place].leaf:
+                moved[..., shape] = np.minimum(moved[..., shape] - 0.3, -0.7)
         result.append(moved)
     return np.concatenate(result, 1)
 
@@ -148,7 +194,9 @@ def shaken(
     return result
 
 
-def _guesses(edge: Edge, log_step: np.ndarray, own_term: bool) -> Iterator[dict[int, Any]]:
+def _shapes(
+    edge: Edge, log_step: np.ndarray, own_term: bool, guesses: Guesses
+) -> Iterator[dict[int, Any]]:
     """Every combination of guesses for the new leaves, with all columns moving together."""
     layout = entries(edge.child, log_step.shape[1])
     axes = []
@@ -156,12 +204,17 @@ def _guesses(edge: Edge, log_step: np.ndarray, own_term: bool) -> Iterator[dict[
         for name, role in edge.child.leaves[leaf].kind.parameters:
             mine = [i for i, e in enumerate(layout) if (e.leaf, e.name) == (leaf, name)]
             if role == "length":
-                reach = _LENGTHS if own_term else (*_LENGTHS[1:], 1.5)
+                reach = guesses.lengths if own_term else (*guesses.lengths[1:], 1.5)
                 axes.append(
                     [{i: log_step[:, layout[i].column] * (1 - r) for i in mine} for r in reach]
                 )
-            elif role in _GUESSES:
-                axes.append([dict.fromkeys(mine, value) for value in _GUESSES[role]])
+            elif role == "offset":
+                axes.append([dict.fromkeys(mine, value) for value in guesses.offsets])
+            elif role == "location":
+                where = [np.broadcast_to(at, log_step.T.shape) for at in guesses.locations]
+                axes.append([{i: at[layout[i].column] for i in mine} for at in where])
+            elif role == "width":
+                axes.append([{i: log_step[:, layout[i].column] - 1.5 for i in mine}])
     for picks in itertools.islice(itertools.product(*axes), 64):
         yield {place: value for pick in picks for place, value in pick.items()}
 
@@ -174,6 +227,9 @@ def _shares(edge: Edge, base: np.ndarray, fresh: list[int]) -> list[dict[int, An
     if edge.parent is None:
         return [dict.fromkeys(fresh, 0.0) | {0: level} for level in (0.0, -3.0, -7.0)]
     old = {t: base[:, t] - 2.5 for t in range(1, 1 + len(edge.child.terms)) if t not in fresh}
+    if all(edge.child.leaves[i].kind.envelope for i in edge.newcomers):
+        # A term of rank one costs little however large it is.
+        return [dict.fromkeys(fresh, -1.0), dict.fromkeys(fresh, -0.5) | old]
     return [
         dict.fromkeys(fresh, noise - 0.5) | {0: noise - 0.5},
         dict.fromkeys(fresh, noise + 0.5) | {0: noise - 3},

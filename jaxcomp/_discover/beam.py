@@ -1,0 +1,238 @@
+"""Beam search on a chunk of series. Each level's candidates, for all series, are one batch."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcomp._discover import moves
+from jaxcomp._discover.changes import changepoints
+from jaxcomp._edits import Edge, parents
+from jaxcomp._fits import free_parameters
+from jaxcomp._fitting import family, starts
+from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting.family import Effort
+from jaxcomp._fitting.periods import FLAT, Peaks
+from jaxcomp._fitting.pool import Pool, strongest
+from jaxcomp._fitting.race import Race, best, distinct, finish
+from jaxcomp._fitting.runner import Job, Runner
+from jaxcomp._fitting.space import Space
+from jaxcomp._grammar import Kernel
+from jaxcomp._kernels import WN
+
+
+class Breadth(NamedTuple):
+    seeds: Effort
+    width: int  # trees that are edited at each level
+    peaks: int  # periods tried from each one's scan
+    tried: int  # edits that take trial steps
+    steps: int
+    finished: int  # of those, how many go on to convergence
+    margin: float  # nats that a tree may be behind the best, and still be edited
+    patience: int  # levels with no gain before the search ends
+
+
+BREADTHS = {
+    "low": Breadth(family.EFFORTS["low"], 1, 2, 10, 2, 3, 0, 1),
+    "default": Breadth(
+        Effort(3, Race(3, 2, 1, 3, 20, 0.02), 1, Race(2, 2, 1, 3, 20, 0.02), 0),
+        2,
+        3,
+        24,
+        2,
+        6,
+        5,
+        1,
+    ),
+    "high": Breadth(family.EFFORTS["default"], 4, 6, 96, 4, 16, 15, 3),
+}
+SURCHARGE = 0.5
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Node:
+    tree: Kernel
+    fit: Outcome
+    cost: float  # in nats: half the BIC, with the prior's share and the surcharge
+    parent: "Node | None"
+    edited: bool = False
+
+
+class _Batch(NamedTuple):
+    """Edits of some series' trees that all give one tree."""
+
+    job: Job
+    parents: list[Node | None]
+
+
+class Beam:
+    def __init__(
+        self,
+        runner: Runner,
+        space: Space,
+        breadth: Breadth,
+        deadline: float,
+        report: Callable[[float, str], object],
+    ) -> None:
+        self.runner, self.space, self.breadth = runner, space, breadth
+        self.deadline, self.report = deadline, report
+        self.rows, self.step = np.arange(len(runner.chunk.count)), runner.chunk.table.step
+        self.nodes: list[dict[Kernel, Node]] = [{} for _ in self.rows]
+        self.pool = Pool(runner, breadth.seeds.peaks)
+        self.changes = changepoints(runner.chunk.exact_x, runner.chunk.table.y)
+
+    def ranked(self, row: int) -> list[Node]:
+        """The trees of one series, best first, without those that owe their BIC to the search."""
+        nodes = sorted(self.nodes[row].values(), key=lambda node: node.cost)
+        return nodes
+
+    def resume(self, jobs: Sequence[Job]) -> None:
+        for job, fit in zip(jobs, self.runner.descend(jobs, 20, 0.02), strict=True):
+            self._record(job.tree, job.rows, best(fit), [None] * len(job.rows))
+
+    def run(self, seed: int) -> None:
+        noise = Job(WN, self.rows, np.tile([0.0, starts.OFF], (len(self.rows), 1, 1)), held=(1,))
+        fit = best(self.runner.score([noise])[0])
+        self._record(WN, self.rows, fit._replace(converged=self.rows >= 0), [None] * len(self.rows))
+        if trees := moves.seeds(self.space):
+            effort = self.breadth.seeds
+            family.fit_family(self.runner, trees, effort, seed, {}, self._seeded, self.pool)
+        idle, active = np.zeros(len(self.rows), int), self.rows
+        for _ in range(2 * self.space.depth):
+            before = self._costs()
+            self._level(active)
+            idle = np.where(self._costs() < before - 0.1, 0, idle + 1)
+            active = self.rows[idle < self.breadth.patience]
+            if not len(active):
+                break
+            self._pause()
+
+    def _costs(self) -> np.ndarray:
+        return np.array([min((n.cost for n in own.values()), default=0) for own in self.nodes])
+
+    def _pause(self) -> None:
+        leader = self.ranked(0)[:1] if len(self.rows) == 1 else []
+        self.report(0.08, "".join(str(node.tree) for node in leader))
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def _seeded(self, fits: Mapping[Kernel, Outcome]) -> None:
+        for tree, fit in fits.items():
+            smaller = [edge.parent or WN for edge in parents(tree)]
+            origins = [
+                min((own[t] for t in smaller if t in own), key=lambda n: n.cost, default=None)
+                for own in self.nodes
+            ]
+            self._record(tree, self.rows, fit, origins)
+        self._pause()
+
+    def _price(self, tree: Kernel, rows: np.ndarray) -> np.ndarray:
+        """Half the BIC's penalty, and more for each period and changepoint.
+
+        Those are the best of about n places tried, so noise alone gains more from them than BIC
+        allows for.
+        """
+        columns = self.runner.columns
+        searched = len(starts.places(tree, columns, "period", "frequency", "location"))
+        count = free_parameters(tree, columns) + SURCHARGE * searched
+        return np.asarray(0.5 * count * np.log(self.runner.chunk.count[rows]))
+
+    def _record(
+        self, tree: Kernel, rows: np.ndarray, fit: Outcome, origins: Sequence[Node | None]
+    ) -> None:
+        costs = fit.loss + self._price(tree, rows)
+        for i in np.flatnonzero(np.isfinite(costs)):
+            old, origin = self.nodes[rows[i]].get(tree), origins[i]
+            if old is None or costs[i] < old.cost - 1e-3:
+                origin = origin.parent if origin and origin.tree == tree else origin
+                edited = old is not None and old.edited and costs[i] > old.cost - 1
+                own = Outcome(*(part[i] for part in fit))
+                self.nodes[rows[i]][tree] = Node(tree, own, costs[i], origin, edited)
+
+    def _level(self, active: np.ndarray) -> None:
+        runner, breadth = self.runner, self.breadth
+        batches = list(self._propose(active))
+        scored = runner.score([job for job, _ in batches])
+        batches = self._select(batches, scored, breadth.tried)[0]
+        tried = runner.descend([job for job, _ in batches], breadth.steps, 0.02)
+        batches, leaders = self._select(batches, tried, breadth.finished)
+        fits = finish(runner, [job for job, _ in batches], leaders, 20, 0.02)
+        for (job, origins), fit in zip(batches, fits, strict=True):
+            self._record(job.tree, job.rows, fit, origins)
+
+    def _select(
+        self, batches: Sequence[_Batch], outcomes: Sequence[Outcome], count: int
+    ) -> tuple[list[_Batch], list[Outcome]]:
+        """The best start of the `count` most promising edits of each series."""
+        if not batches:
+            return [], []
+        leaders = [best(outcome) for outcome in outcomes]
+        rows = np.concatenate([job.rows for job, _ in batches])
+        pairs = zip(batches, leaders, strict=True)
+        cost = np.concatenate([fit.loss + self._price(j.tree, j.rows) for (j, _), fit in pairs])
+        known = [self.nodes[row].get(job.tree) for job, _ in batches for row in job.rows]
+        # A tree that is fitted already needs a start that is nearly as good as that fit.
+        cost[cost > [node.cost + 3 if node else np.inf for node in known]] = np.inf
+        order = np.lexsort((cost, rows))
+        rank = np.empty(len(rows), int)
+        rank[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+        ends = np.cumsum([len(job.rows) for job, _ in batches])
+        masks = np.split((rank < count) & np.isfinite(cost), ends[:-1])
+        kept, fits = [], []
+        for (job, origins), fit, mask in zip(batches, leaders, masks, strict=True):
+            if len(index := np.flatnonzero(mask)):
+                fits.append(Outcome(*(part[index, None] for part in fit)))
+                chosen = Job(job.tree, job.rows[index], fits[-1].theta)
+                kept.append(_Batch(chosen, [origins[i] for i in index]))
+        return kept, fits
+
+    def _propose(self, active: np.ndarray) -> Iterator[_Batch]:
+        """Every edit of each series' best trees that have not been edited yet."""
+        groups: dict[Kernel, dict[int, Node]] = defaultdict(dict)
+        for row in active:
+            ranked = self.ranked(row)
+            close = [n for n in ranked if n.cost <= ranked[0].cost + self.breadth.margin]
+            for node in [n for n in close if not n.edited][: self.breadth.width]:
+                node.edited, groups[node.tree][row] = True, node
+        jobs = [
+            Job(tree, np.array(list(nodes)), np.stack([n.fit.theta[None] for n in nodes.values()]))
+            for tree, nodes in groups.items()
+        ]
+        for job, peaks in zip(jobs, self._scan(jobs), strict=True):
+            tree, rows, theta = job.tree, job.rows, job.theta[:, 0]
+            origins: list[Node | None] = list(groups[tree].values())
+            step, own = self.step[rows], starts.places(tree, self.runner.columns, "location")
+            places = np.concatenate(
+                [self.changes[rows], theta[:, own, None].repeat(step.shape[1], 2)], 1
+            )
+            guesses = starts.BRIEF._replace(locations=list(places.transpose(1, 2, 0)))
+            for edge in moves.edges(self.space, tree):
+                proposed = starts.births(edge, theta, step, peaks, guesses)
+                yield _Batch(Job(edge.child, rows, proposed), origins)
+            if (retuned := starts.overtones(tree, theta, step)).size:
+                yield _Batch(Job(tree, rows, retuned), origins)
+
+    def _scan(self, jobs: Sequence[Job]) -> list[dict[int, Peaks]]:
+        """For each fit, the periods that it leaves unexplained, and the best that the seeds found."""
+        cycles = [base for base in self.space.bases if starts.is_cycle(base)]
+        columns = sorted({base.column or 0 for base in cycles})
+        if not columns:
+            return [{} for _ in jobs]
+        sinusoid = not any(starts.has_role(base, "period") for base in cycles)
+        options = [(FLAT, sinusoid, column) for column in columns]
+        scans = [j._replace(theta=j.theta.repeat(len(columns), 1), options=options) for j in jobs]
+        found = []
+        for job, peaks in zip(jobs, self.runner.scan(scans), strict=True):
+            own = [Peaks(*(part[:, i] for part in peaks)) for i in range(len(columns))]
+            own = [strongest([part], self.breadth.peaks) for part in own]
+            found.append(
+                {c: self.pool.with_shared(own[i], c, job.rows) for i, c in enumerate(columns)}
+            )
+        return found
