@@ -24,6 +24,7 @@ class Answers:
 
     def __init__(self, fits: Fits, batched: bool, labels: Labels | None = None) -> None:
         self._fits, self._batched, self._labels = fits, batched, labels or Labels()
+        self._backtests: dict[tuple[int, int, float], Backtest] = {}
 
     @property
     def _parts(self) -> tuple[Fits, bool, Labels]:
@@ -56,9 +57,7 @@ class Answers:
         x = self._points(x_new) if horizon is None else _forecast.future(fits, labels, horizon)
         _forecast.check_request(x.shape[1], len(fits), quantiles, samples)
         names = ["mean", "lower", "upper", *(f"q{q:.10g}" for q in quantiles)]
-        values = _forecast.mixture(
-            fits, labels.log, x, [(1 - level) / 2, (1 + level) / 2, *quantiles]
-        )
+        values = _forecast.mixture(fits, labels.log, x, [*_forecast.tails(level), *quantiles])
         columns = dict(zip(names, values, strict=True))
         if samples:
             paths = _forecast.sample(fits, labels.log, x, samples, seed)
@@ -86,10 +85,10 @@ class Answers:
         self, horizon: int, folds: int = 3, *, level: float = 0.95, progress: bool | None = None
     ) -> Backtest:
         """Repeat the search without the last 1, 2, ... `folds` horizons, and forecast each."""
-        level = _forecast.check_level(level)
-        return _backtest.backtest(
-            self._fits, self._labels, self._batched, horizon, folds, level, progress
-        )
+        asked = horizon, folds, _forecast.check_level(level)
+        if asked not in self._backtests:  # A report asks again for what a command has printed.
+            self._backtests[asked] = _backtest.backtest(*self._parts, *asked, progress)
+        return self._backtests[asked]
 
     def update(
         self, x: Any, y: Any = None, *, y_error: Any = None, progress: bool | None = None
@@ -110,11 +109,12 @@ class Answers:
         horizon: int | None = None,
         level: float = 0.95,
         folds: int = 3,
+        progress: bool | None = None,
     ) -> None:
         """Write one self-contained HTML page. Its backtest costs `folds` more fits; 0 omits it."""
-        from jaxcomp._report import write_report
+        from jaxcomp._report.content import write_report
 
-        write_report(path, self, horizon, _forecast.check_level(level), folds)
+        write_report(path, self, horizon, _forecast.check_level(level), folds, progress)
 
     def to_frame(self) -> Any:
         """The ranking as a DataFrame: a row for each candidate of each series, best first."""
@@ -137,9 +137,9 @@ class Answers:
         return pd.DataFrame(columns)
 
     def _repr_html_(self) -> str:
-        from jaxcomp._report.summary import notebook_html
+        from jaxcomp._report.page import notebook_html
 
-        return notebook_html(self._fits, self._labels, self._batched)
+        return notebook_html(*self._parts)
 
     def _points(self, x_new: Any) -> np.ndarray:
         return check_new_points(self._labels.to_numbers(x_new), self._fits.data, self._batched)
@@ -154,6 +154,11 @@ class Answers:
             names = ", ".join(map(str, trees[:20]))
             raise ValueError(f"{tree} was not fitted. Choose among the candidates: {names}.")
         return np.asarray(self._fits.tree_index == trees.index(tree))
+
+    def _rows(self, index: Any) -> Self:
+        rows = np.arange(len(self._fits))[index]
+        fits = self._fits.rows(np.atleast_1d(rows))
+        return type(self)(fits, rows.ndim > 0, self._labels.select(rows))
 
     def _model(self, name: str, candidate: Kernel | str | None) -> Model:
         self._single(name)

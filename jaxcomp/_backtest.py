@@ -19,10 +19,30 @@ class Backtest:
 
     table: Any  # a DataFrame: (id,) x, fold, step, actual, mean, lower, upper, naive
     level: float
-    mae: float
-    rmse: float
-    naive_mae: float  # of repeating the last value
-    coverage: float
+
+    @property
+    def mae(self) -> float:
+        return float(self._errors("mean").mean())
+
+    @property
+    def rmse(self) -> float:
+        return float((self._errors("mean") ** 2).mean() ** 0.5)
+
+    @property
+    def naive_mae(self) -> float:
+        """Of repeating the last value before each origin."""
+        return float(self._errors("naive").mean())
+
+    @property
+    def coverage(self) -> float:
+        return float(self.table["actual"].between(self.table["lower"], self.table["upper"]).mean())
+
+    def of_series(self, id: str | int) -> "Backtest":
+        """The part of a batch's backtest that concerns one series."""
+        return Backtest(self.table[self.table["id"] == id].drop(columns="id"), self.level)
+
+    def _errors(self, column: str) -> Any:
+        return (self.table["actual"] - self.table[column]).abs()
 
     def __str__(self) -> str:
         folds, horizon = self.table["fold"].max(), self.table["step"].max()
@@ -46,7 +66,7 @@ def check_room(n: np.ndarray, horizon: int, folds: int) -> np.ndarray:
 
 
 def backtest(
-    fits: Fits, labels: Labels, batched: bool, horizon: int, folds: int, level: float, progress: Any
+    fits: Fits, batched: bool, labels: Labels, horizon: int, folds: int, level: float, progress: Any
 ) -> Backtest:
     if fits.columns > 1:
         raise ValueError("Inputs of several columns have no order to backtest in. Use check().")
@@ -63,19 +83,11 @@ def backtest(
     x_new = np.take_along_axis(x, ahead[:, 1:, None], 1)
     values = np.take_along_axis(np.exp(y) if labels.log else y, ahead, 1)
     actual, naive = values[:, 1:], np.repeat(values[:, :1], horizon, 1)
-    mean, lower, upper = _forecast.mixture(
-        refits, labels.log, x_new, [0.5 - level / 2, 0.5 + level / 2]
-    )
+    mean, lower, upper = _forecast.mixture(refits, labels.log, x_new, _forecast.tails(level))
     _, fold, step = np.indices((len(series), folds, horizon)) + 1
     columns = {"fold": fold, "step": step, "actual": actual, "mean": mean}
     columns |= {"lower": lower, "upper": upper, "naive": naive}
     ids = np.array(labels.ids or range(len(fits)), object)[series]
     named = dataclasses.replace(labels, ids=tuple(ids))
-    return Backtest(
-        _forecast.table(named, x_new.reshape(len(series), -1, 1), batched, columns),
-        level,
-        mae=float(np.mean(abs(actual - mean))),
-        rmse=float(np.sqrt(np.mean((actual - mean) ** 2))),
-        naive_mae=float(np.mean(abs(actual - naive))),
-        coverage=float(np.mean((lower <= actual) & (actual <= upper))),
-    )
+    points = x_new.reshape(len(series), -1, 1)
+    return Backtest(_forecast.table(named, points, batched, columns), level)

@@ -1,10 +1,10 @@
 """Forecasts from the mixture of the candidates: exact quantiles, and whole paths."""
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxcomp import _prediction
 from jaxcomp._explain.model import Model, observed
@@ -63,6 +63,15 @@ def future(fits: Fits, labels: Labels, horizon: int) -> np.ndarray:
     return np.array(rows)[..., None]
 
 
+def z_score(level: float) -> float:
+    """How many standard deviations a central normal interval reaches to each side."""
+    return NormalDist().inv_cdf(0.5 + level / 2)
+
+
+def tails(level: float) -> list[float]:
+    return [(1 - level) / 2, (1 + level) / 2]
+
+
 def from_log(each: Prediction) -> Prediction:
     """The moments of exp(y). The function is the level about which observations scatter."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -94,6 +103,8 @@ def mixture_quantile(
     mean: np.ndarray, std: np.ndarray, weights: np.ndarray, probability: float
 ) -> np.ndarray:
     """By bisection between the parts' own quantiles. Parts (batch, slots, m) may be NaN."""
+    from scipy import special  # Slow to import, and a plain search does without it.
+
     live = ~np.isnan(mean).all((0, 2))
     mean, std, weights = mean[:, live], np.maximum(std[:, live], 1e-300), weights[:, live]
     share = np.where(np.isnan(mean), 0, weights[..., None])

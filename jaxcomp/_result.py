@@ -181,10 +181,7 @@ class Result(Answers):
             if index not in (self.ids or ()):
                 raise KeyError(f"There is no series {index!r}. result.ids lists their names.")
             index = (self.ids or ()).index(index)
-        rows = np.arange(len(self))[index]
-        return Result(
-            self._fits.rows(np.atleast_1d(rows)), rows.ndim > 0, self._labels.select(rows)
-        )
+        return self._rows(index)
 
     def __iter__(self) -> Iterator["Result"]:
         return (self[i] for i in range(len(self)))

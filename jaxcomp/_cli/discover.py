@@ -43,9 +43,8 @@ def discover(**given: Any) -> None:
     if batched or given["as_json"] or not fits.weights.any():
         outputs.show(result, given["as_json"])
     else:
-        steps = [(str(i), tree, f"{bic:.1f}") for i, (tree, bic) in enumerate(result.path, 1)]
         blocks = [
-            ranking.table(("level", "kernel", "BIC"), steps),
+            ranking.table(ranking.PATH_HEADINGS, ranking.path_rows(fits)),
             ranking.table(ranking.HEADINGS, ranking.single_rows(fits, 0, labels)[:_SHOWN]),
             "\n".join(map(printable, result.describe().splitlines())),
         ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from jaxcomp._atomic import write_atomically
 from jaxcomp._cli.source import note, stacked
 from jaxcomp._explain import ranking
 from jaxcomp._fitting.family import EFFORTS
@@ -61,9 +62,10 @@ def write(result: Result, given: dict[str, Any]) -> None:
     if given["save"]:
         result.save(given["save"])
     if given["plot"]:
-        from jaxcomp import plot
+        from jaxcomp import _drawing, plot
 
-        plot.save(plot.overview(result, **shown), given["plot"])
+        figure = plot.overview(result, **shown, figure=_drawing.blank())
+        write_atomically(given["plot"], _drawing.render(figure, given["plot"].suffix[1:].lower()))
     if given["report"]:
         folds = {} if given.get("backtest") is None else {"folds": given["backtest"]}
         result.report(given["report"], **shown, **folds, progress=given["progress"])

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxcomp._explain.model import Model
+from jaxcomp._forecast import z_score
 from jaxcomp._grammar import Kernel
 from jaxcomp._labels import Labels
 
@@ -32,10 +32,12 @@ class Checks:
 
 
 def check(model: Model, labels: Labels, level: float) -> Checks:
+    from scipy import special  # Slow to import, and a plain search does without it.
+
     mean, variance, one_step, _ = model.residuals()
     n, ordered = len(model.y), model.x.shape[1] == 1
     residuals = (model.y - mean) / np.sqrt(variance)
-    covered = int(np.sum(abs(residuals) <= special.ndtri(0.5 + level / 2)))
+    covered = int(np.sum(abs(residuals) <= z_score(level)))
     varies = np.ptp(model.y) > 0
     r_squared = float(1 - np.mean((model.y - mean) ** 2) / np.var(model.y)) if varies else np.nan
     # Leave-one-out residuals are correlated even under the true model, since neighbours predict

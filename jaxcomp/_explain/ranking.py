@@ -11,7 +11,8 @@ from jaxcomp._labels import Labels, number, printable
 _CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
 HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
 BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
-WORDY = ("series", "kernel", "period")  # The columns that are aligned left.
+PATH_HEADINGS = ("level", "kernel", "BIC")
+WORDY = ("series", "kernel", "period", "term", "parameter")  # The columns that are aligned left.
 
 
 def names(fits: Fits, labels: Labels) -> Sequence[str]:
@@ -69,6 +70,15 @@ def batch_rows(fits: Fits, labels: Labels, limit: int | None = None) -> list[tup
     ]
 
 
+def path_rows(fits: Fits) -> list[tuple[str, ...]]:
+    steps = fits.paths[0] if fits.paths else ()
+    return [(str(level), tree, f"{bic:.1f}") for level, (tree, bic) in enumerate(steps, 1)]
+
+
+def percent(share: float) -> str:
+    return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"
+
+
 def evidence(fits: Fits, row: int) -> list[str]:
     """A sentence on how far the winner leads, if it has a rival."""
     score = fits.score[row]
@@ -89,8 +99,13 @@ def evidence(fits: Fits, row: int) -> list[str]:
 
 
 def single_text(fits: Fits, labels: Labels) -> str:
-    """The table, then the best of each family in words, the winner's first."""
-    lines, leaders = [table(HEADINGS, single_rows(fits, 0, labels)), ""], dict[str, int]()
+    return "\n".join([table(HEADINGS, single_rows(fits, 0, labels)), "", *verdict(fits, labels)])
+
+
+def verdict(fits: Fits, labels: Labels) -> list[str]:
+    """The best of each family in words, the winner's first."""
+    lines: list[str] = []
+    leaders: dict[str, int] = {}
     for slot in ranked(fits, 0):
         family = "spectral mixture" if is_spectral(fits.tree(0, slot)) else "composition"
         if np.isfinite(fits.bic[0, slot]):
@@ -101,7 +116,7 @@ def single_text(fits: Fits, labels: Labels) -> str:
         lines += [f"  Period: {cycles}."] if cycles else []
         if fits.status[0, slot] == Status.STEP_LIMIT:
             lines.append("  Its fit was still improving when its steps ran out: try --effort high.")
-    return "\n".join(lines + evidence(fits, 0))
+    return lines + evidence(fits, 0)
 
 
 def is_spectral(tree: Kernel) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcomp._explain.model import Model
 from jaxcomp._explain.parts import Part, decompose
-from jaxcomp._explain.ranking import evidence
+from jaxcomp._explain.ranking import evidence, percent
 from jaxcomp._fits import Fits
 from jaxcomp._labels import Labels, number
 
@@ -56,12 +56,12 @@ def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
         part, term = found.parts[i], terms[i]
         part = dataclasses.replace(part, mean=part.mean[own], std=part.std[own])
         text = _sentence(term, part, labels) if term else _listing(factors[i], part, labels)
-        sentences.append(f"{text} ({_percent(part.share)} of the variance).")
+        sentences.append(f"{text} ({percent(part.share)} of the variance).")
     noise = _amount(math.sqrt(model.params.noise_variance), labels)
     beyond = " beyond the error bars" if model.y_error.any() else ""
     sentences.append(
         f"The noise has a standard deviation of {noise}{beyond} "
-        f"({_percent(found.noise_share)} of the variance)."
+        f"({percent(found.noise_share)} of the variance)."
     )
     return sentences + evidence(fits, row)
 
@@ -183,7 +183,3 @@ def _rate(change: float, term: _Term, labels: Labels) -> str:
 
 def _amount(size: float, labels: Labels) -> str:
     return f"{number(100 * math.expm1(min(size, 700)))}%" if labels.log else number(size)
-
-
-def _percent(share: float) -> str:
-    return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"

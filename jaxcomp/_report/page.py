@@ -1,0 +1,41 @@
+"""The HTML templates. They escape all text that is put into them."""
+
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from jaxcomp._explain import ranking
+from jaxcomp._fits import Fits
+from jaxcomp._labels import Labels, printable
+
+_NOTEBOOK_ROWS = 20
+
+
+def fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def notebook_html(fits: Fits, batched: bool, labels: Labels) -> str:
+    if batched:
+        rows = ranking.batch_rows(fits, labels, _NOTEBOOK_ROWS)
+        lines = [f"The winners of {len(rows)} of {len(fits):,} series."]
+    else:
+        rows = ranking.single_rows(fits, 0, labels)[:_NOTEBOOK_ROWS]
+        lines = ranking.verdict(fits, labels)
+    headings = ranking.BATCH_HEADINGS if batched else ranking.HEADINGS
+    return fill("notebook.html", headings=headings, rows=rows, lines=lines)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    environment.globals["WORDY"] = ranking.WORDY
+    return environment

@@ -1,0 +1,128 @@
+"""A scikit-learn regressor, and fitted kernels as scikit-learn kernels."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcomp._api import discover, search
+from jaxcomp._covariance import leaf_values
+from jaxcomp._grammar import Kernel, Leaf
+from jaxcomp._params import Params
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.gaussian_process import kernels
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("This needs scikit-learn. Run: pip install 'scikit-learn>=1.6'") from error
+
+__all__ = ["CompositionalRegressor", "export_kernel"]
+
+
+class CompositionalRegressor(RegressorMixin, BaseEstimator):
+    """Gaussian-process regression that chooses its own kernel.
+
+    `candidates` is a list of kernels or their names for `jaxcomp.search` (None for its default),
+    or "discover" for `jaxcomp.discover`. The other parameters are those of `search`. After `fit`,
+    `result_` is the whole result and `kernel_` the best tree.
+    """
+
+    def __init__(
+        self,
+        candidates: Sequence[Kernel | str] | str | None = None,
+        *,
+        criterion: str = "bic",
+        effort: str = "default",
+        center: bool = True,
+        seed: int = 0,
+    ) -> None:
+        self.candidates = candidates
+        self.criterion = criterion
+        self.effort = effort
+        self.center = center
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any) -> "CompositionalRegressor":
+        X, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
+        options: dict[str, Any] = {"effort": self.effort, "center": self.center, "seed": self.seed}
+        if isinstance(self.candidates, str) and self.candidates == "discover":
+            self.result_ = discover(X, y, **options)
+        else:
+            self.result_ = search(X, y, self.candidates, criterion=self.criterion, **options)
+        self.kernel_ = self.result_.best.kernel
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean over candidates and, if asked, the standard deviation of a new observation."""
+        check_is_fitted(self)
+        prediction = self.result_.predict(validate_data(self, X, reset=False, dtype=np.float64))
+        return (prediction.mean, prediction.std) if return_std else prediction.mean
+
+
+def export_kernel(tree: Kernel, params: Params, *, noise: bool = True) -> kernels.Kernel:
+    """The same covariance as a scikit-learn kernel, with its parameters fixed.
+
+    With `noise`, it ends in a WhiteKernel of the noise variance.
+    """
+    leaves = [_leaf(leaf, factor) for leaf, factor in zip(tree.leaves, params.factors, strict=True)]
+    terms = [
+        functools.reduce(
+            operator.mul,
+            (leaves[i] for i in term),
+            kernels.ConstantKernel(float(variance), "fixed"),
+        )
+        for term, variance in zip(tree.terms, params.variances, strict=True)
+    ]
+    if noise:
+        terms.append(kernels.WhiteKernel(float(params.noise_variance), "fixed"))
+    return functools.reduce(operator.add, terms)
+
+
+def _leaf(leaf: Leaf, factor: dict[str, Any]) -> kernels.Kernel:
+    values = {name: np.asarray(value, float).tolist() for name, value in factor.items()}
+    name, length = leaf.kind.name, values.get("lengthscale")
+    if name == "WN":
+        return kernels.WhiteKernel(1.0, "fixed")
+    # On several columns scikit-learn uses a distance, where jaxcomp multiplies column by column.
+    if leaf.column is None and isinstance(length, float):
+        if name == "RBF":
+            return kernels.RBF(length, "fixed")
+        if name == "PER":
+            return kernels.ExpSineSquared(length, values["period"], "fixed", "fixed")
+        if name == "RQ":
+            return kernels.RationalQuadratic(length, values["alpha"], "fixed", "fixed")
+        if name in ("MAT12", "MAT32", "MAT52"):
+            return kernels.Matern(length, "fixed", int(name[3]) / 2)
+    return _Base(leaf, values)
+
+
+class _Base(kernels.Kernel):
+    """A base kernel that scikit-learn lacks, computed by jaxcomp."""
+
+    def __init__(self, leaf: Leaf, values: dict[str, Any]) -> None:
+        self.leaf = leaf
+        self.values = values
+
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
+        X = np.atleast_2d(X)
+        gram = self._between(X[:, None], (X if Y is None else np.atleast_2d(Y))[None])
+        return (gram, np.empty((*gram.shape, 0))) if eval_gradient else gram
+
+    def diag(self, X: Any) -> np.ndarray:
+        return self._between(X, X)
+
+    def is_stationary(self) -> bool:
+        return self.leaf.kind.stationary
+
+    def __repr__(self) -> str:
+        return f"{self.leaf}({', '.join(f'{k}={v}' for k, v in self.values.items())})"
+
+    def _between(self, a: Any, b: Any) -> np.ndarray:
+        with jax.enable_x64():
+            factor = {name: jax.numpy.asarray(value, float) for name, value in self.values.items()}
+            points = (jax.numpy.asarray(side, float) for side in (a, b))
+            return np.array(leaf_values(self.leaf, factor, *points))

@@ -1,0 +1,33 @@
+"""Fitted kernels as tinygp kernels."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcomp._covariance import as_floats, signal
+from jaxcomp._grammar import Kernel
+from jaxcomp._params import Params
+
+try:
+    import equinox
+    from tinygp import kernels
+except ImportError as error:
+    raise ImportError("This needs tinygp. Run: pip install tinygp") from error
+
+__all__ = ["export_kernel"]
+
+
+def export_kernel(tree: Kernel, params: Params) -> kernels.Kernel:
+    """The covariance of the function as a tinygp kernel, differentiable in its `params`.
+
+    tinygp takes noise apart: pass `diag=params.noise_variance` to its GaussianProcess. Terms with
+    WN are noise too, and are left out.
+    """
+    return _Tree(tree, params)
+
+
+class _Tree(kernels.Kernel):
+    tree: Kernel = equinox.field(static=True)
+    params: Params
+
+    def evaluate(self, X1: Array, X2: Array) -> Array:
+        return signal(self.tree, *as_floats(self.params, jnp.atleast_1d(X1), jnp.atleast_1d(X2)))
