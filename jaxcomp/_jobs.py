@@ -33,8 +33,10 @@ class Options:
 class Progress:
     """A chunk's share of the progress bar."""
 
-    def __init__(self, bar: tqdm, series: int) -> None:
+    def __init__(self, bar: tqdm, series: int, left: int) -> None:
         self.bar, self.series, self.end = bar, series, bar.n + series
+        self.left = left  # series in this chunk and the later ones
+        self.cut_short = False  # A chunk that was interrupted is returned, but not saved.
 
     def advance(self, fraction: float, note: str = "") -> None:
         self.bar.set_postfix_str(note, refresh=False)
@@ -58,9 +60,10 @@ def run(
     for block in blocks:
         todo[block.rows] = False
     plan = batch.pieces(groups, todo)
+    left = sum(len(piece.rows) for piece in plan)
     bar = tqdm(
         desc=settings.method,
-        total=sum(len(piece.rows) for piece in plan),
+        total=left,
         disable=None if options.progress is None else not options.progress,
         delay=0 if options.progress else 1,
         leave=False,
@@ -68,7 +71,8 @@ def run(
     )
     with bar, devices.computing(settings.dtype):
         for piece in plan:
-            rows, progress = data.rows(piece.rows), Progress(bar, len(piece.rows))
+            rows, progress = data.rows(piece.rows), Progress(bar, len(piece.rows), left)
+            left -= len(piece.rows)
             chunk = chunks.prepare(
                 rows, piece.shape, settings.center, settings.dtype, settings.prior
             )
@@ -76,7 +80,7 @@ def run(
                 break
             blocks.append(done)
             progress.advance(1)
-            if saved:
+            if saved and not progress.cut_short:
                 saved.write(done)
     return assemble(data, _from_all_hosts(blocks), trees, settings)
 

@@ -1,5 +1,6 @@
 """One lane's covariance, from its θ, its structure and its series."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jaxcomp._fitting.coordinates import Frame, decode, line_variance
 from jaxcomp._fitting.layout import Layout, Structure
 from jaxcomp._grammar import Leaf
 from jaxcomp._likelihood import factored
+from jaxcomp._numerics import stored
 
 
 class Series(NamedTuple):
@@ -93,7 +95,8 @@ class Model(NamedTuple):
         if width < self.layout.columns:
             a, b = (v[..., self.structure.columns[index], None] for v in (a, b))
         values, size = self.factor(index, own)
-        return leaf_values(Leaf(kind), values, a, b) * (1 / size)
+        values, share = jax.tree.map(stored, (values, jnp.asarray(1 / size, a.dtype)))
+        return leaf_values(Leaf(kind), values, a, b) * share
 
     def leaves(self, theta: Array, a: Array, b: Array) -> list[Array]:
         coordinates = self.coordinates(theta)
@@ -116,7 +119,7 @@ class Model(NamedTuple):
         return jnp.where(jnp.any(self.structure.grouping.terms, 0), self.variances(theta)[1], 0)
 
     def signal(self, theta: Array, leaves: list[Array]) -> Array:
-        first, *rest = self.terms(self.signal_variances(theta), leaves)
+        first, *rest = self.terms(stored(self.signal_variances(theta)), leaves)
         return sum(rest, first)
 
     def noise(self, theta: Array, x: Array) -> Array:
@@ -132,17 +135,21 @@ class Model(NamedTuple):
         """The covariance as tables of `size` lags."""
         grouping, coordinates = self.structure.grouping, self.coordinates(theta)
         noise, variances = self.variances(theta)
-        factors = []
-        for i, slot in enumerate(self.layout.slots):
-            values, line = self.factor(i, self.own(i, coordinates))
-            factors.append(values)
-            if slot.kind.additive:
-                variances = variances / jnp.where(grouping.factors[:, i], line, 1)
+        banks, first, offsets = [], 0, self.layout.offsets
+        for kind, run in itertools.groupby(slot.kind for slot in self.layout.slots):
+            count = len(list(run))
+            own = coordinates[offsets[first] : offsets[first + count]].reshape(count, -1)
+            values, lines = jax.vmap(lambda row, i=first: self.factor(i, list(row)))(own)
+            banks.append(factored.Bank(kind, count, jax.tree.map(stored, values)))
+            if kind.additive:
+                for i in range(count):
+                    variances /= jnp.where(grouping.factors[:, first + i], lines[i], 1)
+            first += count
         step = self.series.step[0] * (1 if self.frame is None else self.frame.scale[0])
         lags = jnp.arange(size, dtype=theta.dtype) * step
-        kinds = [slot.kind for slot in self.layout.slots]
         x, noise = self.inputs(self.series.x)[:, 0], noise + self.series.known_noise
-        return factored.build(kinds, factors, variances, noise, grouping, x, lags)
+        diagonal = self.layout.diagonal and self.layout.terms == first
+        return factored.build(banks, variances, noise, grouping, x, lags, diagonal)
 
     def scatter(self, slots: slice = slice(None)) -> Array:
         """The matrix (slot parameters, P) that adds derivatives into their places in θ."""

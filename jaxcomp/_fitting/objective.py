@@ -13,6 +13,7 @@ from jaxcomp._fitting.coordinates import Limits
 from jaxcomp._fitting.model import Model
 from jaxcomp._likelihood import dense, lattice, toeplitz
 from jaxcomp._likelihood.common import Score, matmul
+from jaxcomp._numerics import stored
 
 
 class Route(NamedTuple):
@@ -61,7 +62,7 @@ def derivatives(model: Model, route: Route, limits: Limits, theta: Array) -> Eva
     core = _pairwise if route.core == "pairwise" else _tabled
     solution, slope, rows = core(model, route, theta, y, seen)
     with jax.named_scope("curvature"):
-        rows = jnp.where(seen, rows, 0)
+        rows = stored(jnp.where(seen, rows, 0))
         information = solution.information(rows)
     result, scale = _profile(model, limits, theta, solution.score)
     # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
@@ -104,6 +105,7 @@ def _tabled(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> 
             lambda tangent: jax.jvp(lambda t: model.factored(t, route.size), (theta,), (tangent,)),
             out_axes=(None, 0),
         )(jnp.eye(len(theta), dtype=theta.dtype))
+        jacobian = jax.tree.map(stored, jacobian)
     solution: toeplitz.Solution | dense.Solution
     if route.core == "toeplitz":
         solution = toeplitz.solve(cov, y, seen)
@@ -125,9 +127,9 @@ def _tabled(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> 
                 if slot.kind.envelope
             ]
             picks = jnp.concatenate([model.scatter(slice(0)), *moving])
-            rows = lattice.push_forward(cov, jacobian, picks, solution.alpha, places)
+            rows = lattice.push_forward(cov, parts, jacobian, picks, solution.alpha, places)
     pairs = zip(jacobian, back, strict=True)
-    slope = sum(matmul(j.reshape(len(theta), -1), b.ravel()) for j, b in pairs if b.size)
+    slope = sum(jnp.sum(j * b, range(1, j.ndim)) for j, b in pairs if b.size)
     return solution, slope, rows
 
 
@@ -147,15 +149,14 @@ def _pairwise(model: Model, route: Route, theta: Array, y: Array, seen: Array) -
         # Everything is elementwise, so one reverse pass gives what multiplies each leaf.
         signal, back = jax.vjp(lambda values: model.signal(theta, values), leaves)
         (cofactors,) = back(jnp.ones_like(signal))
-        changes = model.terms(model.signal_variances(theta), leaves)
+        changes = model.terms(stored(model.signal_variances(theta)), leaves)
         coordinates = model.coordinates(theta)
         for index, cofactor in enumerate(cofactors):
             own = model.own(index, coordinates)
             changes += [cofactor * _leaf_slope(model, index, own, i) for i in range(len(own))]
         into = jnp.eye(len(theta), dtype=theta.dtype)[1 : 1 + model.layout.terms]
         into = jnp.concatenate([into, model.scatter()]).T
-        flat = sensitivity.ravel()
-        slope = matmul(into, jnp.stack([matmul(change.ravel(), flat) for change in changes]))
+        slope = matmul(into, jnp.stack([jnp.sum(change * sensitivity) for change in changes]))
         noise = jax.jacfwd(model.noise)(theta, x).T
         slope += matmul(noise, jnp.diagonal(sensitivity))
     with jax.named_scope("curvature"):

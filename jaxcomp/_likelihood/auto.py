@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from jaxcomp._covariance import as_floats, as_points, noise, signal
+from jaxcomp._covariance import noise, observations, signal
 from jaxcomp._grammar import Kernel
 from jaxcomp._likelihood import dense, factored, lattice, reference, toeplitz
-from jaxcomp._likelihood.common import in_every_lane
-from jaxcomp._params import Params, check_columns
+from jaxcomp._likelihood.common import in_every_lane, one_by_one
+from jaxcomp._params import Params
 
 Core = Literal["auto", "dense", "reference"]
 
@@ -64,21 +64,6 @@ def log_marginal_likelihood(
     return _compiled(_Plan(tree, on_grid, fast and factored.is_toeplitz(tree)), inputs)
 
 
-def observations(
-    tree: Kernel, params: Params, x: ArrayLike, y: ArrayLike, y_error: ArrayLike | None
-) -> tuple[Params, Array, Array, Array | None]:
-    """The arguments of a pure function, checked and in one dtype, with x as (n, P)."""
-    params, points, values, errors = as_floats(params, x, y, y_error)
-    points = as_points(points)
-    check_columns(tree, points.shape[1])
-    if values.shape != points.shape[:1]:
-        raise ValueError(
-            f"x has {len(points)} points, so y must be ({len(points)},); got {values.shape}. "
-            "Use jax.vmap for a batch."
-        )
-    return params, points, values, errors
-
-
 def _is_grid(x: Any) -> Any:
     xp = x.__array_namespace__()
     even = x[0] + xp.arange(len(x), dtype=x.dtype) * ((x[-1] - x[0]) / (len(x) - 1))
@@ -86,8 +71,9 @@ def _is_grid(x: Any) -> Any:
 
 
 def _evaluate(plan: _Plan, inputs: _Inputs, gradient: bool) -> Any:
-    general = partial(_run, _pairwise, plan.tree, gradient)
+    general = one_by_one(partial(_run, _pairwise, plan.tree, gradient))
     special = partial(_run, _toeplitz if plan.toeplitz else _lattice, plan.tree, gradient)
+    special = special if plan.toeplitz else one_by_one(special)
     if plan.on_grid is False:
         return general(inputs)
     if plan.on_grid and not plan.toeplitz:
@@ -110,10 +96,12 @@ def _run(core: Callable[..., Any], tree: Kernel, gradient: bool, inputs: _Inputs
                 return signal(tree, params, x[:, None], x[None]), noise(tree, params, x, errors)
             x = x[:, 0]
             lags = jnp.arange(len(x), dtype=x.dtype) * ((x[-1] - x[0]) / (len(x) - 1))
-            kinds = [leaf.kind for leaf in tree.leaves]
+            banks = [
+                factored.Bank(leaf.kind, 1, jax.tree.map(jnp.ravel, factor))
+                for leaf, factor in zip(tree.leaves, params.factors, strict=True)
+            ]
             level = params.noise_variance + (0 if errors is None else errors**2)
-            grouping = factored.group(tree)
-            return factored.build(kinds, params.factors, params.variances, level, grouping, x, lags)
+            return factored.build(banks, params.variances, level, factored.group(tree), x, lags)
 
     cov, pull_back = jax.vjp(covariance, inputs)
     score, alpha, sensitivity = core(cov, y, seen, gradient)

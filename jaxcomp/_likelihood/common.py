@@ -1,11 +1,12 @@
 """What every core shares."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 
 class Score(NamedTuple):
@@ -34,6 +35,17 @@ def _all_lanes(size: int, batched: object, flag: Array) -> tuple[Array, bool]:
     return in_every_lane(jnp.all(flag)), False
 
 
+def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap` on a CPU, a loop over the lanes.
+
+    One lane's matrices stay in the cache, where a batch's do not. Also, jaxlib's batched LAPACK
+    calls wait on XLA's own thread pool, and can deadlock when two of them run at once.
+    """
+    once = jax.jit(function)  # Both branches share a trace.
+    looped = jax.custom_batching.sequential_vmap(once)
+    return lambda *args: lax.platform_dependent(*args, cpu=looped, default=once)
+
+
 def spectrum(v: Array, n: int) -> Array:
     """The FFT of vectors of length n, padded so that convolutions do not wrap round."""
     return jnp.fft.rfft(v, _padded(n))
@@ -41,11 +53,6 @@ def spectrum(v: Array, n: int) -> Array:
 
 def convolution(product: Array, n: int) -> Array:
     return jnp.fft.irfft(product, _padded(n))
-
-
-def toeplitz_spectrum(table: Array) -> Array:
-    """The eigenvalues of the circulant that embeds the symmetric Toeplitz matrix of a table."""
-    return 2 * spectrum(table, table.shape[-1]).real - table[..., :1]
 
 
 def fold(one_sided: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcomp._likelihood.common import Score, matmul
+from jaxcomp._likelihood.common import Score, matmul, one_by_one
 
 _LEAF = 32  # Up to this size one LAPACK call beats splitting the matrix.
 
@@ -17,7 +17,13 @@ class Solution(NamedTuple):
     root: Array  # upper triangular, with C⁻¹ = root rootᵀ
 
     def inverse(self) -> Array:
-        return matmul(self.root, self.root.T)
+        root, half = self.root, len(self.root) // 2
+        if half < _LEAF:
+            return matmul(root, root.T)
+        # By halves, the zeros of the root and the symmetry of the result save half the work.
+        right = matmul(root[:, half:], root[half:, half:].T)
+        corner = matmul(root[:half], root[:half].T)
+        return jnp.hstack([jnp.vstack([corner, right[:half].T]), right])
 
     def information(self, rows: Array) -> Array:
         """rows C⁻¹ rowsᵀ."""
@@ -43,9 +49,7 @@ def solve_lower(lower: Array, columns: Array) -> Array:
 
 def score(matrix: Array, y: Array) -> Score:
     with jax.named_scope("cholesky"):
-        white, diagonal = lax.platform_dependent(
-            matrix, y, cpu=jax.custom_batching.sequential_vmap(_whiten), default=_whiten
-        )
+        white, diagonal = one_by_one(_whiten)(matrix, y)
     return Score(jnp.sum(white**2), 2 * jnp.sum(jnp.log(diagonal)))
 
 
@@ -81,13 +85,14 @@ def _direct(matrix: Array) -> Array:
     return lax.linalg.triangular_solve(cholesky(matrix), eye, left_side=False, lower=True).T
 
 
+_leaf = jax.jit(jax.custom_batching.sequential_vmap(_direct))  # See `one_by_one`.
+
+
 def _by_blocks(matrix: Array, splits: int) -> Array:
     """Recursive blocks move most of the work from triangular solves to matrix products."""
     n = len(matrix)
     if n <= _LEAF or not splits:
-        # One matrix at a time: jaxlib's batched LAPACK calls wait on XLA's own thread pool, and
-        # can deadlock when two of them run at once.
-        return jax.custom_batching.sequential_vmap(_direct)(matrix)
+        return _leaf(matrix)
     half = n // 2
     first = _by_blocks(matrix[:half, :half], splits - 1)
     below = matmul(matrix[half:, :half], first)

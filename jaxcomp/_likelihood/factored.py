@@ -4,14 +4,17 @@ Terms that share their envelope factors (LIN, changepoints) form a group g, with
 and one Toeplitz matrix T_g. Group 0 has no envelope. This takes n exponentials, not n².
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcomp._grammar import Kernel, Kind
+from jaxcomp._numerics import stored
 
 
 class Factored(NamedTuple):
@@ -26,6 +29,14 @@ class Grouping(NamedTuple):
     factors: Any  # (terms, leaves): the leaves of each term
     terms: Any  # (groups, terms): the terms of each group
     envelopes: Any  # (groups - 1, leaves): the leaves of each envelope
+
+
+class Bank(NamedTuple):
+    """A run of leaves of one kind, which are traced and compiled as one."""
+
+    kind: Kind
+    size: int
+    factors: Mapping[str, Array]  # each (size,)
 
 
 def can_factor(tree: Kernel) -> bool:
@@ -56,30 +67,47 @@ def group(tree: Kernel) -> Grouping:
 
 
 def build(
-    kinds: Sequence[Kind],
-    factors: Sequence[Mapping[str, Array]],
+    banks: Sequence[Bank],
     variances: Array,
     noise: Array,
     grouping: Grouping,
     x: Array,
     lags: Array,
+    diagonal: bool = False,
 ) -> Factored:
-    """The factored covariance at x (n,). The grouping may be data: it costs no compilation."""
+    """The factored covariance at x (n,). The grouping may be data: it costs no compilation.
+
+    `diagonal` promises one stationary bank, in which term i is leaf i alone.
+    """
     tables = jnp.broadcast_to(variances[:, None], (len(variances), len(lags)))
     envelopes = jnp.ones((len(grouping.envelopes), len(x)), x.dtype)
-    diagonals = variances[:, None]
-    for index, (kind, factor) in enumerate(zip(kinds, factors, strict=True)):
-        used = grouping.factors[:, index, None]
+    diagonals, white, first = variances[:, None], jnp.zeros((len(variances), 1), bool), 0
+    for kind, size, factors in banks:
+        mine, first = slice(first, first + size), first + size
+        used = grouping.factors[:, mine]
+
+        def one(factor: Mapping[str, Array], kind: Kind = kind) -> Array:
+            if kind.envelope is not None:
+                return kind.envelope(x, **factor)
+            return kind.covariance(lags, jnp.zeros((), x.dtype), **factor)
+
+        values = jax.vmap(one, axis_size=size)(factors)
         if kind.envelope is not None:
-            value = kind.envelope(x, **factor)
-            envelopes *= jnp.where(grouping.envelopes[:, index, None], value, 1)
-            diagonals *= jnp.where(used, value**2, 1)
+            envelopes *= _product(grouping.envelopes[:, mine], values)
+            diagonals *= _product(used, values**2)
         else:
-            value = kind.covariance(lags, jnp.zeros((), x.dtype), **factor)
-            tables *= jnp.where(used, value, 1)
-            diagonals *= jnp.where(used, value[0], 1)
-    if white := [index for index, kind in enumerate(kinds) if kind.white]:
-        is_white = grouping.factors[:, np.array(white)].any(1, keepdims=True)
-        noise = noise + jnp.where(is_white, diagonals, 0).sum(0)
+            tables *= values if diagonal else _product(used, values)
+            diagonals *= _product(used, values[:, :1])
+        if kind.white:
+            white |= used.any(1, keepdims=True)
+    if any(bank.kind.white for bank in banks):
+        noise = noise + jnp.where(white, diagonals, 0).sum(0)
     grouped = [jnp.where(grouping.terms[:, t, None], tables[t], 0) for t in range(len(variances))]
-    return Factored(sum(grouped[1:], grouped[0]), envelopes, jnp.broadcast_to(noise, x.shape))
+    summed = stored(sum(grouped[1:], grouped[0]))
+    return Factored(summed, stored(envelopes), jnp.broadcast_to(noise, x.shape))
+
+
+def _product(used: Array, values: Array) -> Array:
+    """For each row of `used`, the product of the values that it picks."""
+    picked = [jnp.where(used[:, i, None], value, 1) for i, value in enumerate(values)]
+    return math.prod(picked[1:], start=picked[0])

@@ -8,37 +8,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcomp._likelihood import dense
-from jaxcomp._likelihood.common import (
-    convolution,
-    fold,
-    in_every_lane,
-    matmul,
-    spectrum,
-    toeplitz_spectrum,
-)
+from jaxcomp._likelihood.common import fold, matmul
 from jaxcomp._likelihood.factored import Factored
+from jaxcomp._numerics import stored
 
 
 def spread(cov: Factored, cells: Array | None) -> list[Array]:
     """Each group's table as an (n, n) matrix."""
-    places = jnp.arange(len(cov.noise), dtype=jnp.int32) if cells is None else cells
-
-    def gather(tables: Array, places: Array) -> list[Array]:
-        lags = jnp.abs(places[:, None] - places)
-        return [
-            t.at[lags].get(mode="promise_in_bounds", wrap_negative_indices=False) for t in tables
-        ]
-
-    def fenced(tables: Array, places: Array) -> list[Array]:
-        # Fused with its neighbours the gather is ten times slower, since each of the n² reads
-        # recomputes the table. XLA's CPU backend drops `optimization_barrier` before it fuses,
-        # but it never fuses across a conditional. A variance is never -1, so this one holds.
-        always = in_every_lane(lax.stop_gradient(tables[0, 0]) != -1)
-        zeros = [jnp.zeros((len(places),) * 2, tables.dtype)] * len(tables)
-        return lax.cond(always, gather, lambda *_: zeros, tables, places)
-
+    n = len(cov.noise)
     with jax.named_scope("gram"):
-        return lax.platform_dependent(cov.tables, places, cpu=fenced, default=gather)
+        if cells is None:
+            mirrored = (jnp.concatenate([table[:0:-1], table]) for table in cov.tables)
+            return [_windows(both, n - 1 - _range(n), n) for both in mirrored]
+        lags = jnp.abs(cells[:, None] - cells)
+        return [
+            table.at[lags].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for table in cov.tables
+        ]
 
 
 def matrix(cov: Factored, parts: list[Array], seen: Array) -> Array:
@@ -53,8 +39,8 @@ def lag_sums(symmetric: Array, cells: Array | None, size: int) -> Array:
     n = len(symmetric)
     if cells is None:
         # Rows one longer than they should be slide each diagonal into a column.
-        skewed = jnp.pad(jnp.triu(symmetric).ravel(), (0, n)).reshape(n, n + 1)
-        return fold(skewed.sum(0)[:n])
+        upper = jnp.where(_range(n)[:, None] <= _range(n), symmetric, 0)
+        return fold(jnp.pad(upper.ravel(), (0, n)).reshape(n, n + 1).sum(0)[:n])
     lags = jnp.abs(cells[:, None] - cells)
     return jax.ops.segment_sum(symmetric.ravel(), lags.ravel(), size)
 
@@ -73,28 +59,38 @@ def pull_back(
 
 
 def push_forward(
-    cov: Factored, jacobian: Factored, moving: Array, alpha: Array, cells: Array | None
+    cov: Factored,
+    parts: list[Array],
+    jacobian: Factored,
+    moving: Array,
+    alpha: Array,
+    cells: Array | None,
 ) -> Array:
-    """(∂C/∂θ_i) α for each parameter, by FFT. `moving` (k, parameters) picks the envelopes'."""
+    """(∂C/∂θ_i) α for each parameter. `moving` (k, parameters) picks the envelopes'."""
     size = cov.tables.shape[1]
 
-    def forward(v: Array) -> Array:
-        if cells is not None:
-            v = jnp.zeros((*v.shape[:-1], size), v.dtype).at[..., cells].add(v)
-        return spectrum(v, size)
+    def times(tables: Array, v: Array) -> Array:
+        """T v for the T of each table: lag k meets the values k cells before and after."""
+        line = v if cells is None else jnp.zeros(size, v.dtype).at[cells].add(v)
+        line, lags = jnp.pad(line, (size, size)), _range(size)
+        around = _windows(line, size + lags, size) + _windows(line, size - lags, size)
+        product = matmul(jnp.where(lags == 0, 0.5 * tables, tables), around)
+        return product if cells is None else product[:, cells]
 
-    def back(product: Array) -> Array:
-        v = convolution(product, size)
-        return v[..., :size] if cells is None else v[..., cells]
-
-    envelopes = jnp.concatenate([jnp.ones_like(alpha)[None], cov.envelopes])
-    weighted = forward(envelopes * alpha)
-    rows = jacobian.noise * alpha
-    rows += (envelopes * back(toeplitz_spectrum(jacobian.tables) * weighted)).sum(1)
-    if len(moving) and len(cov.envelopes):
-        slopes = jnp.tensordot(moving, jacobian.envelopes, 1, precision="highest")
-        eigenvalues = toeplitz_spectrum(cov.tables[1:])
-        change = slopes * back(eigenvalues * weighted[1:])
-        change += cov.envelopes * back(eigenvalues * forward(slopes * alpha))
-        rows += matmul(moving.T, change.sum(1))
+    rows = jacobian.noise * alpha + times(jacobian.tables[:, 0], alpha)
+    for g, (part, envelope) in enumerate(zip(parts[1:], cov.envelopes, strict=True)):
+        rows += envelope * times(jacobian.tables[:, g + 1], envelope * alpha)
+        slopes = matmul(moving, jacobian.envelopes[:, g])
+        products = matmul(jnp.vstack([envelope, slopes]) * alpha, part)
+        rows += matmul(moving.T, slopes * products[0] + envelope * products[1:])
     return rows
+
+
+def _range(n: int) -> Array:
+    return jnp.arange(n, dtype=jnp.int32)
+
+
+def _windows(line: Array, starts: Array, size: int) -> Array:
+    """line[start : start + size] for each start: rows are copied whole, not entry by entry."""
+    numbers = lax.GatherDimensionNumbers((1,), (), (0,))
+    return lax.gather(stored(line), starts[:, None], numbers, (size,), mode="promise_in_bounds")

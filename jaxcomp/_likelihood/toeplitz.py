@@ -12,15 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcomp._likelihood.common import (
-    Score,
-    convolution,
-    fold,
-    matmul,
-    spectrum,
-    toeplitz_spectrum,
-)
+from jaxcomp._likelihood.common import Score, convolution, fold, matmul, spectrum
 from jaxcomp._likelihood.factored import Factored
+from jaxcomp._numerics import stored
 
 
 class Solution(NamedTuple):
@@ -28,24 +22,23 @@ class Solution(NamedTuple):
     alpha: Array  # C⁻¹y
     seen: Array
     predictor: Array  # a
+    response: Array  # its spectrum
     innovation: Array  # σ²
     update: Array  # z = T⁻¹e, with C⁻¹ = T⁻¹ − gain z zᵀ
     gain: Array
 
     def information(self, rows: Array) -> Array:
         """rows C⁻¹ rowsᵀ."""
-        n = len(self.seen)
-        head, tail = _filter(spectrum(self.predictor, n), rows, self.seen)
         along = matmul(rows, self.update)
-        plain = (matmul(head, head.T) - matmul(tail, tail.T)) / self.innovation
+        plain = _form(_filter(self.response, rows, self.seen), self.seen) / self.innovation
         return plain - self.gain * along[:, None] * along
 
     def lag_sums(self, less: Array | None = None) -> Array:
         """The sum at each lag of C⁻¹, or of C⁻¹ − less lessᵀ."""
         n, a = len(self.seen), self.predictor
         lag, count = jnp.arange(n, dtype=a.dtype), self.seen.sum(dtype=a.dtype)
-        rows = [a, (count - 2 * lag) * a, self.update, *([] if less is None else [less])]
-        plain, ramped, update, *rest = spectrum(jnp.stack(rows), n)
+        plain, ramped = self.response, spectrum((count - 2 * lag) * a, n)
+        update, *rest = (spectrum(v, n) for v in (self.update, less) if v is not None)
         # Diagonal k of T⁻¹ sums to Σ_j (count − k − 2j) a_j a_{j+k} / σ².
         power = (plain.conj() * ramped).real / self.innovation - self.gain * _power(update)
         return fold(convolution(power - sum(map(_power, rest)), n)[:n])
@@ -59,15 +52,18 @@ def solve(cov: Factored, y: Array, seen: Array) -> Solution:
         weight, envelope = _rank_one(cov, seen)
         response = spectrum(a, n)
         sides = jnp.stack([y, envelope]) if len(cov.envelopes) else y[None]
-        head, tail = spectrum(jnp.stack(_filter(response, sides, seen)), n)
-        solved = convolution(response * head - response.conj() * tail, n)[:, :n]
-        solved = jnp.where(seen, solved / innovation, 0)
-        update = solved[1] if len(cov.envelopes) else envelope
-        growth = 1 + weight * jnp.sum(envelope * update)
+        filtered = _filter(response, sides, seen)
+        products = _form(filtered, seen) / innovation
+        # With no term of rank one the weight is 0, and the last side may as well be y.
+        growth = 1 + weight * products[-1, -1]
         gain = weight / growth
-        alpha = solved[0] - gain * jnp.sum(update * y) * update
-        total = Score(jnp.sum(alpha * y), log_det + jnp.log(growth))
-        return Solution(total, alpha, seen, a, innovation, update, gain)
+        total = Score(products[0, 0] - gain * products[0, -1] ** 2, log_det + jnp.log(growth))
+        early = _early(filtered, seen)
+        head, tail = (spectrum(jnp.where(part, filtered, 0), n) for part in (early, ~early))
+        solved = convolution(response * head - response.conj() * tail, n)[:, :n]
+        solved = stored(jnp.where(seen, solved / innovation, 0))
+        alpha = stored(solved[0] - gain * products[0, -1] * solved[-1])
+        return Solution(total, alpha, seen, a, response, innovation, solved[-1], gain)
 
 
 def recursion(column: Array, seen: Array) -> tuple[Array, Array, Array]:
@@ -113,8 +109,10 @@ def pull_back(cov: Factored, solution: Solution) -> Factored:
 def push_forward(cov: Factored, jacobian: Factored, alpha: Array) -> Array:
     """(∂C/∂θ_i) α for each parameter."""
     n = len(alpha)
-    product = toeplitz_spectrum(jacobian.tables[:, 0]) * spectrum(alpha, n)
-    rows = convolution(product, n)[:, :n] + jacobian.noise[:, :1] * alpha
+    # A table's circulant has the eigenvalues 2 Re(spectrum) − table[0]; the last part is diagonal.
+    product = spectrum(jacobian.tables[:, 0], n).real * spectrum(2 * alpha, n)
+    diagonal = jacobian.noise[:, :1] - jacobian.tables[:, 0, :1]
+    rows = convolution(product, n)[:, :n] + diagonal * alpha
     if len(cov.envelopes):
         weight, envelope, slopes = cov.tables[1, 0], cov.envelopes[0], jacobian.envelopes[:, 0]
         along = jnp.sum(envelope * alpha)
@@ -129,12 +127,22 @@ def _rank_one(cov: Factored, seen: Array) -> tuple[Array, Array]:
     return jnp.zeros((), cov.noise.dtype), jnp.zeros_like(cov.noise)
 
 
-def _filter(response: Array, rows: Array, seen: Array) -> tuple[Array, Array]:
-    """Aᵀv and Bᵀv for each row v, from the spectrum of a."""
+def _filter(response: Array, rows: Array, seen: Array) -> Array:
+    """Aᵀv and then Bᵀv for each row v, from the spectrum of a."""
     n = len(seen)
-    both = convolution(jnp.stack([response.conj(), response])[:, None] * spectrum(rows, n), n)
-    early = jnp.arange(both.shape[-1]) < seen.sum()
-    return jnp.where(early, both[0], 0), jnp.where(early, 0, both[1])
+    spectra = spectrum(rows, n)
+    head, tail = convolution(response.conj() * spectra, n), convolution(response * spectra, n)
+    return jnp.where(_early(head, seen), head, tail)
+
+
+def _form(filtered: Array, seen: Array) -> Array:
+    """vᵀ(AAᵀ − BBᵀ)w for each pair of rows."""
+    signed = jnp.where(_early(filtered, seen), filtered, -filtered)
+    return matmul(signed, filtered.T)
+
+
+def _early(filtered: Array, seen: Array) -> Array:
+    return jnp.arange(filtered.shape[-1], dtype=jnp.int32) < seen.sum(dtype=jnp.int32)
 
 
 def _power(z: Array) -> Array:
