@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcomp._grammar import MAX_LEAVES, Kernel, Kind, Leaf, Sum, combine, enumerate_trees
+from jaxcomp._numerics import sin_cos_pi
 
 _USER_ROLES = ("length", "period", "frequency", "location", "shape")
 KINDS: dict[str, Kind] = {}
@@ -30,14 +31,14 @@ def _smooth(x1: Array, x2: Array, lengthscale: Array) -> Array:
 
 def _periodic(x1: Array, x2: Array, period: Array, lengthscale: Array) -> Array:
     # The angle-difference identity takes n sines, where sin(a - b) would take n².
-    a, b = x1 * (math.pi / period), x2 * (math.pi / period)
-    sine = jnp.sin(a) * jnp.cos(b) - jnp.cos(a) * jnp.sin(b)
+    (sin_a, cos_a), (sin_b, cos_b) = sin_cos_pi(x1 / period), sin_cos_pi(x2 / period)
+    sine = sin_a * cos_b - cos_a * sin_b
     return jnp.exp(sine**2 * (-2 / lengthscale**2))
 
 
 def _spectral(x1: Array, x2: Array, frequency: Array, bandwidth: Array) -> Array:
-    a, b = x1 * (2 * math.pi * frequency), x2 * (2 * math.pi * frequency)
-    cosine = jnp.cos(a) * jnp.cos(b) + jnp.sin(a) * jnp.sin(b)
+    (sin_a, cos_a), (sin_b, cos_b) = sin_cos_pi(2 * frequency * x1), sin_cos_pi(2 * frequency * x2)
+    cosine = cos_a * cos_b + sin_a * sin_b
     return jnp.exp((x1 - x2) ** 2 * (-2 * math.pi**2 * bandwidth)) * cosine
 
 

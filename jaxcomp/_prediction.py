@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from jaxcomp._fits import Fits
-from jaxcomp._fitting import batch, chunks, devices, layout, objective, programs
+from jaxcomp._fitting import batch, chunks, devices, objective, programs
 from jaxcomp._fitting.objective import Route
 from jaxcomp._fitting.programs import Lanes, Program
 from jaxcomp._fitting.runner import Job, Runner
@@ -43,7 +43,7 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
     m = x_new.shape[1]
     result = np.full((3, *live.shape, m), np.nan)
     dtype = devices.widest_dtype()
-    layouts = layout.assign(fits.trees, fits.columns)
+    layouts = fits.layouts
     with devices.computing(dtype):
         for piece in batch.pieces(chunks.survey(fits.data, grids=False)):
             data = fits.data.rows(piece.rows)
