@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -32,6 +32,36 @@ class Hardware(NamedTuple):
     @property
     def mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), ("lanes",))
+
+    @property
+    def split(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec("lanes"))
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        if self.devices[0].platform == "gpu":
+            # Hosts compile different programs, so they cannot share the work of tuning them.
+            return {"xla_gpu_shard_autotuning": False}
+        if not self.cpu:
+            return {}
+        # These widen the vectors and halve the compile time.
+        old_emitters = (
+            {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+        )
+        return {"xla_cpu_prefer_vector_width": 512} | old_emitters
+
+    def jit(self, function: Callable[..., Any], name: str, shared: int = 0) -> Any:
+        """Each device gets the first `shared` arguments whole, and its own rows of the others."""
+
+        def sharded(*args: Any) -> Any:
+            split = self.split.spec
+            specs = tuple(PartitionSpec() if i < shared else split for i in range(len(args)))
+            return jax.shard_map(
+                function, mesh=self.mesh, in_specs=specs, out_specs=split, check_vma=False
+            )(*args)
+
+        sharded.__name__ = name
+        return jax.jit(sharded, compiler_options=self.compiler_options)
 
     def replicate(self, table: Any) -> Any:
         return jax.device_put(table, NamedSharding(self.mesh, PartitionSpec()))
@@ -76,6 +106,10 @@ def lane_bytes(route: Route, layout: Layout, n: int) -> int:
     )
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def use_all_cores() -> None:
     """Make each CPU core a JAX device, so that searches use them all.
 
@@ -85,9 +119,8 @@ def use_all_cores() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags:
         return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
-        jax.config.update("jax_num_cpu_devices", cores or 1)
+        jax.config.update("jax_num_cpu_devices", cores())
     except RuntimeError as error:
         raise RuntimeError(
             "JAX has already started, so its devices are fixed. Call jaxcomp.use_all_cores() at "
@@ -100,31 +133,6 @@ def computing(dtype: Any) -> Iterator[None]:
     """The setting for a host-level call: its precision, and one BLAS thread for each device."""
     with jax.enable_x64(np.dtype(dtype) == np.float64), _blas().limit(limits=1, user_api="blas"):
         yield
-
-
-@lru_cache(maxsize=512)
-def compiled(function: Callable[..., Any], program: Any, where: Hardware) -> Callable[..., Any]:
-    """A program with the table on every device, and a queue of lanes for each."""
-
-    def on_device(table: Any, lanes: Any, count: Any) -> Any:
-        return function(program, table, lanes, count[0])
-
-    on_device.__name__ = function.__name__
-    split = PartitionSpec("lanes")
-    specs = (PartitionSpec(), split, split)
-    sharded = jax.shard_map(
-        on_device, mesh=where.mesh, in_specs=specs, out_specs=split, check_vma=False
-    )
-    return jax.jit(sharded, compiler_options=compiler_options() if where.cpu else None)
-
-
-@cache
-def compiler_options() -> dict[str, Any]:
-    """Options for XLA's CPU backend that halve the compile time and widen the vectors."""
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
 
 
 @cache

@@ -1,7 +1,7 @@
 """Runs jobs on a chunk of series: packs their lanes, picks their cores, unpacks the results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,8 +9,8 @@ import jax
 import numpy as np
 import optax
 
-from jaxcomp._fitting import coordinates, devices, periods, programs
-from jaxcomp._fitting.chunks import Chunk, Shape, blocks
+from jaxcomp._fitting import coordinates, devices, periods, programs, queues
+from jaxcomp._fitting.chunks import Chunk, Shape
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.layout import Layout, pack
 from jaxcomp._fitting.newton import damped_newton
@@ -63,6 +63,15 @@ class Runner:
 
         return self.hardware.replicate(jax.tree.map(padded, table))
 
+    def expect(self, trees: Iterable[Kernel]) -> None:
+        """Start compiling what it takes to fit these trees, on the cores that would be idle."""
+        needed = dict.fromkeys(self._program(tree) for tree in trees)
+        optimizer = self.optimizer or damped_newton()
+        for function, chosen in ((programs.descend, optimizer), (programs.score, None)):
+            for program in needed:
+                program = program._replace(optimizer=chosen)
+                queues.build(function, program, self.hardware, self.table)
+
     def score(self, jobs: Sequence[Job]) -> list[Outcome]:
         return self._optimise(programs.score, jobs, None)
 
@@ -98,7 +107,9 @@ class Runner:
         return outcomes
 
     def program(self, job: Job, toeplitz: bool = True) -> Program:
-        tree = job.tree
+        return self._program(job.tree, toeplitz)
+
+    def _program(self, tree: Kernel, toeplitz: bool = True) -> Program:
         layout = self.layouts if isinstance(self.layouts, Layout) else self.layouts[tree]
         n, cells = self.chunk.shape
         if not cells or not all(s.kind.stationary or s.kind.envelope for s in layout.slots):
@@ -129,12 +140,17 @@ class Runner:
         for i, job in enumerate(jobs):
             if live[i].any():
                 members[program_of(job)].append(i)
-        # Every program is dispatched before any is waited for.
+        # Every program is compiling, and then running, before any is waited for.
+        built = {
+            program: queues.build(function, program, self.hardware, table) for program in members
+        }
         pending = []
         for program, group in members.items():
             parts = [self._lanes(program.layout, jobs[i], live[i]) for i in group]
             lanes = Lanes(*map(np.concatenate, zip(*parts, strict=True)))
-            pending.append(dispatch(function, program, self.hardware, table, lanes))
+            pending.append(
+                queues.dispatch(built[program].result(), program, self.hardware, table, lanes)
+            )
         results = []
         for job, mask in zip(jobs, live, strict=True):
             blank = blank_of(job)
@@ -163,30 +179,3 @@ class Runner:
         return Lanes(
             series, structure[None].repeat(count, 0), codes[None].repeat(count, 0), theta, options
         )
-
-
-def dispatch(
-    function: Callable[..., Any], program: Program, where: devices.Hardware, table: Any, lanes: Any
-) -> Callable[[], list[np.ndarray]]:
-    """Deal the lanes round the devices and start them. The function returned waits for them."""
-    run, many = devices.compiled(function, program, where), len(where.devices)
-    capacity, calls = where.capacity(program.width), []
-    total = len(lanes.series)
-    rounds = -(-total // (many * capacity))
-    for part in blocks(total, -(-total // rounds)):
-        turn = np.arange(part.stop - part.start)
-        place = turn % many * capacity + turn // many
-
-        def dealt(a: np.ndarray, place: np.ndarray = place, part: slice = part) -> np.ndarray:
-            queue = np.zeros((many * capacity, *a.shape[1:]), a.dtype)
-            queue[place] = a[part]
-            return queue
-
-        counts = np.bincount(turn % many, minlength=many).astype(np.int32)
-        calls.append((place, run(table, jax.tree.map(dealt, lanes), counts)))
-
-    def collect() -> list[np.ndarray]:
-        parts = [[np.asarray(a)[place] for a in outputs] for place, outputs in calls]
-        return [np.concatenate(each) for each in zip(*parts, strict=True)]
-
-    return collect

@@ -11,20 +11,14 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from jaxcomp._covariance import noise, observations, signal
+from jaxcomp._covariance import observations
 from jaxcomp._grammar import Kernel
-from jaxcomp._likelihood import dense, factored, lattice, reference, toeplitz
+from jaxcomp._likelihood import factored, reference
 from jaxcomp._likelihood.common import in_every_lane, one_by_one
+from jaxcomp._likelihood.stages import Inputs, Stages
 from jaxcomp._params import Params
 
 Core = Literal["auto", "dense", "reference"]
-
-
-class _Inputs(NamedTuple):
-    params: Params
-    x: Array
-    y: Array
-    y_error: Array | None
 
 
 class _Plan(NamedTuple):
@@ -50,7 +44,7 @@ def log_marginal_likelihood(
     """
     if core not in ("auto", "dense", "reference"):
         raise ValueError(f"core is 'auto', 'dense' or 'reference'; got {core!r}.")
-    inputs = _Inputs(*observations(tree, params, x, y, y_error))
+    inputs = Inputs(*observations(tree, params, x, y, y_error))
     if core == "reference":
         return reference.log_likelihood(tree, *inputs)
     n, columns = inputs.x.shape
@@ -70,10 +64,13 @@ def _is_grid(x: Any) -> Any:
     return xp.all(xp.abs(x - even) <= 2 * xp.finfo(x.dtype).eps * xp.max(xp.abs(x)))
 
 
-def _evaluate(plan: _Plan, inputs: _Inputs, gradient: bool) -> Any:
-    general = one_by_one(partial(_run, _pairwise, plan.tree, gradient))
-    special = partial(_run, _toeplitz if plan.toeplitz else _lattice, plan.tree, gradient)
-    special = special if plan.toeplitz else one_by_one(special)
+def _evaluate(plan: _Plan, inputs: Inputs, gradient: bool) -> Any:
+    def run(core: Any) -> Callable[[Inputs], Any]:
+        stages = Stages(plan.tree, core)
+        function = stages.value_and_gradient if gradient else stages.value
+        return function if core == "toeplitz" else one_by_one(function)
+
+    general, special = run("pairwise"), run("toeplitz" if plan.toeplitz else "grid")
     if plan.on_grid is False:
         return general(inputs)
     if plan.on_grid and not plan.toeplitz:
@@ -84,65 +81,13 @@ def _evaluate(plan: _Plan, inputs: _Inputs, gradient: bool) -> Any:
     return lax.cond(in_every_lane(usable), special, general, inputs)
 
 
-def _run(core: Callable[..., Any], tree: Kernel, gradient: bool, inputs: _Inputs) -> Any:
-    seen = ~jnp.isnan(inputs.y)
-    y = jnp.where(seen, inputs.y, 0)
-
-    def covariance(inputs: _Inputs) -> Any:
-        params, x, _, errors = inputs
-        errors = None if errors is None else jnp.where(seen, errors, 0)
-        with jax.named_scope("gram"):
-            if core is _pairwise:
-                return signal(tree, params, x[:, None], x[None]), noise(tree, params, x, errors)
-            x = x[:, 0]
-            lags = jnp.arange(len(x), dtype=x.dtype) * ((x[-1] - x[0]) / (len(x) - 1))
-            banks = [
-                factored.Bank(leaf.kind, 1, jax.tree.map(jnp.ravel, factor))
-                for leaf, factor in zip(tree.leaves, params.factors, strict=True)
-            ]
-            level = params.noise_variance + (0 if errors is None else errors**2)
-            return factored.build(banks, params.variances, level, factored.group(tree), x, lags)
-
-    cov, pull_back = jax.vjp(covariance, inputs)
-    score, alpha, sensitivity = core(cov, y, seen, gradient)
-    value = score.log_likelihood(seen.sum(dtype=y.dtype))
-    value = jnp.where(jnp.isfinite(value), value, -jnp.inf)
-    if not gradient:
-        return value
-    with jax.named_scope("gradient"):
-        return value, pull_back(sensitivity())[0]._replace(y=-alpha)
-
-
-def _pairwise(cov: tuple[Array, Array], y: Array, seen: Array, gradient: bool) -> Any:
-    matrix = dense.assemble(*cov, seen)
-    return _dense(matrix, y, seen, gradient, lambda m: (m, jnp.diagonal(m)))
-
-
-def _lattice(cov: factored.Factored, y: Array, seen: Array, gradient: bool) -> Any:
-    parts = lattice.spread(cov, None)
-    matrix = lattice.matrix(cov, parts, seen)
-    return _dense(matrix, y, seen, gradient, lambda m: lattice.pull_back(cov, parts, m, None))
-
-
-def _dense(matrix: Array, y: Array, seen: Array, gradient: bool, back: Callable[..., Any]) -> Any:
-    if not gradient:
-        return dense.score(matrix, y), None, None
-    solution = dense.solve(matrix, y)
-    return solution.score, solution.alpha, lambda: back(dense.sensitivity(solution, seen))
-
-
-def _toeplitz(cov: factored.Factored, y: Array, seen: Array, gradient: bool) -> Any:
-    solution = toeplitz.solve(cov, y, seen)
-    return solution.score, solution.alpha, lambda: toeplitz.pull_back(cov, solution)
-
-
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _value(plan: _Plan, inputs: _Inputs) -> Array:
+def _value(plan: _Plan, inputs: Inputs) -> Array:
     return _evaluate(plan, inputs, gradient=False)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _value_and_gradient(plan: _Plan, inputs: _Inputs) -> tuple[Array, _Inputs]:
+def _value_and_gradient(plan: _Plan, inputs: Inputs) -> tuple[Array, Inputs]:
     return _evaluate(plan, inputs, gradient=True)
 
 

@@ -54,8 +54,10 @@ def score(matrix: Array, y: Array) -> Score:
 
 
 def solve(matrix: Array, y: Array) -> Solution:
-    with jax.named_scope("cholesky"):
-        root = inverse_root(matrix)
+    return substitute(inverse_root(matrix), y)
+
+
+def substitute(root: Array, y: Array) -> Solution:
     with jax.named_scope("solves"):
         white = matmul(y, root)
         total = Score(jnp.sum(white**2), -2 * jnp.sum(jnp.log(jnp.diagonal(root))))
@@ -72,7 +74,8 @@ def inverse_root(matrix: Array) -> Array:
     """The transposed inverse of the Cholesky factor."""
     # Splitting multiplies by explicit inverses, which float32 cannot afford.
     splits = 2 if matrix.dtype == jnp.float64 else 0
-    return lax.platform_dependent(matrix, cpu=lambda m: _by_blocks(m, splits), default=_direct)
+    with jax.named_scope("cholesky"):
+        return lax.platform_dependent(matrix, cpu=lambda m: _by_blocks(m, splits), default=_direct)
 
 
 def _whiten(matrix: Array, y: Array) -> tuple[Array, Array]:

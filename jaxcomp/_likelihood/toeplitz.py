@@ -45,9 +45,16 @@ class Solution(NamedTuple):
 
 
 def solve(cov: Factored, y: Array, seen: Array) -> Solution:
-    n = len(y)
+    return substitute(cov, factorise(cov, seen), y, seen)
+
+
+def factorise(cov: Factored, seen: Array) -> tuple[Array, Array, Array]:
     with jax.named_scope("cholesky"):
-        a, innovation, log_det = recursion(cov.tables[0].at[0].add(cov.noise[0]), seen)
+        return recursion(cov.tables[0].at[0].add(cov.noise[0]), seen)
+
+
+def substitute(cov: Factored, factor: tuple[Array, ...], y: Array, seen: Array) -> Solution:
+    n, (a, innovation, log_det) = len(y), factor
     with jax.named_scope("solves"):
         weight, envelope = _rank_one(cov, seen)
         response = spectrum(a, n)

@@ -1,0 +1,1 @@
+"""What `jaxcomp bench` measures, and how it is shown."""
