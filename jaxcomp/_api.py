@@ -8,8 +8,8 @@ from typing import Any
 
 import optax
 
-from jaxcomp import _search
-from jaxcomp._grammar import MAX_LEAVES, Kernel, Leaf
+from jaxcomp import _discover, _search
+from jaxcomp._grammar import Kernel
 from jaxcomp._inputs import prepare
 from jaxcomp._jobs import Options
 from jaxcomp._kernels import COMPOSITIONS, SPECTRAL_MIXTURES
@@ -83,20 +83,16 @@ def discover(
 
     Args:
         kernels: the base kernels to build from, as in ["LIN", "RBF", "PER"].
-        max_depth: the most levels of edits.
-        time_budget: seconds for the whole batch, after which no further level starts.
+        max_depth: the most base kernels in a tree.
+        time_budget: seconds for the whole batch, after which it ends with the best so far.
         prior: fit under weak log-normal priors. False is maximum likelihood.
 
     The other arguments are those of `search`.
     """
-    from jaxcomp import _discover
-
     bases = check_candidates(_discover.KERNELS if kernels is None else kernels)
-    if composed := [tree for tree in bases if not isinstance(tree, Leaf)]:
-        raise ValueError(f"kernels lists base kernels, such as LIN and PER; got {composed[0]}.")
     depth = _discover.MAX_DEPTH if max_depth is None else max_depth
-    if not isinstance(depth, Integral) or not 1 <= depth <= MAX_LEAVES:
-        raise ValueError(f"max_depth is an integer from 1 to {MAX_LEAVES}; got {depth!r}.")
+    if not isinstance(depth, Integral):
+        raise ValueError(f"max_depth is a whole number of base kernels; got {depth!r}.")
     if time_budget is not None and not time_budget > 0:
         raise ValueError(f"time_budget is a positive number of seconds; got {time_budget!r}.")
     settings = check_settings("discover", "bic", center, effort, prior, dtype, seed)

@@ -1,6 +1,7 @@
 """Forecasts from the mixture of the candidates: exact quantiles, and whole paths."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from statistics import NormalDist
 from typing import Any
 
@@ -28,7 +29,7 @@ def check_level(level: float) -> float:
 
 def check_request(horizon: int, series: int, quantiles: Sequence[float], samples: int) -> None:
     """Refuse what could not be delivered, before any work is done."""
-    if not 1 <= horizon <= MAX_HORIZON:
+    if not isinstance(horizon, Integral) or not 1 <= horizon <= MAX_HORIZON:
         raise ValueError(f"The horizon must be from 1 to {MAX_HORIZON:,} steps; got {horizon}.")
     if not all(0 < q < 1 for q in quantiles):
         raise ValueError(f"Quantiles must lie between 0 and 1; got {list(quantiles)}.")
@@ -127,7 +128,7 @@ def sample(fits: Fits, log: bool, x_new: np.ndarray, count: int, seed: int) -> n
         slots = random.choice(fits.weights.shape[1], count, p=fits.weights[row])
         for slot in np.unique(slots):
             model, own = Model.of(fits, row, slot), slots == slot
-            paths[row, own] = model.sample(x_new[row], int(own.sum()), int(random.integers(2**32)))
+            paths[row, own] = model.sample(x_new[row], int(own.sum()), int(random.integers(2**31)))
     return np.exp(paths) if log else paths
 
 

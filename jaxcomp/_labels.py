@@ -82,6 +82,13 @@ class Labels:
         """A value of x in a sentence."""
         return self.calendar.format(x) if self.calendar else f"{x:.6g}"
 
+    def rate_unit(self, span: float) -> tuple[str, float]:
+        """The unit in which to state a slope over this span of x, and its length in x."""
+        if self.unit not in _SECONDS or self.unit == "year":
+            return self.unit or f"unit of {self.x[0]}", 1.0
+        lengths = {unit: size / _SECONDS[self.unit] for unit, size in _SECONDS.items()}
+        return next((item for item in lengths.items() if 3 * item[1] <= span), (self.unit, 1.0))
+
     def duration(self, length: float) -> str:
         """A distance along x in a sentence, in the calendar unit that suits it."""
         if self.unit is None:

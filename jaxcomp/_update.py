@@ -1,5 +1,6 @@
 """New points, brought into a result's own units and order, and joined to its data."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ def extend(old: Data, labels: Labels, x: Any, y: Any, y_error: Any) -> Data:
     if given.calendar:  # Inferred from the new dates alone, so not the result's own.
         points = labels.to_numbers(given.calendar.to_dates(new.x.ravel()))
         new = new._replace(x=points.reshape(new.x.shape))
-    if labels.ids and given.ids:
-        new = _in_order(new, given.ids, labels.ids)
+    if labels.ids and (given.ids or given.y in labels.ids):
+        new = _in_order(new, given.ids or (given.y,), labels.ids)
     if len(new.y) != len(old.y) or new.x.shape[-1] != old.x.shape[-1]:
         raise ValueError(
             f"The result has {len(old.y)} series and {old.x.shape[-1]} input columns, but the new "
@@ -29,6 +30,7 @@ def extend(old: Data, labels: Labels, x: Any, y: Any, y_error: Any) -> Data:
         )
     if (old.y_error is None) != (new.y_error is None):
         raise ValueError("Give y_error for the new points if, and only if, the old ones had it.")
+    new = _without_repeats(new, old)
     joined = [
         None if a is None else np.concatenate([a, b], 1) for a, b in zip(old, new, strict=True)
     ]
@@ -45,3 +47,17 @@ def _in_order(new: Data, ids: tuple[str, ...], wanted: tuple[str, ...]) -> Data:
     rows = np.array([place.get(name, -1) for name in wanted])
     new = new.rows(rows)
     return new._replace(y=np.where(rows[:, None] < 0, np.nan, new.y))
+
+
+def _without_repeats(new: Data, old: Data) -> Data:
+    """A file that has grown still holds its old rows, which must not count twice."""
+    known = np.zeros(new.y.shape, bool)
+    for row in range(len(new.y)):
+        had, given = (np.column_stack([data.x[row], data.y[row]]).tolist() for data in (old, new))
+        points = {tuple(f"{value:.14g}" for value in point) for point in had}
+        known[row] = [tuple(f"{value:.14g}" for value in point) in points for point in given]
+    if count := int((known & ~np.isnan(new.y)).sum()):
+        warnings.warn(f"{count:,} of these points are in the result already.", stacklevel=4)
+    kept = ~known.all(0)
+    errors = None if new.y_error is None else new.y_error[:, kept]
+    return Data(new.x[:, kept], np.where(known, np.nan, new.y)[:, kept], errors)

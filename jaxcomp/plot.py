@@ -52,11 +52,15 @@ def ranking(result: Answers, *, ax: Axes | None = None) -> Axes:
     gaps = (1 + by_bic) * (fits.score[0, slots[0]] - fits.score[0, slots])
     ax = draw.axis_or_new(ax, 0.9 + 0.22 * len(slots))
     weights = fits.weights[0, slots]
-    bars = ax.barh(range(len(slots)), gaps, 0.7, color=np.where(weights > 0.005, FIT, "#c4c4c4"))
-    ax.bar_label(bars, [f"weight {w:.0%}" * int(w > 0.005) for w in weights], padding=4, size=9)
+    ax.hlines(range(len(slots)), 0, gaps, "#d5d5d5")
+    colours = np.where(weights > 0.005, FIT, FAINT)
+    ax.scatter(gaps, range(len(slots)), 25 + 120 * weights, colours, zorder=3, clip_on=False)
+    for i in np.flatnonzero(weights > 0.005):
+        beside = {"xytext": (9, 0), "textcoords": "offset points", "va": "center", "size": 9}
+        ax.annotate(f"weight {weights[i]:.0%}", (gaps[i], i), **beside)  # type: ignore[arg-type]
     ax.set_yticks(range(len(slots)), [str(fits.tree(0, slot)) for slot in slots], size=9)
     ax.set_xscale("symlog", linthresh=10)
-    ax.set(ylim=(len(slots) - 0.4, -0.6), xlim=(0, max(1.5 * gaps.max(), 10)))
+    ax.set(ylim=(len(slots) - 0.4, -0.6), xlim=(-0.3, max(1.5 * gaps.max(), 10)))
     ticks = [0, 2, 6, *(tick * 10**power for power in range(1, 9) for tick in (1, 3))]
     ticks = [tick for tick in ticks if tick <= ax.get_xlim()[1]]
     ax.set_xticks(ticks, [f"{tick:,}" for tick in ticks])

@@ -14,8 +14,10 @@ _SHOWN = 10
 
 options = source.stacked(
     click.option("--kernels", metavar="NAMES", help="The base kernels, as in LIN,RBF,PER."),
-    click.option("--max-depth", type=int, help="The most levels of edits."),
-    click.option("--time-budget", type=float, metavar="SECONDS", help="Start no level after this."),
+    click.option("--max-depth", type=int, help="The most base kernels in a tree."),
+    click.option(
+        "--time-budget", type=float, metavar="SECONDS", help="Then end with the best so far."
+    ),
     click.option("--prior/--no-prior", default=True, help="Fit under weak priors (default)."),
 )
 
@@ -49,4 +51,5 @@ def discover(**given: Any) -> None:
             "\n".join(map(printable, result.describe().splitlines())),
         ]
         click.echo("\n\n".join(filter(None, blocks)))
+    outputs.warn_of_misfits(result)
     outputs.write(result, given)

@@ -1,6 +1,5 @@
 """`jaxcomp forecast`: what comes next, as CSV."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +63,7 @@ def forecast(**given: Any) -> None:
     if not batched and fits.weights.any():
         for sentence in result.describe().splitlines():
             source.note(sentence)
-        for warning in result.check(level).warnings:
-            warnings.warn(warning, stacklevel=1)
+    outputs.warn_of_misfits(result, level)
     if folds := given["backtest"]:
         source.note(str(result.backtest(horizon, folds, level=level, progress=given["progress"])))
     outputs.write(result, given | {"horizon": horizon, "save": None})

@@ -16,6 +16,7 @@ from jaxcomp._result import Result
 
 _PICTURES = (".png", ".svg", ".pdf")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_CHECKED = 20
 _FIT = ("log", "effort", "center", "dtype", "seed", "checkpoint", "progress")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -85,6 +86,18 @@ def show(result: Result, as_json: bool) -> None:
         text = ranking.batch_text(fits, labels)
     click.echo(text)
     warn_of_failures(result)
+
+
+def warn_of_misfits(result: Result, level: float = 0.95) -> None:
+    """The warnings of `check`, for a series or for the first of a batch."""
+    fits, batched, labels = result._parts
+    rows = [row for row in range(min(len(fits), _CHECKED)) if fits.weights[row].any()]
+    for row in rows:
+        name = f"{ranking.names(fits, labels)[row]}: " if batched else ""
+        for text in (result[row] if batched else result).check(level).warnings:
+            warnings.warn(name + text, stacklevel=2)
+    if len(fits) > _CHECKED:
+        note(f"The residuals of the first {_CHECKED} series were checked.")
 
 
 def warn_of_failures(result: Result) -> None:

@@ -55,8 +55,15 @@ class Model:
 
     def sample(self, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Joint draws of new observations, (count, m)."""
-        padded = 1 << (count - 1).bit_length()
-        return self.mean + self._run(_sample, x_new, np.uint32(seed), np.empty((padded, 0)))[:count]
+
+        # Not compiled whole: paths come from many trees, which this way share their operations.
+        def draw(tree: Kernel, params: Params, x: Array, y: Array, errors: Array) -> Array:
+            key, padded = jax.random.key(seed), 1 << (count - 1).bit_length()
+            return sample_posterior(
+                key, tree, params, x, y, x_new, padded, y_error=errors, noisy=True
+            )
+
+        return self.mean + self._run(draw)[:count]
 
     def _run(self, function: Callable[..., Array], *arguments: Any) -> np.ndarray:
         extra = (0, chunks.bucket(len(self.y)) - len(self.y))
@@ -97,18 +104,3 @@ def _residuals(tree: Kernel, params: Params, x: Array, y: Array, errors: Array) 
     return jnp.stack(
         [left_out.mean, left_out.variance, known.white, noise(tree, params, x, errors)]
     )
-
-
-@_compiled
-def _sample(
-    tree: Kernel,
-    params: Params,
-    x: Array,
-    y: Array,
-    errors: Array,
-    new: Array,
-    seed: Array,
-    rows: Array,
-) -> Array:
-    key = jax.random.key(seed)
-    return sample_posterior(key, tree, params, x, y, new, len(rows), y_error=errors, noisy=True)

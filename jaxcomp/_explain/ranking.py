@@ -87,7 +87,7 @@ def evidence(fits: Fits, row: int) -> list[str]:
         return []
     close = [slot for slot in slots if score[slots[0]] - score[slot] < _CLOSE]
     if len(close) > 1:
-        named = [f"{fits.tree(row, slot)} {fits.weights[row, slot]:.0%}" for slot in close]
+        named = [f"{fits.tree(row, slot)} ({fits.weights[row, slot]:.0%})" for slot in close]
         listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if named[3:] else "")
         return [f"The evidence is close. Forecasts average over {listed}."]
     by_bic = fits.settings.criterion == "bic"

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxcomp._covariance import is_white
 from jaxcomp._explain.model import Model
 from jaxcomp._explain.parts import Part, decompose
 from jaxcomp._explain.ranking import evidence, percent
 from jaxcomp._fits import Fits
+from jaxcomp._kernels import CONST, WN
 from jaxcomp._labels import Labels, number
 
 _PROBES = 49  # Points in one cycle.
@@ -46,23 +48,33 @@ def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
     tree, name = model.tree, labels.fitted
     if len(model.y) > 1 and np.ptp(model.y) == 0:
         return [f"{name} is constant, at {number(model.y[0] + model.mean)}."]
+    plain = [all(tree.leaves[i] in (WN, CONST) for i in term) for term in tree.terms]
+    white = np.array([is_white(tree, term) for term in tree.terms]) & plain
+    variance = model.params.noise_variance + model.params.variances[white].sum()
+    noise = _amount(math.sqrt(variance), labels)
+    noise += " beyond the error bars" if model.y_error.any() else ""
+    if all(plain):
+        level = model.mean + model.terms(model.x[:1])[0].sum()
+        return [
+            f"No structure was found: {labels.y} is noise about a level of "
+            f"{number(math.exp(level) if labels.log else level)}.",
+            f"The noise has a standard deviation of {noise}.",
+            *evidence(fits, row),
+        ]
     factors = [[(tree.leaves[i], model.params.factors[i]) for i in term] for term in tree.terms]
     terms = [_summarise(term, model.x, labels) for term in factors]
     probes = [term.probes() if term else np.zeros(2 * _PROBES) for term in terms]
     found = decompose(model, labels, np.repeat(np.concatenate(probes)[:, None], fits.columns, 1))
-    sentences = [f"The best structure for {name} is {tree}: {tree.describe()}."]
-    for i in np.argsort([-part.share for part in found.parts], kind="stable"):
+    sentences = [f"The best structure for {name} is {tree}."]
+    shares = np.array([part.share for part in found.parts])
+    for i in (i for i in np.argsort(-shares, kind="stable") if not white[i]):
         own = slice(2 * _PROBES * i, 2 * _PROBES * (i + 1))
         part, term = found.parts[i], terms[i]
         part = dataclasses.replace(part, mean=part.mean[own], std=part.std[own])
         text = _sentence(term, part, labels) if term else _listing(factors[i], part, labels)
         sentences.append(f"{text} ({percent(part.share)} of the variance).")
-    noise = _amount(math.sqrt(model.params.noise_variance), labels)
-    beyond = " beyond the error bars" if model.y_error.any() else ""
-    sentences.append(
-        f"The noise has a standard deviation of {noise}{beyond} "
-        f"({percent(found.noise_share)} of the variance)."
-    )
+    share = percent(found.noise_share + shares[white].sum())
+    sentences.append(f"The noise has a standard deviation of {noise} ({share} of the variance).")
     return sentences + evidence(fits, row)
 
 
@@ -73,8 +85,10 @@ def _summarise(factors: list[Any], x: np.ndarray, labels: Labels) -> _Term | Non
     span, window, periods, lengths, texture = end - start, "", [], [], "smooth"
     for leaf, values in factors:
         kind = leaf.kind.name
-        if kind == "PER":
+        if kind == "PER" and values["period"] < span:
             periods.append(float(values["period"]))
+        elif kind == "PER":  # It never repeats within the data, where it acts as an RBF.
+            lengths.append(float(values["lengthscale"] * values["period"]) / (2 * math.pi))
         elif kind == "SM":
             lengths.append(1 / (2 * math.pi * math.sqrt(values["bandwidth"])))
             periods += [1 / float(values["frequency"])] if values["frequency"] * span > 1 else []
@@ -92,7 +106,21 @@ def _summarise(factors: list[Any], x: np.ndarray, labels: Labels) -> _Term | Non
     length = sum(length**-2 for length in lengths) ** -0.5 if lengths else math.inf
     degree = sum(leaf.kind.name == "LIN" for leaf, _ in factors)
     white = any(leaf.kind.white for leaf, _ in factors)
-    return _Term(start, end, window, sorted(periods), length, texture, degree, white)
+    periods = _main_period_first(periods, end - start)
+    return _Term(start, end, window, periods, length, texture, degree, white)
+
+
+def _main_period_first(periods: list[float], span: float) -> list[float]:
+    """A product repeats at a common multiple of its periods, if a small one is seen three times.
+
+    Failing that, it is measured over the longest of them that is seen so often.
+    """
+    periods = sorted(periods, key=lambda period: -period if 3 * period < span else period)
+    for whole in periods[0] * np.arange(1, 5) if periods else ():
+        counts = whole / np.array(periods)
+        if 3 * whole < span and counts.max() < 13 and abs(counts - counts.round()).max() < 0.03:
+            return [float(whole)]
+    return periods
 
 
 def _sentence(term: _Term, part: Part, labels: Labels) -> str:
@@ -121,13 +149,13 @@ def _sentence(term: _Term, part: Part, labels: Labels) -> str:
 def _cycle(term: _Term, part: Part, labels: Labels) -> str:
     period, span = term.periods[0], term.end - term.start
     text = f"A cycle{term.window} with a period of {labels.duration(period)}"
-    for other in term.periods[1:]:
-        text += f", which itself varies with a period of {labels.duration(other)}"
     # A product with a periodic kernel can carry a trend too: take it out of each cycle.
     cycles = part.mean.reshape(2, _PROBES)
     waves = cycles - np.linspace(cycles[:, 0], cycles[:, -1], _PROBES, axis=1)
     early, late = np.ptp(waves, axis=1)
     text += _peak(term.probes()[_PROBES + waves[1].argmax()], period, labels)
+    for other in term.periods[1:]:
+        text += f", combined with one of {labels.duration(other)}"
     if span > 2 * period and abs(late - early) > 0.15 * max(early, late):
         text += f". From trough to peak it {'grows' if late > early else 'shrinks'} from "
         text += f"{_amount(early, labels)} to {_amount(late, labels)}"
@@ -155,6 +183,10 @@ def _peak(x: float, period: float, labels: Labels) -> str:
         return f", peaking on {calendar.to_stamps(round(x)).item():%A}s"
     if calendar.unit == "day" and abs(period - 365.25) < 4:
         return f", peaking in {calendar.to_stamps(x).item():%B}"
+    if calendar.unit == "weekday" and abs(period - len(calendar.anchor.split())) < 0.05:
+        return f", peaking on {calendar.to_stamps(round(x)).item():%A}s"
+    if calendar.unit == "hour" and abs(period - 24) < 0.2:
+        return f", peaking at about {calendar.to_dates([x + 0.5])[0]:%H}:00"
     return ""
 
 
@@ -174,10 +206,10 @@ def _listing(factors: list[Any], part: Part, labels: Labels) -> str:
 
 
 def _rate(change: float, term: _Term, labels: Labels) -> str:
-    slope = change / ((term.end - term.start) or math.inf)
-    size = abs(math.expm1(slope)) if labels.log else abs(slope)
+    per, length = labels.rate_unit(term.end - term.start)
+    slope = change * length / ((term.end - term.start) or math.inf)
+    size = abs(math.expm1(min(slope, 700))) if labels.log else abs(slope)
     amount = f"{number(100 * size)}%" if labels.log else number(size)
-    per = labels.unit or f"unit of {labels.x[0]}"
     return f"{'rises' if slope >= 0 else 'falls'} by {amount} per {per}"
 
 

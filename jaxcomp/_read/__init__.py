@@ -1,5 +1,6 @@
 """From a file or a DataFrame to arrays and labels. Importing this loads pandas."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -152,7 +153,11 @@ def _group(column: pd.Series, order: np.ndarray) -> tuple[tuple[str, ...], np.nd
     blank = (column.isna() | column.eq("")).to_numpy()
     if blank.any():
         raise ValueError(f"{values.where(column, int(blank.argmax()))}; every row needs an id.")
-    codes, ids = pd.factorize(column.astype(str).str.replace("\u00a0", " "))
+    codes, ids = pd.factorize(column.astype(str).str.replace("\u00a0", " ").str.normalize("NFC"))
+    spelling = ids.str.normalize("NFKC").str.casefold().str.strip(". ")
+    if spelling.has_duplicates:
+        alike = " and ".join(map(repr, ids[spelling == spelling[spelling.duplicated()][0]][:2]))
+        warnings.warn(f"The ids {alike} look alike, but are read as two series.", stacklevel=2)
     counts = np.bincount(codes)
     if len(counts) * counts.max() > 2 * cells.MAX_CELLS:
         raise ValueError("The series differ too much in length for one batch. Split the file.")

@@ -208,7 +208,7 @@ def _check_no_input_is_lost(table: Table, free: list[int]) -> None:
 
 
 def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
-    numbers = _without_counters(table, [i for i in free if table.kinds[i] == "number"], keep=1)
+    numbers = _without_counters(table, [i for i in free if table.kinds[i] == "number"], keep=0)
     if not numbers:
         texts = [table.columns[i] for i in free if table.kinds[i] == "text"]
         found = "".join(
@@ -226,7 +226,8 @@ def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
         )
     if empty := [i for i in free if table.kinds[i] == "missing" and table.name(i)]:
         notes.append(f"Columns with no values: {table.list_names(empty)}.")
-    return numbers
+    # In a batch an empty series keeps its place, and is reported as failed.
+    return sorted(numbers + empty) if len(numbers) > 1 else numbers
 
 
 def _check_pooling(table: Table, x: list[int], free: list[int], explicit: bool) -> None:

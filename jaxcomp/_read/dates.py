@@ -180,23 +180,17 @@ def _with_times(
 ) -> pd.DatetimeIndex:
     if times.isna().all():
         return days
-    times = times.fillna("0:00")
-    late = times.str.startswith("24:00")
-    clocks = {
-        time: pd.to_datetime(f"2000-01-01 {time}", errors="coerce")
-        for time in times.mask(late, "0:00").unique()
-    }
-    clock = pd.to_datetime(times.mask(late, "0:00").map(clocks)) - pd.Timestamp("2000-01-01")
-    _require(column, clock.notna(), "has an impossible time of day. Correct it.")
-    local = days + pd.TimedeltaIndex(clock) + pd.to_timedelta(late.to_numpy(int), "D")
+    clock = times.fillna("0:00")
+    days += pd.to_timedelta(clock.str.startswith("24:00").to_numpy(int), "D")
+    text = days.strftime("%Y-%m-%d ") + clock.str.replace("^24:00", "0:00", regex=True)
+    local = pd.DatetimeIndex(pd.to_datetime(text, format="mixed", errors="coerce"))
+    _require(column, local.notna(), "has an impossible time of day. Correct it.")
     if zones.isna().all():
         return local
     _require(column, zones.notna(), "has no UTC offset, though others have. Add it.")
-    offsets = {
-        zone: pd.Timestamp("2000-01-01T00:00" + (zone.strip(" zutcgm") or "Z")).utcoffset()
-        for zone in zones.unique()
-    }
-    if len(offsets) > 1 and clock.nunique() == 1:
+    if zones.nunique() > 1 and clock.nunique() == 1:
         return local  # Daily or slower, on the local clock: the offset only follows the season.
-    utc = local - pd.TimedeltaIndex(zones.map(offsets))
-    return utc.tz_localize("UTC").tz_convert(datetime.timezone(offsets[zones.iloc[utc.argmax()]]))
+    text = local.strftime("%Y-%m-%dT%H:%M:%S.%f") + zones.str.strip(" zutcgm").replace("", "Z")
+    utc = pd.DatetimeIndex(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
+    _require(column, utc.notna(), "has an impossible UTC offset. Correct it.")
+    return utc.tz_convert(pd.Timestamp(np.asarray(text)[utc.argmax()]).tz)

@@ -96,7 +96,7 @@ def to_numbers(column: pd.Series, mark: str, missing: Sequence[str] | None = Non
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(float, na_value=np.nan, copy=True)
     else:
-        values = _parse(column, mark, missing)
+        values = _from_text(column, mark, missing)
     for code in missing or ():
         if _STYLES["."].fullmatch(code := code.replace(",", ".")):
             values[values == float(code.translate(_TO_FLOAT["."]))] = np.nan
@@ -129,25 +129,21 @@ def _bare(cell: str) -> str:
     return f"-{cell[1:-1]}" if cell.startswith("(") and cell.endswith(")") else cell
 
 
-def _parse(column: pd.Series, mark: str, missing: Sequence[str] | None) -> np.ndarray:
-    codes = MISSING | {code.casefold() for code in missing or ()}
-    values = np.full(len(column), np.nan)
-    signs: set[str] = set()
-    for position, cell in enumerate(column.tolist()):
-        if cell.casefold() in codes:
-            continue
-        bare = _bare(cell)
-        if not _STYLES[mark].fullmatch(bare):
-            if kind_of(cell) == "number":
-                raise ValueError(
-                    f"{where(column, position)}, but the decimal mark is {mark!r} elsewhere. "
-                    "Write the numbers one way, or name the mark with --decimal."
-                )
-            flag = "." if missing is None else f", or pass --missing {cell[:60]!r}"
-            raise ValueError(f"{where(column, position)}, which is not a number. Correct it{flag}")
-        if bare != cell:
-            signs.update(_SIGNS.findall(cell))
-            if len(signs) > 1:
-                raise ValueError(f"{where(column, position)}, a second unit. Convert to one.")
-        values[position] = float(bare.translate(_TO_FLOAT[mark]))
-    return values
+def _from_text(column: pd.Series, mark: str, missing: Sequence[str] | None) -> np.ndarray:
+    """pandas converts the cells, once each is known to be grouped as this decimal mark implies."""
+    gaps = column.str.casefold().isin(MISSING | {code.casefold() for code in missing or ()})
+    bare = column.mask(gaps, "0").map(_bare)
+    if not (good := bare.str.fullmatch(_STYLES[mark])).all():
+        position = int(good.argmin())
+        if kind_of(cell := column.iloc[position]) == "number":
+            raise ValueError(
+                f"{where(column, position)}, but the decimal mark is {mark!r} elsewhere. "
+                "Write the numbers one way, or name the mark with --decimal."
+            )
+        flag = "." if missing is None else f", or pass --missing {cell[:60]!r}"
+        raise ValueError(f"{where(column, position)}, which is not a number. Correct it{flag}")
+    signs = column.where(~gaps & (bare != column), "").str.extract(_SIGNS, expand=False)
+    if signs.nunique() > 1:
+        other = signs.notna() & (signs != signs.dropna().iloc[0])
+        raise ValueError(f"{where(column, int(other.argmax()))}, a second unit. Convert to one.")
+    return bare.str.translate(_TO_FLOAT[mark]).astype(float).mask(gaps).to_numpy(copy=True)

@@ -1,0 +1,134 @@
+"""The fitting commands, run as a user runs them."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from made_up import ALL_SALES, MONTHS, SALES, sales_result
+from scipy import stats
+
+from jaxcomp._cli import main
+
+
+def run(*arguments, status=0, **options):
+    outcome = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+    assert outcome.exit_code == status, outcome.output
+    return outcome
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    SALES.to_csv("sales.csv")
+    return tmp_path
+
+
+def test_every_listed_command_loads():
+    listed = run("--help").stdout.split("Commands:")[1]
+    assert all(name in listed for name in ("search", "forecast", "discover", "simulate", "bench"))
+
+
+def test_the_airline_example_has_a_yearly_cycle():
+    printed = run("search", "--example", "airline").stdout
+    best = printed.split("Best composition: ")[1].splitlines()
+    assert best[0].startswith(("LIN*RBF*PER,", "LIN+RBF*PER,")) and "(12 months)" in best[1]
+    assert len(printed.split("\n\n")[0].splitlines()) == 1 + 19
+
+
+def test_the_likelihood_can_be_recomputed_from_the_json():
+    outcome = run("search", "-", "--json", "--candidates", "compositions", input=SALES.to_csv())
+    assert "Read 120 rows" in outcome.stderr
+    result = json.loads(outcome.stdout)
+    fit = next(each for each in result["candidates"] if each["kernel"] == "LIN+PER")
+    (line, cycle), x = fit["terms"], 2010 + np.arange(120) / 12
+    offset, shape = line["factors"][0]["offset"], cycle["factors"][0]
+    sine = np.sin(np.pi * (x[:, None] - x) / shape["period"])
+    matrix = cycle["variance"] * np.exp(-2 * sine**2 / shape["lengthscale"] ** 2)
+    matrix += line["variance"] * np.outer(x - offset, x - offset) + fit["noise_variance"] * np.eye(
+        120
+    )
+    density = stats.multivariate_normal.logpdf(SALES - result["mean"], cov=matrix)
+    assert density == pytest.approx(fit["log_likelihood"], abs=1e-4)
+
+
+def test_forecast_saves_and_goes_on_from_new_rows(folder):
+    first = run(
+        "forecast", "sales.csv", "--horizon=3", "--compositions", "--no-prior", "--save=s.npz"
+    )
+    table = pd.read_csv(io.StringIO(first.stdout), parse_dates=["x"])
+    assert first.stdout.startswith("x,mean,lower,upper\n2020-01-01,")
+    np.testing.assert_allclose(table["upper"], sales_result().forecast(3)["upper"], 1e-6)
+    assert "1 year (12 months)" in first.stderr
+    assert run("forecast", "--load=s.npz", "--horizon=3").stdout == first.stdout
+    ALL_SALES.to_csv("sales.csv")
+    later = run(
+        "forecast", "sales.csv", "--load=s.npz", "--save=s.npz", "--quantiles=.5", "--backtest=1"
+    )
+    assert later.stdout.startswith("x,mean,lower,upper,q0.5\n2021-01-01,")
+    assert "120 of these points" in later.stderr and "Backtest from 1 origin," in later.stderr
+
+
+def test_a_long_file_is_a_batch_whose_ids_stay_text(folder):
+    shops = {"=1+1": SALES, "007": 2 * SALES, "\x1b[2Jshut": np.nan * SALES}
+    pd.concat(shops, names=["shop"]).to_csv("long.csv")
+    assert "--id 'shop'" in run("search", "long.csv", status=2).stderr
+    common = ["long.csv", "--id", "SHOP"]
+    outcome = run("forecast", *common, "--horizon=1", "--compositions")
+    assert [line.split(",")[0] for line in outcome.stdout.splitlines()] == [
+        "id",
+        "'=1+1",
+        "007",
+        " [2Jshut",
+    ]
+    assert "Nothing could be fitted" in outcome.stderr and "\x1b" not in outcome.output
+    rows = run("search", *common, "--candidates=compositions").stdout.splitlines()
+    assert "1 year (12 months)" in rows[2] and "failed" in rows[3]
+    series = json.loads(run("search", *common, "--candidates=compositions", "--json").stdout)[
+        "series"
+    ]
+    assert [(one["id"], one["n"]) for one in series] == list(zip(shops, [120, 120, 0], strict=True))
+
+
+def test_discover_shows_its_path_and_is_what_forecast_uses(folder):
+    small = ["sales.csv", "--kernels=lin,per", "--max-depth=2"]
+    printed = run("discover", *small, "--save=found.npz").stdout
+    path = [line.split() for line in printed.split("\n\n")[0].splitlines()[1:]]
+    assert path[-1][1] == "LIN+PER" and float(path[-1][2]) < float(path[0][2])
+    assert "peaking in April" in printed
+    ahead = run("forecast", *small, "--horizon=12").stdout
+    assert ahead == run("forecast", "--load=found.npz", "--horizon=12").stdout
+    table = pd.read_csv(io.StringIO(ahead), parse_dates=["x"])
+    assert list(table["x"]) == list(MONTHS[120:])
+    assert abs(table["mean"] - ALL_SALES[120:].to_numpy()).mean() < 1.2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("search", "either a FILE"),
+        ("search absent.csv", "does not exist"),
+        ("search sales.csv --y profit", "no column 'profit'"),
+        ("search sales.csv --candidates LIN+", "LIN+"),
+        ("search sales.csv --plot fit.gif", ".png"),
+        ("search sales.csv --save sales.csv", "would overwrite the data"),
+        ("search sales.csv --save a.svg --plot a.svg", "would overwrite"),
+        ("search sales.csv --report absent/page.html", "cannot write in absent"),
+        ("forecast sales.csv --horizon 0", "horizon"),
+        ("forecast sales.csv --level 100", "level"),
+        ("forecast sales.csv --quantiles half", "--quantiles"),
+        ("forecast sales.csv --horizon 50 --backtest 3", "needs 158 points"),
+        ("forecast sales.csv --compositions --max-depth 3", "open search"),
+        ("forecast --load sales.csv", "not a saved jaxcomp result"),
+        ("discover sales.csv --kernels LIN*PER", "base kernels"),
+        ("discover sales.csv --max-depth 0", "max_depth"),
+        ("discover sales.csv --time-budget 0", "positive"),
+    ],
+)
+def test_bad_input_is_refused_before_any_fit(folder, compilations, arguments, message):
+    with compilations() as names:
+        outcome = run(*arguments.split(), status=2)
+    assert message in outcome.stderr and not outcome.stdout and not names
+    assert [path.name for path in folder.iterdir()] == ["sales.csv"]

@@ -1,0 +1,74 @@
+"""The scikit-learn regressor, and kernels exported to scikit-learn and tinygp."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+import tinygp
+from made_up import SALES, sales_result
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxcomp as jc
+import jaxcomp.sklearn
+import jaxcomp.tinygp
+from jaxcomp._grammar import count_parameters
+from jaxcomp._params import unflatten
+from jaxcomp.sklearn import CompositionalRegressor
+
+X = 2010 + np.arange(120)[:, None] / 12
+
+
+def test_check_estimator():
+    check_estimator(CompositionalRegressor(["LIN"], effort="low"), on_skip=None)
+
+
+def test_in_a_pipeline_under_cross_validation():
+    pipeline = make_pipeline(StandardScaler(), CompositionalRegressor(jc.COMPOSITIONS))
+    folds = list(KFold(10).split(X))[-1:] + list(KFold(10).split(X))[:1]
+    assert cross_val_score(pipeline, X, SALES, cv=folds).min() > 0.95
+    mean, std = pipeline.fit(X, SALES).predict(X + 1, return_std=True)
+    np.testing.assert_allclose([mean, std], sales_result().predict(X + 1)[:2], rtol=1e-3)
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+@pytest.mark.parametrize(
+    "text", ["LIN+RBF*PER", "SM(2)+RQ", "MAT12*AFTER+MAT32+MAT52*BEFORE+CONST"]
+)
+def test_exports_have_the_same_covariance(x64, text, columns):
+    tree, random = jc.parse(text), np.random.default_rng(0)
+    params = unflatten(tree, random.uniform(0.5, 2, count_parameters(tree, columns)), columns)
+    a, b = random.uniform(0, 3, (2, 6, columns))
+    kernel = jaxcomp.sklearn.export_kernel(tree, params)
+    np.testing.assert_allclose(kernel(a, b), jc.gram(tree, params, a, b), atol=1e-12)
+    noisy = jc.gram(tree, params, a) + params.noise_variance * np.eye(6)
+    np.testing.assert_allclose(kernel(a), noisy, atol=1e-12)
+    np.testing.assert_allclose(kernel.diag(a), np.diag(noisy))
+    exported = jaxcomp.tinygp.export_kernel(tree, params)
+    np.testing.assert_allclose(exported(a, b), jc.gram(tree, params, a, b), atol=1e-12)
+
+
+def test_other_libraries_reproduce_a_fit(x64):
+    result = sales_result()
+    best, y = result.best, SALES.to_numpy() - result.mean
+    kernel = jaxcomp.sklearn.export_kernel(best.kernel, best.params)
+    peer = GaussianProcessRegressor(kernel, alpha=0).fit(X, y)
+    mean, std = peer.predict(X + 1, return_std=True)
+    np.testing.assert_allclose(
+        [mean + result.mean, std], result.predict(X + 1, best.kernel)[:2], 1e-6
+    )
+    kernel = jaxcomp.tinygp.export_kernel(best.kernel, best.params)
+    process = tinygp.GaussianProcess(kernel, X[:, 0], diag=best.params.noise_variance)
+    assert process.log_probability(y) == pytest.approx(best.log_likelihood, abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "needs"), [("sklearn", "sklearn.base"), ("tinygp", "tinygp")])
+def test_a_missing_extra_names_its_command(monkeypatch, name, needs):
+    monkeypatch.setitem(sys.modules, needs, None)
+    monkeypatch.delitem(sys.modules, f"jaxcomp.{name}")
+    with pytest.raises(ImportError, match="pip install"):
+        importlib.import_module(f"jaxcomp.{name}")
