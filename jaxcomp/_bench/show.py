@@ -11,6 +11,7 @@ from jaxcomp._labels import printable
 
 Record = dict[str, Any]
 _KEYS = {"evaluations": ["core", "dtype", "n", "batch"], "searches": ["dtype", "n", "series"]}
+_COMPARED = {"evaluations": ("microseconds", "µs"), "searches": ("fits_per_second", "fits/s")}
 
 
 def load(path: Path) -> Record:
@@ -59,7 +60,7 @@ def text(record: Record) -> str:
 
 def comparison(first: Record, second: Record) -> str:
     tables = []
-    for part, field, unit in (("evaluations", "microseconds", "µs"), ("searches", "fits_per_second", "fits/s")):  # fmt: skip
+    for part, (field, unit) in _COMPARED.items():
         # Each device has its own best batch, so a row is a record's fastest over the batches.
         keys, pick = _KEYS[part][:-1], min if unit == "µs" else max
         best: list[dict[tuple[Any, ...], float]] = [{}, {}]
