@@ -22,9 +22,11 @@ _MOST_POINTS = 2000  # On a curve.
 _LONGEST = 60  # Characters of a name.
 
 
-def blank(width: float = 9, height: float = 3.6) -> Figure:
-    """A figure that pyplot knows nothing of, so that it needs no display."""
-    return Figure(figsize=(width, height), layout="constrained")
+class Sheet(Figure):
+    """A figure for one plot, which sets its height. Unknown to pyplot, it needs no display."""
+
+    def __init__(self) -> None:
+        super().__init__(figsize=(9, 3.6), layout="constrained")
 
 
 def render(figure: Figure, kind: str) -> bytes:
@@ -42,6 +44,8 @@ def axis_or_new(ax: Axes | None, height: float = 3.6) -> Axes:
         from matplotlib import pyplot
 
         ax = pyplot.figure(figsize=(9, height), layout="constrained").add_subplot()
+    elif isinstance(ax.figure, Sheet):
+        ax.figure.set_figheight(height)
     return ax
 
 

@@ -111,7 +111,7 @@ class Result(Answers):
 
     @property
     def path(self) -> tuple[tuple[str, float], ...]:
-        """The leading tree and its BIC after each level of `discover`, for a single series."""
+        """The trees that led `discover` to the winner of a single series, each with its BIC."""
         self._single("path")
         return self._fits.paths[0] if self._fits.paths else ()
 

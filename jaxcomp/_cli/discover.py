@@ -40,9 +40,9 @@ def discover(**given: Any) -> None:
     search with the best so far.
     """
     outputs.check(given)
-    result = run(source.dataset(given), given)
+    result = outputs.fitted(run(source.dataset(given), given))
     fits, batched, labels = result._parts
-    if batched or given["as_json"] or not fits.weights.any():
+    if batched or given["as_json"]:
         outputs.show(result, given["as_json"])
     else:
         blocks = [

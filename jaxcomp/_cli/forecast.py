@@ -46,7 +46,7 @@ def forecast(**given: Any) -> None:
     except ValueError:
         raise ValueError("--quantiles takes numbers with commas, as in 0.1,0.5,0.9.") from None
     _forecast.check_request(1 if horizon is None else horizon, 1, quantiles, given["samples"])
-    result = _fit(given)
+    result = outputs.fitted(_fit(given))
     if given["save"]:  # First, so that a long fit outlives any later refusal.
         outputs.write(result, given | {"plot": None, "report": None})
     fits, batched, _ = result._parts
@@ -59,8 +59,7 @@ def forecast(**given: Any) -> None:
     if table["x"].dtype.kind == "f":
         table["x"] = table["x"].map("{:.15g}".format)
     click.echo(table.to_csv(index=False, float_format="%.10g", lineterminator="\n"), nl=False)
-    outputs.warn_of_failures(result)
-    if not batched and fits.weights.any():
+    if not batched:
         for sentence in result.describe().splitlines():
             source.note(sentence)
     outputs.warn_of_misfits(result, level)

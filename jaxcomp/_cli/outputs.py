@@ -63,9 +63,11 @@ def write(result: Result, given: dict[str, Any]) -> None:
     if given["save"]:
         result.save(given["save"])
     if given["plot"]:
+        from matplotlib.figure import Figure
+
         from jaxcomp import _drawing, plot
 
-        figure = plot.overview(result, **shown, figure=_drawing.blank())
+        figure = plot.overview(result, **shown, figure=Figure(layout="constrained"))
         write_atomically(given["plot"], _drawing.render(figure, given["plot"].suffix[1:].lower()))
     if given["report"]:
         folds = {} if given.get("backtest") is None else {"folds": given["backtest"]}
@@ -85,7 +87,6 @@ def show(result: Result, as_json: bool) -> None:
     else:
         text = ranking.batch_text(fits, labels)
     click.echo(text)
-    warn_of_failures(result)
 
 
 def warn_of_misfits(result: Result, level: float = 0.95) -> None:
@@ -100,9 +101,13 @@ def warn_of_misfits(result: Result, level: float = 0.95) -> None:
         note(f"The residuals of the first {_CHECKED} series were checked.")
 
 
-def warn_of_failures(result: Result) -> None:
+def fitted(result: Result) -> Result:
+    """The result, after a word about any series that has no fit."""
     fits, _, labels = result._parts
+    if not fits.weights.any():
+        raise ValueError("Nothing was fitted: the search ended before any candidate had a fit.")
     names = ranking.names(fits, labels)
     if failed := [repr(names[row]) for row in range(len(fits)) if not fits.weights[row].any()]:
         listed = ", ".join(failed[:5]) + (f" and {len(failed) - 5} more" if failed[5:] else "")
         warnings.warn(f"Nothing could be fitted to {listed}.", stacklevel=2)
+    return result

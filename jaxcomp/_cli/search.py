@@ -31,5 +31,5 @@ def search(candidates: str | None, criterion: str, prior: bool, **given: Any) ->
     )
     data, settings = source.dataset(given), outputs.fit_settings(given)
     result = _api.search(data, None, trees, criterion=criterion, prior=prior, **settings)
-    outputs.show(result, given["as_json"])
+    outputs.show(outputs.fitted(result), given["as_json"])
     outputs.write(result, given)

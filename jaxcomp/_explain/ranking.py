@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxcomp._explain.terms import factors_of, summarise
 from jaxcomp._fits import Fits, Status
 from jaxcomp._grammar import Kernel
 from jaxcomp._labels import Labels, number, printable
@@ -11,7 +12,7 @@ from jaxcomp._labels import Labels, number, printable
 _CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
 HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
 BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
-PATH_HEADINGS = ("level", "kernel", "BIC")
+PATH_HEADINGS = ("step", "kernel", "BIC")
 WORDY = ("series", "kernel", "period", "term", "parameter")  # The columns that are aligned left.
 
 
@@ -27,14 +28,12 @@ def ranked(fits: Fits, row: int) -> list[int]:
 
 def periods(fits: Fits, row: int, slot: int, labels: Labels) -> str:
     """The cycles of one fit that repeat within the data, those of larger terms first."""
-    if fits.columns > 1 or not np.isfinite(fits.log_likelihood[row, slot]):
+    if not np.isfinite(fits.log_likelihood[row, slot]):
         return ""
-    tree, params = fits.tree(row, slot), fits.params(row, slot)
-    span, found = np.ptp(fits.data.x[row, ~np.isnan(fits.data.y[row])]), []
-    for term in np.argsort(-params.variances, kind="stable"):
-        for factor in (params.factors[i] for i in tree.terms[term]):
-            period = factor.get("period", 1 / max(factor.get("frequency", 0), 1e-300))
-            found += [labels.duration(float(period))] if period < span else []
+    params, x = fits.params(row, slot), fits.data.x[row, ~np.isnan(fits.data.y[row])]
+    terms = [summarise(factors, x, labels) for factors in factors_of(fits.tree(row, slot), params)]
+    largest = filter(None, (terms[i] for i in np.argsort(-params.variances, kind="stable")))
+    found = [labels.duration(period) for term in largest for period in term.periods]
     found = list(dict.fromkeys(found))
     if len(found) > 1:
         found = [text.split(" (")[0] for text in found]
@@ -72,7 +71,7 @@ def batch_rows(fits: Fits, labels: Labels, limit: int | None = None) -> list[tup
 
 def path_rows(fits: Fits) -> list[tuple[str, ...]]:
     steps = fits.paths[0] if fits.paths else ()
-    return [(str(level), tree, f"{bic:.1f}") for level, (tree, bic) in enumerate(steps, 1)]
+    return [(str(step), tree, f"{bic:.1f}") for step, (tree, bic) in enumerate(steps, 1)]
 
 
 def percent(share: float) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,36 +9,12 @@ from jaxcomp._covariance import is_white
 from jaxcomp._explain.model import Model
 from jaxcomp._explain.parts import Part, decompose
 from jaxcomp._explain.ranking import evidence, percent
+from jaxcomp._explain.terms import Factors, Term, factors_of, summarise
 from jaxcomp._fits import Fits
 from jaxcomp._kernels import CONST, WN
 from jaxcomp._labels import Labels, number
 
-_PROBES = 49  # Points in one cycle.
-_TEXTURES = {"MAT12": "jagged", "MAT32": "rough", "MAT52": "fairly smooth", "RQ": "many-scaled"}
-
-
-@dataclasses.dataclass(frozen=True)
-class _Term:
-    """What a product of base kernels amounts to, on inputs of one column."""
-
-    start: float  # of the stretch of x in which it acts
-    end: float
-    window: str
-    periods: list[float]
-    length: float  # the distance over which it changes; infinite if it does not
-    texture: str
-    degree: int
-    white: bool
-
-    @property
-    def cyclic(self) -> bool:
-        return bool(self.periods) and not self.white
-
-    def probes(self) -> np.ndarray:
-        """Its first cycle and its last or, without a cycle, its whole stretch twice."""
-        span = self.end - self.start
-        reach = np.linspace(0, min(self.periods[0], span) if self.cyclic else span, _PROBES)
-        return np.concatenate([self.start + reach, self.end - reach[::-1]])
+_PROBES = 121  # Points in one cycle.
 
 
 def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
@@ -61,9 +36,9 @@ def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
             f"The noise has a standard deviation of {noise}.",
             *evidence(fits, row),
         ]
-    factors = [[(tree.leaves[i], model.params.factors[i]) for i in term] for term in tree.terms]
-    terms = [_summarise(term, model.x, labels) for term in factors]
-    probes = [term.probes() if term else np.zeros(2 * _PROBES) for term in terms]
+    factors = factors_of(tree, model.params)
+    terms = [summarise(term, model.x, labels) for term in factors]
+    probes = [_probes(term) if term else np.zeros(2 * _PROBES) for term in terms]
     found = decompose(model, labels, np.repeat(np.concatenate(probes)[:, None], fits.columns, 1))
     sentences = [f"The best structure for {name} is {tree}."]
     shares = np.array([part.share for part in found.parts])
@@ -78,64 +53,27 @@ def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
     return sentences + evidence(fits, row)
 
 
-def _summarise(factors: list[Any], x: np.ndarray, labels: Labels) -> _Term | None:
-    if x.shape[1] > 1 or any(leaf.kind.custom for leaf, _ in factors):
-        return None
-    start, end = float(x.min()), float(x.max())
-    span, window, periods, lengths, texture = end - start, "", [], [], "smooth"
-    for leaf, values in factors:
-        kind = leaf.kind.name
-        if kind == "PER" and values["period"] < span:
-            periods.append(float(values["period"]))
-        elif kind == "PER":  # It never repeats within the data, where it acts as an RBF.
-            lengths.append(float(values["lengthscale"] * values["period"]) / (2 * math.pi))
-        elif kind == "SM":
-            lengths.append(1 / (2 * math.pi * math.sqrt(values["bandwidth"])))
-            periods += [1 / float(values["frequency"])] if values["frequency"] * span > 1 else []
-        elif kind in ("AFTER", "BEFORE"):
-            place, margin = float(values["location"]), 2 * float(values["width"])
-            window += f" {'from' if kind == 'AFTER' else 'until'} {labels.place(place)}"
-            # Measure the part where the change is over, if that leaves enough of it.
-            if kind == "AFTER":
-                start = max(start, min(place + margin, (min(place, end) + end) / 2))
-            else:
-                end = min(end, max(place - margin, (max(place, start) + start) / 2))
-        elif "lengthscale" in values:
-            lengths.append(float(values["lengthscale"]))
-            texture = _TEXTURES.get(kind, texture)
-    length = sum(length**-2 for length in lengths) ** -0.5 if lengths else math.inf
-    degree = sum(leaf.kind.name == "LIN" for leaf, _ in factors)
-    white = any(leaf.kind.white for leaf, _ in factors)
-    periods = _main_period_first(periods, end - start)
-    return _Term(start, end, window, periods, length, texture, degree, white)
+def _probes(term: Term) -> np.ndarray:
+    """Where a term is measured: its first cycle and its last, or else its whole stretch."""
+    if not term.periods:
+        return np.linspace(term.start, term.end, 2 * _PROBES)
+    reach = np.linspace(0, min(term.periods[0], term.end - term.start), _PROBES)
+    return np.concatenate([term.start + reach, term.end - reach[::-1]])
 
 
-def _main_period_first(periods: list[float], span: float) -> list[float]:
-    """A product repeats at a common multiple of its periods, if a small one is seen three times.
-
-    Failing that, it is measured over the longest of them that is seen so often.
-    """
-    periods = sorted(periods, key=lambda period: -period if 3 * period < span else period)
-    for whole in periods[0] * np.arange(1, 5) if periods else ():
-        counts = whole / np.array(periods)
-        if 3 * whole < span and counts.max() < 13 and abs(counts - counts.round()).max() < 0.03:
-            return [float(whole)]
-    return periods
-
-
-def _sentence(term: _Term, part: Part, labels: Labels) -> str:
+def _sentence(term: Term, part: Part, labels: Labels) -> str:
     first, last = part.mean[0], part.mean[-1]
     if term.white:
         ends = [_amount(std, labels) for std in part.std[[0, -1]]]
         size = f"of {ends[0]}" if ends[0] == ends[1] else f"going from {ends[0]} to {ends[1]}"
         return f"Extra noise{term.window}, with a standard deviation {size}"
-    if term.cyclic:
+    if term.periods:
         return _cycle(term, part, labels)
     if math.isfinite(term.length):
-        text = f"A {term.texture} curve{term.window} that changes over about "
-        text += (
-            f"{labels.duration(term.length)}, with a range of {_amount(np.ptp(part.mean), labels)}"
-        )
+        slow = term.length > term.end - term.start
+        pace = "wanders slowly" if slow else f"changes over about {labels.duration(term.length)}"
+        text = f"A {term.texture} curve{term.window} that {pace}, "
+        text += f"with a range of {_amount(np.ptp(part.mean), labels)}"
         return text + (", and whose size changes along x" if term.degree else "")
     if term.degree == 1:
         return f"A linear trend{term.window} that {_rate(last - first, term, labels)}"
@@ -146,14 +84,14 @@ def _sentence(term: _Term, part: Part, labels: Labels) -> str:
     return f"A level{term.window} that is {_amount(abs(last), labels)} {side} the rest"
 
 
-def _cycle(term: _Term, part: Part, labels: Labels) -> str:
+def _cycle(term: Term, part: Part, labels: Labels) -> str:
     period, span = term.periods[0], term.end - term.start
     text = f"A cycle{term.window} with a period of {labels.duration(period)}"
     # A product with a periodic kernel can carry a trend too: take it out of each cycle.
     cycles = part.mean.reshape(2, _PROBES)
     waves = cycles - np.linspace(cycles[:, 0], cycles[:, -1], _PROBES, axis=1)
     early, late = np.ptp(waves, axis=1)
-    text += _peak(term.probes()[_PROBES + waves[1].argmax()], period, labels)
+    text += _peak(_probes(term)[_PROBES + waves[1].argmax()], period, labels)
     for other in term.periods[1:]:
         text += f", combined with one of {labels.duration(other)}"
     if span > 2 * period and abs(late - early) > 0.15 * max(early, late):
@@ -190,7 +128,7 @@ def _peak(x: float, period: float, labels: Labels) -> str:
     return ""
 
 
-def _listing(factors: list[Any], part: Part, labels: Labels) -> str:
+def _listing(factors: Factors, part: Part, labels: Labels) -> str:
     """A term that has no sentence of its own, by its parameters."""
     details = []
     for leaf, values in factors:
@@ -205,7 +143,7 @@ def _listing(factors: list[Any], part: Part, labels: Labels) -> str:
     return phrase[0].upper() + phrase[1:] + (": " + "; ".join(details) if details else "")
 
 
-def _rate(change: float, term: _Term, labels: Labels) -> str:
+def _rate(change: float, term: Term, labels: Labels) -> str:
     per, length = labels.rate_unit(term.end - term.start)
     slope = change * length / ((term.end - term.start) or math.inf)
     size = abs(math.expm1(min(slope, 700))) if labels.log else abs(slope)

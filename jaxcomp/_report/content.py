@@ -16,6 +16,7 @@ from jaxcomp._atomic import write_atomically
 from jaxcomp._backtest import Backtest
 from jaxcomp._explain import ranking
 from jaxcomp._explain.model import Model, observed
+from jaxcomp._explain.terms import factors_of
 from jaxcomp._labels import Labels, number
 from jaxcomp._report.page import fill
 
@@ -83,15 +84,8 @@ def write_report(
 
 
 def _picture(draw: Callable[..., Any], *arguments: Any, **options: Any) -> str:
-    ax = _drawing.blank().add_subplot()
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    draw(*arguments, **options, ax=ax)
-    panels = figure.axes
-    rows = panels[0].get_gridspec().nrows  # type: ignore[union-attr]
-    heights = {plot.ranking: 0.9 + 0.22 * len(panels[0].patches), plot.residuals: 2.8}
-    divided = draw in (plot.parts, plot.completions)
-    figure.set_figheight(0.5 + 1.6 * rows if divided else heights.get(draw, 3.6))
+    figure = _drawing.Sheet()
+    draw(*arguments, **options, ax=figure.add_subplot())
     return "data:image/svg+xml;base64," + base64.b64encode(_drawing.render(figure, "svg")).decode()
 
 
@@ -168,21 +162,22 @@ def _candidates(one: Answers, horizon: int, level: float) -> list[Section]:
             Section("Completions", text, _picture(plot.completions, one, ahead, level=level))
         )
     if fits.paths:
-        text = ["The leading tree after each level of the search."]
+        text = ["The trees that led the search to the winner."]
         sections.append(
             Section("Path", text, table=(ranking.PATH_HEADINGS, ranking.path_rows(fits)))
         )
-    unit = f" x is measured in {labels.unit}s." if labels.unit else ""
+    unit = f" x is measured in {labels.unit}s" if labels.unit else ""
+    unit += f" from {labels.place(0)}." if "x_origin" in labels.to_dict() else "." * bool(unit)
     table = ("term", "parameter", "value"), _parameters(Model.of(fits, 0), labels)
     return [*sections, Section("Parameters", [f"Of the best candidate.{unit}"], table=table)]
 
 
 def _parameters(model: Model, labels: Labels) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
-    for term, variance in zip(model.tree.terms, model.params.variances, strict=True):
-        leaves = [model.tree.leaves[i] for i in term]
-        rows.append(("*".join(map(str, leaves)), "variance", f"{variance:.5g}"))
-        for leaf, i in zip(leaves, term, strict=True):
-            for name, value in model.params.factors[i].items():
+    terms = factors_of(model.tree, model.params)
+    for factors, variance in zip(terms, model.params.variances, strict=True):
+        rows.append(("*".join(str(leaf) for leaf, _ in factors), "variance", f"{variance:.5g}"))
+        for leaf, values in factors:
+            for name, value in values.items():
                 rows.append(("", f"{leaf} {name}", ", ".join(f"{v:.6g}" for v in np.ravel(value))))
     return [*rows, ("noise", "variance", f"{model.params.noise_variance:.5g}")]
