@@ -196,8 +196,10 @@ class TestFit:
             params = jax.tree.map(lambda a, i=i: np.asarray(a)[i], found.params)
             model = oracle.as_json(LIN + PER, params)
             likelihood = partial(oracle.log_likelihood, model, self.x)
-            np.testing.assert_allclose(found.log_likelihood[i], likelihood(y), atol=0.05)
-            np.testing.assert_allclose(slopes[i], differences(likelihood, y), atol=0.05)
+            # At these optima the covariance's condition number leaves float32 two digits.
+            expected = np.array([likelihood(y), *differences(likelihood, y)])
+            atol = (1e-5 if dtype == np.float64 else 1e-2) * np.abs(expected).max()
+            np.testing.assert_allclose([found.log_likelihood[i], *slopes[i]], expected, atol=atol)
             assert 0.05 < np.sqrt(params.noise_variance) < 0.15
 
     def test_an_optimiser_of_ones_own_with_error_bars(self, x64):
