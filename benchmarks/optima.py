@@ -21,7 +21,9 @@ def load(folder: Path) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
     points = pd.read_csv(folder / "series.csv")
     points["i"] = points.groupby("series").cumcount()
     x, y = (points.pivot(index="series", columns="i", values=name) for name in "xy")
-    known = pd.read_csv(folder / "best_known.csv", converters={"kernel": lambda k: str(jc.parse(k))})
+    known = pd.read_csv(
+        folder / "best_known.csv", converters={"kernel": lambda k: str(jc.parse(k))}
+    )
     best = known.pivot(index="series", columns="kernel", values="log_likelihood")
     best = best.loc[y.index, list(map(str, jc.COMPOSITIONS))]
     return list(y.index), x.fillna(0).to_numpy(), y.to_numpy(), best.to_numpy()

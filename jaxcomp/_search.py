@@ -24,6 +24,7 @@ def search(data: Data, trees: Sequence[Kernel], settings: Settings, options: Opt
 
     def fit(piece: batch.Piece, chunk: Chunk, progress: Progress) -> Block:
         runner = Runner(chunk, layouts, settings.dtype, piece.size, options.optimizer)
+        runner.expect(layouts)
         warm = {job.tree: job.theta for job in warm_starts(chunk, piece.rows, options.warm)}
         fits = family.fit_family(
             runner, trees, effort, settings.seed, warm, lambda _: progress.advance(share)

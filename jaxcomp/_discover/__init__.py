@@ -17,7 +17,7 @@ from jaxcomp._fitting.runner import Runner
 from jaxcomp._fitting.space import KERNELS, MAX_DEPTH, space_of
 from jaxcomp._grammar import Kernel
 from jaxcomp._jobs import Options, Progress
-from jaxcomp._kernels import WN
+from jaxcomp._kernels import LIN, RBF, WN
 from jaxcomp._search import as_jobs
 
 __all__ = ["KERNELS", "MAX_DEPTH", "discover"]
@@ -36,8 +36,9 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
         if interrupted:
             return None
         now = time.monotonic()
-        deadline = now + (end - now) * len(piece.rows) / getattr(progress, "left", len(piece.rows))
+        deadline = now + (end - now) * len(piece.rows) / progress.left
         runner = Runner(chunk, space.layout, settings.dtype, piece.size, options.optimizer)
+        runner.expect([WN, LIN * RBF])  # One tree for each core.
         beam = Beam(runner, space, BREADTHS[settings.effort], deadline, progress.advance)
         try:
             if options.warm:

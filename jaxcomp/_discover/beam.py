@@ -35,19 +35,11 @@ class Breadth(NamedTuple):
     patience: int  # levels with no gain before the search ends
 
 
+_SEEDS = Effort(3, Race(2, 2, 1, 3, 10, 0.05), 1, Race(1, 2, 1, 3, 10, 0.05), 0)
 BREADTHS = {
-    "low": Breadth(family.EFFORTS["low"], 1, 2, 10, 2, 3, 0, 1),
-    "default": Breadth(
-        Effort(3, Race(3, 2, 1, 3, 20, 0.02), 1, Race(2, 2, 1, 3, 20, 0.02), 0),
-        2,
-        3,
-        24,
-        2,
-        6,
-        5,
-        1,
-    ),
-    "high": Breadth(family.EFFORTS["default"], 4, 6, 96, 4, 16, 15, 3),
+    "low": Breadth(_SEEDS._replace(revisits=0), 1, 2, 6, 2, 2, 0, 1),
+    "default": Breadth(_SEEDS, 2, 2, 14, 2, 4, 4, 1),
+    "high": Breadth(family.EFFORTS["default"], 4, 6, 64, 4, 12, 15, 3),
 }
 SURCHARGE = 0.5
 
@@ -161,9 +153,11 @@ class Beam:
         batches = list(self._propose(active))
         scored = runner.score([job for job, _ in batches])
         batches = self._select(batches, scored, breadth.tried)[0]
-        tried = runner.descend([job for job, _ in batches], breadth.steps, 0.02)
+        tried = runner.descend(
+            [job for job, _ in batches], breadth.steps, breadth.seeds.first.tolerance
+        )
         batches, leaders = self._select(batches, tried, breadth.finished)
-        fits = finish(runner, [job for job, _ in batches], leaders, 20, 0.02)
+        fits = finish(runner, [job for job, _ in batches], leaders, *breadth.seeds.first[-2:])
         for (job, origins), fit in zip(batches, fits, strict=True):
             self._record(job.tree, job.rows, fit, origins)
 

@@ -1,7 +1,7 @@
 """One lane's descent, as a pure init and step pair for any optax optimiser."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -61,36 +61,52 @@ def step(
     """One evaluation and one update."""
     here = evaluate(jnp.clip(state.theta, limits.lower, limits.upper))
     theta = jnp.where(jnp.isfinite(here.loss), here.theta, state.best.theta)
-    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-        here.gradient,
-        state.optimizer_state,
-        theta,
-        value=here.loss,
-        grad=here.gradient,
-        value_fn=_value_function(evaluate, limits),
-        curvature=here.curvature,
-        lower=limits.lower,
-        upper=limits.upper,
-        max_step=limits.cap,
-    )
-    if isinstance(optimizer_state, NewtonState):
-        converged = optimizer_state.expected_gain < tolerance
+    if isinstance(state.optimizer_state, NewtonState):
+        updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+            here.gradient,
+            state.optimizer_state,
+            theta,
+            value=here.loss,
+            curvature=here.curvature,
+            lower=limits.lower,
+            upper=limits.upper,
+            max_step=limits.cap,
+        )
+        converged = cast(NewtonState, optimizer_state).expected_gain < tolerance
     else:
-        slide = jnp.clip(theta - here.gradient, limits.lower, limits.upper) - theta
-        converged = jnp.max(jnp.abs(slide) * limits.cap) < tolerance
+        updates, optimizer_state, gain = _plain_update(
+            optimizer, evaluate, limits, here._replace(theta=theta), state.optimizer_state
+        )
+        converged = gain < tolerance
     better = here.loss < state.best.loss
     kept = (jnp.where(better, new, old) for new, old in zip(here[:3], state.best, strict=False))
     best = Outcome(*kept, converged, state.best.evaluations + 1)  # type: ignore[call-arg]
     return Descent(theta + updates, optimizer_state, best)
 
 
-def _value_function(evaluate: Callable[[Array], Evaluation], limits: Limits) -> Callable[..., Any]:
-    """The loss for optimisers with a line search, differentiated by the closed-form gradient."""
+def _plain_update(
+    optimizer: optax.GradientTransformation,
+    evaluate: Callable[[Array], Evaluation],
+    limits: Limits,
+    here: Evaluation,
+    state: Any,
+) -> tuple[Array, Any, Array]:
+    """The update of an optimiser that knows no bounds or curvature, and what is left to gain.
 
-    def loss(theta: Array) -> Array:
-        theta = jnp.clip(theta, limits.lower, limits.upper)
+    It sees θ in units of the longest step, so that one learning rate suits every parameter.
+    """
+
+    def loss(scaled: Array) -> Array:
+        # For a line search: autodiff of this gives the closed-form gradient.
+        theta = jnp.clip(scaled * limits.cap, limits.lower, limits.upper)
         fixed = jax.lax.stop_gradient(theta)
-        here = evaluate(fixed)
-        return here.loss + jnp.sum(here.gradient * (theta - fixed))
+        there = evaluate(fixed)
+        return there.loss + jnp.sum(there.gradient * (theta - fixed))
 
-    return loss
+    pressed = jnp.where(here.gradient > 0, here.theta <= limits.lower, here.theta >= limits.upper)
+    slope = jnp.where(pressed, 0, here.gradient) * limits.cap
+    updates, state = optax.with_extra_args_support(optimizer).update(
+        slope, state, here.theta / limits.cap, value=here.loss, grad=slope, value_fn=loss
+    )
+    stiffness = 1 + jnp.diagonal(here.curvature) * limits.cap**2
+    return updates * limits.cap, state, 10 * jnp.sum(slope**2 / stiffness)

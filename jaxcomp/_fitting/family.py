@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcomp._edits import Edge, as_part_of, parents
-from jaxcomp._fitting import starts
+from jaxcomp._fitting import mixtures, starts
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.pool import Pool
 from jaxcomp._fitting.race import Race, best, better, finish, race
@@ -29,7 +29,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "low": Effort(2, Race(2, 2, 1, 0, 15, 0.02), 0, Race(1, 2, 1, 2), 0),
-    "default": Effort(4, Race(4, 3, 1, 3), 1, Race(2, 3, 1, 3), 0),
+    "default": Effort(4, Race(4, 3, 1, 3), 2, Race(2, 3, 1, 3), 0),
     "high": Effort(8, Race(12, 6, 4, 10, 100, 5e-4), 3, Race(8, 6, 3, 10, 100, 5e-4), 40, 2),
 }
 
@@ -73,9 +73,11 @@ def fit_family(
     def run(plans: dict[Kernel, list[np.ndarray]], rules: Race) -> None:
         jobs = [Job(tree, rows, np.concatenate(parts, 1)) for tree, parts in plans.items()]
         jobs = [job for job in jobs if job.theta.size]
-        holders = [fits[job.tree] for job in jobs if job.tree in fits]
-        results = race(runner, jobs, rules, holders or None)
-        fits.update((job.tree, result) for job, result in zip(jobs, results, strict=True))
+        for spectral in (False, True):
+            group = [job for job in jobs if mixtures.is_mixture(job.tree) == spectral]
+            holders = [fits[job.tree] for job in group if job.tree in fits]
+            results = race(runner, group, _widened(rules) if spectral else rules, holders or None)
+            fits.update((job.tree, result) for job, result in zip(group, results, strict=True))
         nest(runner, fits, [job.tree for job in jobs], rules)
         tick(fits)
 
@@ -91,19 +93,43 @@ def fit_family(
             edges = [edge for tree in plans for edge in family[tree]]
             for edge, theta, peaks in pool.prepare(edges, fits):
                 plans[edge.child].append(starts.births(edge, theta, step, peaks))
+                if edge.parent and mixtures.is_mixture(edge.child):
+                    plans[edge.child].append(mixtures.splits(edge, theta, runner.columns))
             run(plans, effort.first)
+    seen = dict.fromkeys(family, np.inf)
     for turn in range(effort.revisits):
-        plans = {}
-        for tree in family:
-            theta = fits[tree].theta
-            plans[tree] = [starts.overtones(tree, theta, step), shaken(tree, turn, effort.shakes)]
-            plans[tree].append(starts.neighbours(tree, theta, runner.columns))
-            plans[tree] += [
-                starts.transplant(tree, theta, donor, fits[donor].theta, runner.columns)
-                for donor in _donors(tree, list(family))
+        # Only a fit that has moved since the last turn has anything new to offer.
+        news = {
+            t: np.where((fits[t].loss < seen[t] - 0.3)[:, None], fits[t].theta, np.nan)
+            for t in family
+        }
+        seen = {tree: fits[tree].loss for tree in family}
+        plans = {
+            tree: [
+                starts.overtones(tree, news[tree], step),
+                starts.neighbours(tree, news[tree], runner.columns),
+                starts.crossings(tree, news[tree], runner.columns),
+                shaken(tree, turn, effort.shakes),
+                *(
+                    starts.transplant(tree, fits[tree].theta, donor, news[donor], runner.columns)
+                    for donor in _donors(tree, list(family))
+                ),
             ]
+            for tree in family
+        }
+        for larger in filter(mixtures.is_mixture, family):
+            for edge in (edge for edge in family[larger] if edge.parent):
+                assert edge.parent is not None
+                plans[edge.parent].append(mixtures.drops(larger, news[larger], runner.columns))
+                if turn:
+                    plans[larger].append(mixtures.splits(edge, news[edge.parent], runner.columns))
         run(plans, effort.again)
     return {tree: fits[tree] for tree in trees}
+
+
+def _widened(rules: Race) -> Race:
+    """The rules for a mixture, whose components take longer to settle among themselves."""
+    return rules._replace(tried=rules.tried + 2, steps=rules.steps + 3, margin=rules.margin + 2)
 
 
 def _donors(tree: Kernel, family: list[Kernel]) -> list[Kernel]:

@@ -76,7 +76,7 @@ def scan(model: Model, route: Route, size: int, theta: Array, options: Array) ->
     # If r times the frequency aliases to zero, harmonics past r/2 repeat earlier ones, and
     # harmonic r/2 has a cosine but no sine.
     aliased = (jnp.abs(window) > 0.7 * n)[folded]
-    repeated = jnp.cumsum(aliased, 0)[::2] > 0
+    repeated = lax.cummax(aliased.astype(jnp.int8), 0)[::2] > 0
     kept = ~repeated & ((finer == 1) | (multiples[:_HARMONICS] <= length))
     kept = (kept & ~sinusoid).at[0].set(True)
     strength = precision[folded[:_HARMONICS]]
@@ -88,6 +88,10 @@ def scan(model: Model, route: Route, size: int, theta: Array, options: Array) ->
     frequency = index / (length * step)
     lowest = jnp.where(sinusoid, 0.25, 1.5)
     best = jnp.where((frequency >= lowest) & (index <= length // 2), gains.max(0), -jnp.inf)
+    # Harmonics that lie on one strong cycle's sidelobes count it twice, so that its subharmonics
+    # could take every place. The cycle that gains most as a plain sinusoid therefore comes first.
+    plain = jnp.where(jnp.isfinite(best), gains[-len(_STRENGTHS) :].max(0), -jnp.inf).argmax()
+    best = best.at[plain].set(best.max() + 1e-3)
     padded = jnp.pad(best, 1, constant_values=-jnp.inf)
     summit = (best > padded[:-2]) & (best >= padded[2:])
     gain, where = lax.top_k(jnp.where(summit, best, -jnp.inf), PEAKS)

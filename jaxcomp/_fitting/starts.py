@@ -23,7 +23,9 @@ _NEUTRAL = {
     **{"offset": 1.5, "length": 2.0, "period": 2.0, "shape": 0.0, "frequency": 0.2},
     **{"bandwidth": 2.0, "location": 0.5, "width": -4.5, "noise": 0.0, "variance": OFF},
 }
-_NUDGES = (-0.5, -0.2, 0.2, 0.5)  # In cycles over the span.
+_CROSSINGS = (-1.3, -0.9, -0.45, 0.0, 0.45, 0.9, 1.3)
+_DRIFTS = (9.0, 6.0, 13.0, 4.5, 7.4, 11.0)  # Periods, in lengthscales.
+_NUDGES = (-0.5, -0.25, -0.11, 0.11, 0.25, 0.5)  # In cycles over the span.
 _SLOW = (1.52, 1.64, 1.77, 1.9, 2.05, 2.5)
 
 
@@ -111,7 +113,7 @@ def births(
 def overtones(tree: Kernel, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
     """The fit with one period at a multiple or a fraction of itself."""
     layout = entries(tree, step.shape[1])
-    ratios = np.array([2, 3, 1 / 2, 1 / 3])
+    ratios = np.array([2, 3, 1 / 2, 1 / 3, 1 / 5])
     result = [np.empty((len(theta), 0, theta.shape[1]))]
     for place in places(tree, step.shape[1], "period"):
         moved = np.repeat(theta[:, None], len(ratios), 1)
@@ -121,8 +123,19 @@ def overtones(tree: Kernel, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
         for shape in places(tree, step.shape[1], "shape"):
             if layout[shape].leaf == layout[place].leaf:
                 # Near its peaks PER depends on period × lengthscale alone.
-                moved[..., shape] = np.minimum(moved[..., shape], 0.5) + np.log(ratios)
+                sharper = np.minimum(moved[..., shape], 0.5) + np.log(ratios)
+                moved[..., shape] = np.maximum(sharper, -0.8)
         result.append(moved)
+    return np.concatenate(result, 1)
+
+
+def crossings(tree: Kernel, theta: np.ndarray, columns: int) -> np.ndarray:
+    """The fit with a line that scales another kernel crossing zero elsewhere."""
+    layout, result = entries(tree, columns), [np.empty((len(theta), 0, theta.shape[1]))]
+    for place in places(tree, columns, "offset"):
+        if (layout[place].leaf,) not in tree.terms:
+            result.append(np.repeat(theta[:, None], len(_CROSSINGS), 1))
+            result[-1][..., place] = _CROSSINGS
     return np.concatenate(result, 1)
 
 
@@ -277,5 +290,17 @@ def _cycles(
                     | {i: np.maximum(base[:, i], several - 1.3) for i in lengths}
                     | {i: 1.0 for i, e in mine if e.role == "shape"}
                 )
+                if k < len(_DRIFTS) and not fresh:
+                    # A short curve may be one cycle's detail, where the next has drifted too far
+                    # for the scan to see it.
+                    period = np.minimum(base[:, lengths[0]] + math.log(_DRIFTS[k]), -0.5)
+                    moved = {i: np.exp(-period) for i, e in mine if e.role in CYCLIC}
+                    shape = math.log(2 * math.pi / _DRIFTS[k])
+                    moved |= {i: shape for i, e in mine if e.role == "shape"}
+                    yield start | moved | dict.fromkeys(lengths, period)
             else:
                 yield start
+                # A line that scales a cycle may cross zero far from where the trend does.
+                for i in places(tree, columns, "offset"):
+                    if layout[i].leaf in siblings:
+                        yield from (start | {i: angle} for angle in (0.0, 1.5))
