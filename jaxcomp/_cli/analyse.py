@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,7 @@ from jaxcomp._cli import study_options as options
 @options.memory_noise
 @click.option("--baseline", type=float, help="The height that observers expect: 0, or 50 in 5.")
 @click.option("--sep", default=",", show_default=True, help="The separator of both files.")
+@click.option("--decimal", type=click.Choice([".", ","]), default=".", help="Their decimal mark.")
 @click.option("--encoding", help="Of both files, if it is not UTF-8.")
 @options.out("Write the predictions, each participant's comparison, the summary and a figure.")
 @options.as_json
@@ -24,10 +26,9 @@ def analyse(
     stimuli: Path | None,
     memory_noise: float,
     baseline: float | None,
-    sep: str,
-    encoding: str | None,
     out: Path | None,
     as_json: bool,
+    **layout: Any,
 ) -> None:
     """Compare the families of observers on the responses in FILE.
 
@@ -37,14 +38,16 @@ def analyse(
     from jaxcomp.experiments._designs import DESIGNS
     from jaxcomp.experiments._tables import read_table
 
-    responses, shown = read_table(file, sep, encoding), None
+    responses, shown = read_table(file, **layout), None
     if DESIGNS[experiment].needs_stimuli:
         stimuli = stimuli or file.with_name("stimuli.csv")
         if not stimuli.exists():
             raise ValueError(f"There is no {stimuli}. Name the stimuli's file with --stimuli.")
-        shown = options.read_stimuli(stimuli, sep=sep, encoding=encoding)
+        shown = options.read_stimuli(stimuli, **layout)
     if out and out.resolve() in [path.resolve().parent for path in (file, stimuli) if path]:
         raise ValueError(f"{out} holds the data, which --out could overwrite. Name another folder.")
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
     study = experiments.analyse(
         experiment, responses, shown, memory_noise=memory_noise, baseline=baseline, progress=True
     )

@@ -1,10 +1,12 @@
 """`jaxcomp simulate` and `jaxcomp power`: experiments with simulated participants."""
 
 import json
+import time
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from jaxcomp._cli import study_options as options
 
@@ -46,8 +48,6 @@ def simulate(
     3      draw a function            7  detect a change
     4      judge predictability       8  recognise a function
     """
-    import time
-
     from jaxcomp import experiments
     from jaxcomp.experiments._designs import DESIGNS
 
@@ -56,10 +56,13 @@ def simulate(
         raise ValueError("--add is for experiment 2b. Give other experiments --stimuli.")
     settings = options.read_design(settings)
     real = [*filter(None, [None if every else settings["stimuli"]]), *map(_series, added)]
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
     studies = []
     for name in options.EXPERIMENTS if every else [experiment]:
         click.echo(f"Simulating experiment {name}.", err=True)
-        own = settings | {"lists": 1 if every and not DESIGNS[name].has_lists else lists}
+        own = dict(settings)
+        own["lists"] = 1 if every and not DESIGNS[name].has_lists else lists
         if name == "2b":
             own["stimuli"] = experiments.Stimuli.concatenate(real) if real else None
         studies.append(study := experiments.simulate(name, progress=True, **own))
@@ -118,10 +121,12 @@ def power(
 
 
 def _series(path: Path) -> Any:
-    from jaxcomp._read import read_data
+    from jaxcomp import read
     from jaxcomp.experiments import Stimuli
 
-    data = read_data(path)
+    data = read(path)
+    if np.ndim(data.x) > np.ndim(data.y):
+        raise ValueError(f"{path} has several inputs. Experiment 2b takes series with one x.")
     for note in data.notes:
         click.echo(note, err=True)
     names = [f"{path.stem} {name}" for name in data.labels.ids] if data.labels.ids else [path.stem]

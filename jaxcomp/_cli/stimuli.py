@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
+import jaxcomp as jc
 from jaxcomp._cli import study_options as options
 
 _points = click.option(
@@ -15,8 +17,6 @@ _IMAGE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 def _kernels(text: str) -> tuple[Any, ...]:
-    import jaxcomp as jc
-
     families = {"compositional": jc.COMPOSITIONS, "spectral": jc.SPECTRAL_MIXTURES}
     return families.get(text.lower()) or tuple(map(jc.parse, text.split(",")))
 
@@ -36,8 +36,6 @@ def stimuli(
     SOURCE is `matched` (COUNT of each kind), `compositional`, `spectral`, or kernels such as
     "LIN+PER,SM(2)".
     """
-    import numpy as np
-
     from jaxcomp import experiments
 
     x, prior = np.linspace(0, 10, points), options.read_prior(prior)
@@ -66,8 +64,6 @@ def recover(
 
     KERNELS is `compositional` (the 13), `spectral`, or a list such as "PER,RBF*PER,SM(2)".
     """
-    import numpy as np
-
     from jaxcomp import experiments
 
     x, prior = np.linspace(0, 10, points), options.read_prior(prior)

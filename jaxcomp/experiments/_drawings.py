@@ -10,25 +10,28 @@ def bezier(clicked_x: ArrayLike, clicked_y: ArrayLike, x: ArrayLike) -> np.ndarr
 
     Clicks may come in any order, and those at one x are averaged. The tangent at a click is
     parallel to the chord between its neighbours (Catmull and Rom). Beyond the first and the last
-    click nothing was drawn, and the height is NaN.
+    click nothing was drawn, and the height is NaN. `clicked_y` is (k,), or (batch, k) for several
+    drawings with clicks at the same x.
     """
     clicked_x, clicked_y = np.asarray(clicked_x, float), np.asarray(clicked_y, float)
-    if clicked_x.ndim != 1 or clicked_x.shape != clicked_y.shape:
+    if clicked_x.ndim != 1 or clicked_x.shape != clicked_y.shape[-1:]:
         raise ValueError(
             f"A drawing needs one y for each x, not shapes {clicked_x.shape} and {clicked_y.shape}."
         )
-    knots, knot = np.unique(clicked_x, return_inverse=True)
-    if len(knots) < 2 or not np.isfinite([clicked_x, clicked_y]).all():
+    order = np.argsort(clicked_x)
+    knots, first, count = np.unique(clicked_x[order], return_index=True, return_counts=True)
+    if len(knots) < 2 or not np.isfinite(clicked_x + clicked_y).all():
         raise ValueError("A drawing needs finite clicks at two or more different x.")
-    height = np.bincount(knot, clicked_y) / np.bincount(knot)
     index = np.arange(len(knots))
+    height = np.add.reduceat(clicked_y[..., order], first, axis=-1) / count
     before, after = np.maximum(index - 1, 0), np.minimum(index + 1, index[-1])
-    slope = (height[after] - height[before]) / (knots[after] - knots[before])
+    slope = (height[..., after] - height[..., before]) / (knots[after] - knots[before])
     # With the handles at thirds of the width, a segment's x is linear in its parameter.
     third = np.diff(knots) / 3
-    start, end = height[:-1], height[1:]
-    controls = np.stack([start, start + third * slope[:-1], end - third * slope[1:], end])
-    return BPoly(controls, knots, extrapolate=False)(np.asarray(x, float))
+    start, end = height[..., :-1], height[..., 1:]
+    controls = [start, start + third * slope[..., :-1], end - third * slope[..., 1:], end]
+    curve = BPoly(np.stack(controls, -2), knots, extrapolate=False, axis=height.ndim - 1)
+    return curve(np.asarray(x, float))
 
 
 def drawing_distance(drawn: ArrayLike, model: ArrayLike, where: ArrayLike = True) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-import jaxcomp as jc
+from jaxcomp._api import search
 from jaxcomp._grammar import Kernel
+from jaxcomp._kernels import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES
 from jaxcomp.experiments._comparison import FAMILIES
 from jaxcomp.experiments._memory import Belief, log_odds_of_change
 from jaxcomp.experiments._percept import Percept
@@ -34,8 +35,8 @@ class Observers:
 
     memory_noise: float = 0.05
     baseline: float = 0.0
-    compositions: Sequence[Kernel] = jc.COMPOSITIONS
-    mixtures: Sequence[Kernel] = jc.SPECTRAL_MIXTURES
+    compositions: Sequence[Kernel] = COMPOSITIONS
+    mixtures: Sequence[Kernel] = SPECTRAL_MIXTURES
     effort: str = "default"
     progress: bool = False
     tally: Tally = field(default_factory=Tally, compare=False, repr=False)
@@ -59,9 +60,9 @@ class Observers:
         first, copy = _distinct(np.hstack([np.where(hidden, np.nan, x), y]))
         # The engine wants an x for a missing point too, and does not look at it.
         x = np.where(hidden & np.isnan(x), np.nanmax(x, 1, keepdims=True), x)
-        families = [self.compositions, self.mixtures, [jc.RBF], [jc.LIN]]
+        families = [self.compositions, self.mixtures, [RBF], [LIN]]
         candidates = list(dict.fromkeys(kernel for family in families for kernel in family))
-        result = jc.search(
+        result = search(
             x[first],
             y[first] - self.baseline,
             candidates=candidates,

@@ -66,7 +66,7 @@ def recover_structures(
     if draws < 1 or not 0 < noise < np.inf:
         raise ValueError(f"Recovery needs 1 or more draws and noise above 0, not {draws}, {noise}.")
     x = np.arange(101) / 10 if x is None else np.asarray(x, float)
-    own = np.arange(len(kernels)).repeat(draws)
+    own = [k for k in range(len(kernels)) for _ in range(draws)]
     stimuli = draw([kernels[k] for k in own], x, prior=prior, noise=noise, seed=seed)
     result = jc.search(
         x, stimuli.y, candidates=kernels, criterion=criterion, center=False, progress=progress

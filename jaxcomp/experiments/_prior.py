@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 import jaxcomp as jc
@@ -12,7 +13,7 @@ from jaxcomp._grammar import Kernel
 from jaxcomp._params import Params
 from jaxcomp.experiments._choice import Seed
 from jaxcomp.experiments._measures import forecastability, wavelet_distance
-from jaxcomp.experiments._stimuli import Stimuli
+from jaxcomp.experiments._stimuli import Stimuli, as_batch
 
 Range = tuple[float, float]
 
@@ -80,8 +81,10 @@ class Prior:
 
 def covariance(kernel: Kernel, params: Params, x: np.ndarray) -> np.ndarray:
     """The Gram matrix in float64, on the host."""
+    padded = np.pad(x, (0, -len(x) % 64))  # Nearby lengths share a compilation.
     with jax.enable_x64(True):
-        return np.asarray(_gram(kernel, jax.tree.map(np.float64, params), x, x))
+        matrix = _gram(kernel, jax.tree.map(np.float64, params), padded, padded)
+    return np.asarray(matrix)[: len(x), : len(x)]
 
 
 def draw(
@@ -110,7 +113,14 @@ def draw(
         )
     x = np.broadcast_to(x, (len(kernels), x.shape[1]))
     y, generating = np.full(x.shape, np.nan), []
-    for row, (kernel, deviation) in enumerate(zip(kernels, noise * np.ones(len(x)), strict=True)):
+    deviations = np.asarray(noise, float)
+    if deviations.shape not in ((), (len(x),)) or not np.all(
+        (deviations >= 0) & (deviations < np.inf)
+    ):
+        raise ValueError(f"The noise must be 0 or more: one value, or {len(x)} of them.")
+    for row, (kernel, deviation) in enumerate(
+        zip(kernels, np.resize(deviations, len(x)), strict=True)
+    ):
         here = ~np.isnan(x[row])
         params = prior.sample(kernel, x[row, here], rng)._replace(noise_variance=deviation**2)
         matrix = covariance(kernel, params, x[row])[np.ix_(here, here)]
@@ -151,8 +161,8 @@ def matched_set(
             "forecastability that the rule asks for. Widen the prior, or raise `pool`."
         )
     y = np.concatenate([part.y for part in parts])
-    labels = {k: np.concatenate([part.labels[k] for part in parts]) for k in ("kind", "kernel")}
-    chosen = match(Stimuli.from_arrays(x, y / np.sqrt(np.mean(y**2, 1))[:, None], **labels), count)
+    labels = pd.concat([part.labels for part in parts], ignore_index=True)
+    chosen = match(Stimuli(*as_batch(x, y / np.sqrt(np.mean(y**2, 1))[:, None]), labels), count)
     names = [str(number + 1) for number in range(len(chosen))]
     return Stimuli(chosen.x, chosen.y, chosen.labels.assign(stimulus=names))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxcomp._atomic import write_atomically
 from jaxcomp._labels import printable
 from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._designs import DESIGNS
@@ -27,7 +28,9 @@ class Study:
     """An experiment's responses, simulated or observed, and their analysis.
 
     `trials` has a row per trial, with each family's prediction. `figures` holds the paper's
-    measures on these responses. `comparison` is None for experiment 6, which has no model.
+    measures on these responses, and `findings` the contrasts of them that the paper found to be
+    positive: each has an `estimate` and a 95% interval over participants (`lower`, `upper`).
+    `comparison` is None for experiment 6, which has no model.
     """
 
     experiment: str
@@ -35,7 +38,8 @@ class Study:
     settings: dict[str, Any]
     trials: pd.DataFrame
     stimuli: Stimuli | None
-    figures: dict[str, float]
+    figures: pd.DataFrame
+    findings: pd.DataFrame
     regressions: dict[str, pd.DataFrame]
     comparison: Comparison | None
     n_fits: int
@@ -53,32 +57,25 @@ class Study:
         return self._predictions.completions
 
     @property
-    def agreement(self) -> dict[str, bool]:
-        """For each finding of the paper that these data can test, whether they point that way."""
-        known = {name: value for name, value in self.figures.items() if np.isfinite(value)}
-        verdicts = {}
-        for claim, holds in DESIGNS[self.experiment].claims.items():
-            try:
-                verdicts[claim] = bool(holds(known))
-            except KeyError:
-                continue  # Such as the true kernel, for stimuli that name none.
-        return verdicts
+    def agreement(self) -> dict[str, str]:
+        """For each finding of the paper: "agrees" or "disagrees" if its interval excludes zero."""
+        signs = [self.findings["lower"] > 0, self.findings["upper"] < 0]
+        verdicts = np.select(signs, ["agrees", "disagrees"], "not shown").tolist()
+        return dict(zip(self.findings.index, verdicts, strict=True))
 
     def table(self) -> pd.DataFrame:
         """The figures beside the published ones."""
-        names = dict.fromkeys([*self.published, *self.figures])
-        return pd.DataFrame({self._source: self.figures, "published": self.published}, list(names))
+        table = self.figures.rename(columns={"estimate": self._source})
+        table = table.reindex(list(dict.fromkeys([*self.published, *table.index])))
+        return table.assign(published=pd.Series(self.published))
 
     def __repr__(self) -> str:
         design = DESIGNS[self.experiment]
         lines = [self._title, self._subtitle]
         if self.simulated:
             lines.append(textwrap.fill(f"Response model: {design.response_model}", 100))
-        lines += ["", _text(self.table()), "", "The published findings, by direction alone:"]
-        lines += [
-            f"  {'agrees   ' if holds else 'DISAGREES'}  {claim}"
-            for claim, holds in self.agreement.items()
-        ]
+        lines += ["", _text(self.table()), "", "The published findings, against 95% intervals:"]
+        lines += [f"  {verdict:9}  {claim}" for claim, verdict in self.agreement.items()]
         for name, regression in self.regressions.items():
             lines += ["", f"Regression of {name}, with 95% intervals:", _text(regression)]
         if found := self.comparison:
@@ -106,7 +103,7 @@ class Study:
 
     def to_dict(self, trials: bool = True) -> dict[str, Any]:
         """Plain JSON values. `simulated` (or `observed`) has the keys of `published`."""
-        figures = records(pd.DataFrame([self.figures]))[0]
+        figures, lower, upper = records(self.figures.T)
         content = {
             "experiment": self.experiment,
             "title": DESIGNS[self.experiment].title,
@@ -116,6 +113,7 @@ class Study:
             self._source: {name: figures.pop(name) for name in self.published},
             "published": self.published,
             f"other_{self._source}": figures,
+            "intervals": {name: [lower[name], upper[name]] for name in lower},
             "agreement": self.agreement,
             "regressions": {
                 name: records(table.reset_index(names="term"))
@@ -130,9 +128,10 @@ class Study:
         """The experiment's own panel, the figures beside the published ones, and the families."""
         figure = new_figure(15 if self.comparison else 10.5, 4.6)
         figure.suptitle(f"{self._title}\n{self._subtitle}", parse_math=False)
-        own, beside, *families = figure.subfigures(1, 3 if self.comparison else 2)
+        own, beside, *families = figure.subfigures(1, 3 if self.comparison else 2, squeeze=False)[0]
         design = DESIGNS[self.experiment]
-        design.plot(own.subplots(), self.trials, self.stimuli, self._predictions)
+        stimuli: Any = self.stimuli  # None only where the design needs none.
+        design.plot(own.subplots(), self.trials, stimuli, self._predictions)
         # Figures whose names start alike share a unit, and so an axis.
         table = self.table().loc[list(self.published)]
         groups = table.groupby(lambda name: name.rsplit("_", 1)[0].split("_set")[0], sort=False)
@@ -157,8 +156,10 @@ class Study:
         for name, table in tables.items():
             if table is not None:
                 write_csv(table, folder / f"{name}.csv")
-        (folder / "summary.txt").write_text(f"{self}\n", "utf-8")
-        (folder / "summary.json").write_text(json.dumps(self.to_dict(False), indent=1), "utf-8")
+        write_atomically(folder / "summary.txt", f"{self}\n".encode())
+        write_atomically(
+            folder / "summary.json", json.dumps(self.to_dict(False), indent=1).encode()
+        )
         self.plot().savefig(folder / "figure.png")
 
     @property
@@ -187,17 +188,17 @@ def _text(table: pd.DataFrame) -> str:
 
 def _beside(ax: "Axes", table: pd.DataFrame) -> None:
     place = np.arange(len(table))
-    ours, published = table.columns
-    for shift, name, label, colour in [
-        (-0.2, ours, ours, "0.35"),
-        (0.2, published, "published (people)", "#E69F00"),
-    ]:
-        bars = ax.barh(place + shift, table[name], 0.4, color=colour, label=label)
+    ours = table.iloc[:, 0]
+    width = np.nan_to_num(table["upper"] - ours)
+    for bars in (
+        ax.barh(place - 0.2, ours, 0.4, xerr=width, color="0.6", label=f"{ours.name} (95%)"),
+        ax.barh(place + 0.2, table["published"], 0.4, color="#E69F00", label="published (people)"),
+    ):
         ax.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
     ax.set_yticks(place, [name.replace("_", " ") for name in table.index])
     ax.axvline(0, color="black", linewidth=0.6)
     ax.use_sticky_edges = False
-    ax.margins(x=0.15)
+    ax.margins(x=0.22)
     ax.set_ylim(len(table) - 0.4 + (len(table) == 1), -0.6 - (len(table) == 1))
 
 

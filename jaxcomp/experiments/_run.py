@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxcomp.experiments._designs import find_design
 from jaxcomp.experiments._observers import Observers, Tally
 from jaxcomp.experiments._prior import Prior
 from jaxcomp.experiments._report import Study
+from jaxcomp.experiments._statistics import jackknife
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import Experiment, Plan, Predictions
 from jaxcomp.experiments._tables import checked
@@ -130,18 +132,27 @@ def _study(
     started: float,
 ) -> Study:
     design, comparison = find_design(experiment), None
-    summary = design.summarise(trials, predictions)
+    values = predictions.values
+    trials = trials.assign(**design.annotate(trials, values))
+
+    def measure(rows: np.ndarray) -> dict[str, float]:
+        figures = design.summarise(trials[rows].reset_index(drop=True), values[rows]).figures
+        known = defaultdict(lambda: np.nan, figures)  # Stimuli need not name a true kernel.
+        return figures | {claim: contrast(known) for claim, contrast in design.claims.items()}
+
+    found = jackknife(measure, trials["participant"])
     if design.has_observers:
-        likelihood = design.likelihood(trials, predictions.values)
+        likelihood = design.likelihood(trials, values)
         comparison = compare(likelihood, trials["participant"].to_numpy())
     return Study(
         experiment=str(experiment).lower(),
         simulated="observer" in settings,
         settings=settings,
-        trials=trials.assign(**summary.columns),
+        trials=trials,
         stimuli=stimuli,
-        figures={name: float(value) for name, value in summary.figures.items()},
-        regressions=summary.regressions,
+        figures=found.drop(index=list(design.claims)),
+        findings=found.loc[list(design.claims)].dropna(subset="estimate"),
+        regressions=design.summarise(trials, values).regressions,
         comparison=comparison,
         n_fits=tally.fits,
         seconds=time.perf_counter() - started,

@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
+_GROUPS = 20
+
 
 def rank_correlation(a: ArrayLike, b: ArrayLike) -> float:
     """Spearman's correlation over the complete pairs; NaN if either side is constant."""
@@ -79,6 +81,22 @@ def half_width(deviation: ArrayLike, count: ArrayLike) -> np.ndarray:
     """Half the 95% t interval of a mean of `count` values; NaN for a single value."""
     count = np.asarray(count, float)
     return stats.t.ppf(0.975, count - 1) * np.asarray(deviation) / np.sqrt(count)
+
+
+def jackknife(measure: Callable[[np.ndarray], Any], participant: ArrayLike) -> pd.DataFrame:
+    """The named values of `measure(rows)` on all rows, with 95% intervals over participants.
+
+    The participants are dealt into groups in order of name, and each group is left out in turn.
+    """
+    group = pd.factorize(pd.Series(participant).astype(str), sort=True)[0] % _GROUPS
+    estimate = pd.Series(measure(np.ones(len(group), bool)), dtype=float)
+    count, width = group.max() + 1, np.full(len(estimate), np.nan)
+    if count > 1:
+        others = pd.DataFrame([measure(group != out) for out in range(count)])
+        width = half_width((count - 1) * others.std(skipna=False)[estimate.index], count)
+    return pd.DataFrame(
+        {"estimate": estimate, "lower": estimate - width, "upper": estimate + width}
+    )
 
 
 def share_interval(successes: int, count: int) -> tuple[float, float]:

@@ -80,10 +80,9 @@ class Predictions:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """The paper's analysis of a table: figures, regressions and new columns for the table."""
+    """The paper's analysis of a table."""
 
     figures: dict[str, float]
-    columns: dict[str, Any] = field(default_factory=dict)
     regressions: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
@@ -95,7 +94,8 @@ class Experiment(ABC):
     noise: float  # The default, in the unit that `response_model` gives.
     response_model: str
     published: Figures
-    claims: Mapping[str, Callable[[Figures], bool]]  # The paper's findings, as tests of figures.
+    # The paper's findings, each as a contrast of figures that is positive if the finding holds.
+    claims: Mapping[str, Callable[[Figures], float]]
     columns: Columns  # What the analysis reads, besides `participant`.
 
     needs_stimuli: ClassVar[bool] = True
@@ -127,8 +127,12 @@ class Experiment(ABC):
         """The log likelihood of each response under each family: (trials, families)."""
 
     @abstractmethod
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        """The analysis that the paper reports."""
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        """New columns for the table: what each family makes of each trial."""
+
+    @abstractmethod
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        """The analysis that the paper reports, on any rows of the annotated table."""
 
     @abstractmethod
     def plot(
@@ -162,11 +166,15 @@ def slopes(regression: pd.DataFrame) -> dict[str, float]:
     return {f"slope_{'interaction' if ':' in str(t) else t}": v for t, v in estimates.items()}
 
 
-def leads(figures: Figures, prefix: str, sign: int = 1) -> bool:
-    """Whether `prefix_compositional` is the highest (or lowest) of the families' figures."""
-    rivals = [figures.get(f"{prefix}_{family}", np.nan) for family in FAMILIES[1:]]
-    own = sign * figures[f"{prefix}_compositional"]
-    return bool(np.isfinite(own)) and not any(sign * rival >= own for rival in rivals)
+def lead(figures: Figures, prefix: str, sign: int = 1) -> float:
+    """How far `prefix_compositional` lies above (or below) all the other families' figures."""
+    rivals = sign * pd.Series([figures.get(f"{prefix}_{name}", np.nan) for name in FAMILIES[1:]])
+    return float(sign * figures[f"{prefix}_compositional"] - rivals.max())
+
+
+def means(trials: pd.DataFrame, prefix: str) -> dict[str, float]:
+    """The mean of each family's column."""
+    return per_family(prefix, trials[[f"{prefix}_{name}" for name in FAMILIES]].mean())
 
 
 def standardised(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Checking the tables that researchers bring, and writing the ones that they take away."""
 
 import json
-import re
+import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,24 +10,29 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._atomic import write_atomically
+from jaxcomp._labels import as_text_cell
 from jaxcomp._read.cells import load
 
 # A column holds numbers (float), text (str), one of a few values (a tuple), or a JSON list in
 # each cell (list[float] or list[str]).
 Columns = Mapping[str, Any]
 
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.eE+-]+$)")
+_DECIMAL_COMMA = r"^([-+]?\d*),(\d+(?:[eE][-+]?\d+)?)$"
 
 
-def read_table(path: str | Path, sep: str = ",", encoding: str | None = None) -> pd.DataFrame:
+def read_table(
+    path: str | Path, sep: str = ",", decimal: str = ".", encoding: str | None = None
+) -> pd.DataFrame:
     """A CSV, xlsx or Parquet file whose first row names its columns. Text stays as written."""
     content = load(path, [], sep, None, encoding, None)
     if isinstance(content, pd.DataFrame):
-        return content
+        return content.rename(columns=lambda name: str(name).lower())
     rows = [(line, row) for line, row in content.rows if any(row)]
     if not rows:
         raise ValueError(f"{path} is empty.")
     names = [name.lower() for name in rows[0][1]]
+    if len(names) == 1:
+        raise ValueError(f"{path} has only one column. Name its separator, as in --sep ';'.")
     for line, row in rows:
         if len(row) != len(names):
             raise ValueError(
@@ -37,6 +42,8 @@ def read_table(path: str | Path, sep: str = ",", encoding: str | None = None) ->
     if len(set(names)) < len(names):
         raise ValueError(f"Two columns of {path} have one name. Rename one.")
     table = pd.DataFrame([row for _, row in rows[1:]], columns=names)
+    if decimal == ",":
+        table = table.replace(_DECIMAL_COMMA, r"\1.\2", regex=True)
     return table.where(table != "")
 
 
@@ -53,7 +60,7 @@ def checked(table: pd.DataFrame, columns: Columns, what: str) -> pd.DataFrame:
     for name, kind in columns.items():
         cells = table[name]
         if kind is float:
-            values, wanted = _numbers(cells), "a number"
+            values, wanted = cells.map(_number), "a number (with a point, or else --decimal ,)"
         elif kind is str:
             values, wanted = cells.map(label, na_action="ignore"), "a name"
         elif isinstance(kind, tuple):
@@ -89,12 +96,15 @@ def positions(cells: pd.Series, options: Collection[str], wanted: str) -> np.nda
 def label(cell: Any) -> str:
     """A name as text, so that stimulus 7 is the same in a CSV cell and in a JSON list."""
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+    return text[1:] if text.startswith("'") and as_text_cell(text[1:]) == text else text
 
 
-def _numbers(cells: pd.Series) -> pd.Series:
-    values = pd.to_numeric(cells, errors="coerce")
-    return values.where(np.isfinite(values))
+def _number(cell: Any) -> float:
+    """Python's parser gives back the very number that was written, and pandas' does not."""
+    try:
+        return float(cell) if math.isfinite(float(cell)) else np.nan
+    except (TypeError, ValueError):
+        return np.nan
 
 
 def _name_list(cell: Any) -> list[str] | None:
@@ -125,7 +135,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, list):
             return json.dumps(value)
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+        return as_text_cell(value) if isinstance(value, str) else value
 
     text = table.select_dtypes(exclude=["number", "bool"])
     table = table.assign(**text.map(cell)).rename(columns=cell)

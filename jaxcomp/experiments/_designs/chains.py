@@ -55,10 +55,11 @@ class Chains(Experiment):
     )
     kernels: tuple[Any, ...] = jc.COMPOSITIONS
     shown = 0.7
+    centred = False
     published = {"rank_correlation": 0.91}
     claims = {
-        "Choices follow the posterior.": lambda f: f["rank_correlation"] > 0,
-        "The true kernel gets most mass, for most functions.": lambda f: f["true_is_mode"] > 0.5,
+        "Choices follow the posterior.": lambda f: f["rank_correlation"],
+        "The true kernel gets most mass, for most functions.": lambda f: f["true_is_mode"] - 0.5,
     }
     columns = _columns(kernels)
 
@@ -74,22 +75,14 @@ class Chains(Experiment):
         return trial_table(stimuli, rows, shown_until=until, step=step), stimuli
 
     def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
-        return 1.0  # `predict` scales each function, since real series share no unit.
-
-    def level(self, y: np.ndarray, observers: Observers) -> np.ndarray | float:
-        return observers.baseline
+        return 1.0  # The displays are standardised.
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        displays = partial.cut(trials, stimuli)
-        level = np.reshape(self.level(displays.y, observers), (-1, 1))
-        scale = np.nanstd(displays.y, 1, keepdims=True)
-        scale[scale == 0] = 1
-        observers = dataclasses.replace(observers, baseline=0.0, compositions=self.kernels)
-        percept = observers.fit(displays.x, (displays.y - level) / scale)
+        displays = partial.cut(trials, stimuli, None if self.centred else observers.baseline)
+        percept = displays.seen_by(dataclasses.replace(observers, compositions=self.kernels))
         curves = percept.complete_each(displays.hidden_x)
         belief = percept.judge(displays.hidden_x, curves)
         belief[:, 0] = percept.log_posterior  # The paper's model of the compositional observer.
-        curves = curves * scale[..., None] + level[..., None]
         return Predictions(belief[displays.trial], displays.table(curves, self._names))
 
     def respond(
@@ -104,20 +97,22 @@ class Chains(Experiment):
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
         return choice_likelihood(self._pair(trials, values), np.zeros(len(trials), int))
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        shares, posterior = self._distributions(trials, predictions)
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        return per_family("p_choice", softmax(self._pair(trials, values), -1)[..., 0])
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        shares, posterior = self._distributions(trials, values)
         ranks = [rank_correlation(*pair) for pair in zip(shares.to_numpy(), posterior, strict=True)]
         figures = {"rank_correlation": pd.Series(ranks).mean()}
         if "kernel" in trials:
             true = trials.groupby("stimulus")["kernel"].first()
             figures["true_is_mode"] = (shares.idxmax(axis=1) == true).mean()
-        of_choice = softmax(self._pair(trials, predictions.values), -1)[..., 0]
-        return Summary(figures, per_family("p_choice", of_choice))
+        return Summary(figures)
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
     ) -> None:
-        shares, posterior = self._distributions(trials, predictions)
+        shares, posterior = self._distributions(trials, predictions.values)
         place = np.arange(len(self._names))
         ax.barh(place - 0.2, shares.mean(), 0.4, color="0.35", label="choices")
         belief = np.exp(posterior).mean(0)
@@ -143,12 +138,12 @@ class Chains(Experiment):
         return np.take_along_axis(values, pair[:, None], -1)
 
     def _distributions(
-        self, trials: pd.DataFrame, predictions: Predictions
+        self, trials: pd.DataFrame, values: np.ndarray
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """For each function, the shares of the late choices and the log posterior."""
         late = trials.sort_values("step").groupby(["participant", "stimulus"]).tail(_COUNTED)
         shares = pd.crosstab(late["stimulus"], late["choice"], normalize="index")
-        posterior = pd.DataFrame(predictions.values[:, 0]).groupby(trials["stimulus"]).first()
+        posterior = pd.DataFrame(values[:, 0]).groupby(trials["stimulus"]).first()
         return shares.reindex(columns=self._names, fill_value=0), posterior.to_numpy()
 
 
@@ -156,8 +151,9 @@ class RealChains(Chains):
     title = "Markov chain Monte Carlo with people, on real series"
     kernels = _DRIFTING
     shown = 0.75
+    centred = True  # Real series are no draws from a process of zero mean.
     published = {"rank_correlation": 0.83}
-    claims = {"Choices follow the posterior.": lambda f: f["rank_correlation"] > 0}
+    claims = {"Choices follow the posterior.": lambda f: f["rank_correlation"]}
     columns = _columns(kernels)
 
     def functions(self, plan: Plan) -> Stimuli:
@@ -167,6 +163,3 @@ class RealChains(Chains):
             x, y = jc.load_example(name)
             parts.append(Stimuli.from_arrays(x[months], y[months], [name]))
         return Stimuli.concatenate(parts + ([plan.stimuli] if plan.stimuli else []))
-
-    def level(self, y: np.ndarray, observers: Observers) -> np.ndarray:
-        return np.nanmean(y, 1)  # Real series are no draws from a process of zero mean.

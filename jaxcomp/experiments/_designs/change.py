@@ -14,7 +14,7 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
     per_family,
     per_kind,
     trial_table,
@@ -34,9 +34,9 @@ class Change(Detection):
         | per_family("correlation", [0.68, 0.15], KINDS)
     )
     claims = {
-        "Changes are seen more often in compositional functions.": lambda f: leads(f, "hits"),
+        "Changes are seen more often in compositional functions.": lambda f: lead(f, "hits"),
         "Responses correlate better with the compositional family than the spectral.": (
-            lambda f: f["correlation_compositional"] > f["correlation_spectral"]
+            lambda f: f["correlation_compositional"] - f["correlation_spectral"]
         ),
     }
     columns = {"stimulus": str, "probe": str, "kind": KINDS, "truth": answers, "response": answers}
@@ -61,12 +61,12 @@ class Change(Detection):
         first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
         return Predictions(observers.change(shared_inputs(stimuli), first, second).log_odds)
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        columns = self.model_columns(trials, predictions.values)
-        correct, changed = columns["correct"], trials["truth"] == "changed"
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        correct, changed = trials["correct"], trials["truth"] == "changed"
         figures = per_kind("hits", correct[changed], trials["kind"])
         figures |= per_kind("correct_rejections", correct[~changed], trials["kind"])
-        return Summary(figures | self.correlations(trials, predictions.values), columns)
+        families = self.against_families(trials, values)
+        return Summary(figures | families.figures, families.regressions)
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
@@ -74,6 +74,7 @@ class Change(Detection):
         first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
         lines_by_kind(ax, trials, (first != second).sum(1), trials["response"] == "changed")
         ax.set(title="Detection", xlabel="dots that moved", ylabel='share of "changed"')
+        ax.set_ylim(-0.02, 1.02)
 
 
 def _swap(y: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -18,7 +18,7 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
     per_family,
     trial_table,
 )
@@ -39,7 +39,7 @@ class Completion(Experiment):
     offered: tuple[str, ...] = FAMILIES[:3]
     kernels: tuple[Any, ...] = jc.COMPOSITIONS
     published = per_family("chosen", [0.69, 0.17, 0.14], offered)
-    claims = {"The compositional completion is chosen most.": lambda f: leads(f, "chosen")}
+    claims = {"The compositional completion is chosen most.": lambda f: lead(f, "chosen")}
     columns = {"stimulus": str, "shown_until": float, "choice": offered}
 
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
@@ -50,9 +50,12 @@ class Completion(Experiment):
         until = partial.shown_until(stimuli, 0.7)
         return trial_table(stimuli, rows, shown_until=until[rows]), stimuli
 
+    def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
+        return 1.0  # The displays are standardised.
+
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        displays = partial.cut(trials, stimuli)
-        percept = observers.fit(displays.x, displays.y)
+        displays = partial.cut(trials, stimuli, observers.baseline)
+        percept = displays.seen_by(observers)
         curves = percept.complete(displays.hidden_x)[:, : len(self.offered)]
         belief = percept.judge(displays.hidden_x, curves)
         return Predictions(belief[displays.trial], displays.table(curves, self.offered))
@@ -65,13 +68,13 @@ class Completion(Experiment):
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
         return choice_likelihood(values, self._chosen(trials))
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        chosen = self._chosen(trials)
-        shares = np.bincount(chosen, minlength=len(self.offered)) / len(chosen)
-        of_choice = softmax(predictions.values, -1)[np.arange(len(chosen)), :, chosen]
-        return Summary(
-            per_family("chosen", shares, self.offered), per_family("p_choice", of_choice)
-        )
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        of_choice = softmax(values, -1)[np.arange(len(trials)), :, self._chosen(trials)]
+        return per_family("p_choice", of_choice)
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        shares = np.bincount(self._chosen(trials), minlength=len(self.offered)) / len(trials)
+        return Summary(per_family("chosen", shares, self.offered))
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions

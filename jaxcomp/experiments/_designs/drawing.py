@@ -1,6 +1,7 @@
 """Experiment 3: draw a function through noisy dots, and on beyond them."""
 
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,8 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
+    means,
     per_family,
     trial_table,
 )
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 _WIDTH, _HEIGHT = 100.0, 25.0  # The canvas, and the typical size of a function on it.
 _POINTS = 201  # Curves are compared at this many x across the canvas.
-_CLICKS = slice(None, None, 5)
+_CLICKS = slice(None, None, 2)  # Enough for four clicks in the shortest cycle of the prior.
 _PUBLISHED = ("compositional", "spectral", "rbf")
 
 
@@ -37,7 +39,7 @@ class Drawing(Experiment):
     participants = 36
     noise = 0.2
     response_model = (
-        "41 clicks along the observer's mean; noise is the standard deviation of a click, as a "
+        "101 clicks along the observer's mean; noise is the standard deviation of a click, as a "
         "share of the means' typical spread. Distances are in units of y, the paper's in its own."
     )
     published = per_family("seen", [58.33, 86.96, 55.8], _PUBLISHED) | per_family(
@@ -45,10 +47,10 @@ class Drawing(Experiment):
     )
     claims = {
         "Among the dots, drawings are nearer the compositional mean than the spectral.": (
-            lambda f: f["seen_compositional"] < f["seen_spectral"]
+            lambda f: f["seen_spectral"] - f["seen_compositional"]
         ),
         "Beyond the dots, drawings are nearest the compositional mean.": (
-            lambda f: leads(f, "unseen", -1)
+            lambda f: lead(f, "unseen", -1)
         ),
     }
     columns = {
@@ -82,28 +84,29 @@ class Drawing(Experiment):
         keys = np.column_stack([rows_of(stimuli, trials["stimulus"]), trials["left"], right])
         _, first, trial = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         shown, x = stimuli[keys[first, 0].astype(int)], _canvas(trials)[first]
-        means = observers.fit(shown.x, shown.y).complete(x)
+        curves = observers.fit(shown.x, shown.y).complete(x)
         seen = (x >= np.nanmin(shown.x, 1)[:, None]) & (x <= np.nanmax(shown.x, 1)[:, None])
         # The last axis holds the mean, and whether that x lies among the dots.
-        return Predictions(np.stack(np.broadcast_arrays(means, seen[:, None]), -1)[trial])
+        return Predictions(np.stack(np.broadcast_arrays(curves, seen[:, None]), -1)[trial])
 
     def respond(
         self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
     ) -> pd.DataFrame:
         mean = own[..., 0]
-        clicks = rng.normal(mean[:, _CLICKS], noise * mean.std(1).mean())
+        spread = mean.std(1).mean() or 1
+        clicks = rng.normal(mean[:, _CLICKS], noise * spread).round(4 - int(np.log10(spread)))
         return trials.assign(drawn_x=_canvas(trials)[:, _CLICKS].tolist(), drawn_y=clicks.tolist())
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
         return distance_likelihood(drawing_distance(_curves(trials)[:, None], values[..., 0]))
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        curves = _curves(trials)[:, None]
-        means, seen = np.moveaxis(predictions.values, -1, 0)
-        columns = per_family("seen", drawing_distance(curves, means, seen == 1))
-        columns |= per_family("unseen", drawing_distance(curves, means, seen == 0))
-        figures = pd.DataFrame(columns).mean().to_dict()
-        return Summary(figures, {f"distance_{name}": v for name, v in columns.items()})
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        curves, (mean, seen) = _curves(trials)[:, None], np.moveaxis(values, -1, 0)
+        inside, outside = (drawing_distance(curves, mean, seen == part) for part in (1, 0))
+        return per_family("seen", inside) | per_family("unseen", outside)
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        return Summary(means(trials, "seen") | means(trials, "unseen"))
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
@@ -124,12 +127,16 @@ def _canvas(trials: pd.DataFrame) -> np.ndarray:
 
 def _curves(trials: pd.DataFrame) -> np.ndarray:
     """Each drawing across its canvas."""
-    curves = _canvas(trials)
-    for row, (x, y) in enumerate(zip(trials["drawn_x"], trials["drawn_y"], strict=True)):
-        try:
-            curves[row] = bezier(x, y, curves[row])
-        except ValueError as error:
-            raise ValueError(f"Row {row + 1} of the responses: {error}") from None
+    curves, strokes, alike = _canvas(trials), trials["drawn_y"].to_numpy(), defaultdict(list)
+    uneven = trials["drawn_x"].map(len) != trials["drawn_y"].map(len)
+    refuse_rows(uneven, trials["drawn_y"], "responses", "one y for each of `drawn_x`")
+    for row, (x, *canvas) in enumerate(trials[["drawn_x", "left", "right"]].to_numpy()):
+        alike[tuple(x), *canvas].append(row)
+    for (x, *_), rows in alike.items():
+        if len(set(x)) > 1:
+            curves[rows] = bezier(x, strokes[rows].tolist(), curves[rows[0]])
+        else:
+            curves[rows] = np.nan
     empty = np.isnan(curves).all(1)
     refuse_rows(empty, trials["drawn_x"], "responses", "a stroke between `left` and `right`")
     return curves

@@ -1,6 +1,6 @@
 """Experiment 5: predict y from x trial by trial, with feedback."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
     per_family,
     regress_on_kind,
     slopes,
@@ -42,10 +42,10 @@ class Learning(Experiment):
     }
     claims = {
         "Responses correlate best with the compositional family.": (
-            lambda f: leads(f, "correlation")
+            lambda f: lead(f, "correlation")
         ),
-        "Errors are smaller on compositional functions.": lambda f: f["slope_compositional"] < 0,
-        "Errors fall within a block.": lambda f: f["slope_step"] < 0,
+        "Errors are smaller on compositional functions.": lambda f: -f["slope_compositional"],
+        "Errors fall within a block.": lambda f: -f["slope_step"],
     }
     columns = {
         "block": str,
@@ -96,15 +96,18 @@ class Learning(Experiment):
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
         return distance_likelihood(np.abs(trials[["response"]].to_numpy() - values))
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        response, values = trials["response"].to_numpy(), predictions.values
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        return per_family("prediction", values)
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        response = trials["response"].to_numpy()
         each = [
             [correlation(response[rows], values[rows, family]) for family in range(len(FAMILIES))]
             for rows in trials.groupby("participant").indices.values()
         ]
         regression = regress_on_kind(trials, _error(trials), ["compositional", "step"])
         figures = per_family("correlation", pd.DataFrame(each).mean()) | slopes(regression)
-        return Summary(figures, per_family("prediction", values), {"absolute error": regression})
+        return Summary(figures, {"absolute error": regression})
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions

@@ -1,6 +1,6 @@
 """Experiment 6: estimate how many of a function's dots were red. It has no process model."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
     per_family,
     per_kind,
     regress_on_kind,
@@ -41,8 +41,8 @@ class Numerosity(Experiment):
         "slope_interaction": -0.02,
     }
     claims = {
-        "Larger numbers are underestimated more.": lambda f: f["slope_number"] < 0,
-        "Estimates are lower on compositional functions.": lambda f: leads(f, "error", -1),
+        "Larger numbers are underestimated more.": lambda f: -f["slope_number"],
+        "Estimates are lower on compositional functions.": lambda f: lead(f, "error", -1),
     }
     columns = {"kind": KINDS, "number": float, "response": float}
     needs_stimuli = False
@@ -71,13 +71,16 @@ class Numerosity(Experiment):
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
         raise ValueError("Experiment 6 has no process model, so no families to tell apart.")
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        error = trials["response"] - trials["number"]
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        return {"error": trials["response"] - trials["number"]}
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
+        error = trials["error"]
         centred = trials.assign(number=trials["number"] - trials["number"].mean())
         terms = ["number", "compositional", "number:compositional"]
         regression = regress_on_kind(centred, error, terms)
         figures = per_kind("error", error, trials["kind"]) | slopes(regression)
-        return Summary(figures, {"error": error}, {"error": regression})
+        return Summary(figures, {"error": regression})
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions

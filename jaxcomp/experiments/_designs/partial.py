@@ -1,12 +1,16 @@
 """What experiments 1 and 2 share: a function is shown up to a point, and then completed."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxcomp._labels import printable
+from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import COLOURS
+from jaxcomp.experiments._percept import Percept
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
 from jaxcomp.experiments._study import Plan
 from jaxcomp.experiments._tables import refuse_rows
@@ -35,9 +39,22 @@ class Displays(NamedTuple):
     y: np.ndarray
     hidden_x: np.ndarray
     trial: np.ndarray
+    level: np.ndarray  # (displays, 1): the height that observers expect
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Each display has its own, so that its completions do not depend on the others."""
+        spread = np.nanstd(self.y, 1, keepdims=True)
+        return np.where(spread > 0, spread, 1)
+
+    def seen_by(self, observers: Observers) -> Percept:
+        """The fits to the standardised displays."""
+        observers = dataclasses.replace(observers, baseline=0.0)
+        return observers.fit(self.x, (self.y - self.level) / self.scale)
 
     def table(self, curves: np.ndarray, labels: Sequence[str]) -> pd.DataFrame:
-        """`curves` (displays, completions, hidden points) as a tidy table."""
+        """Standardised `curves` (displays, completions, hidden points), tidy and in y's units."""
+        curves = curves * self.scale[..., None] + self.level[..., None]
         display, curve, point = np.nonzero(~np.isnan(curves))
         return pd.DataFrame(
             {
@@ -49,8 +66,8 @@ class Displays(NamedTuple):
         )
 
 
-def cut(trials: pd.DataFrame, stimuli: Stimuli) -> Displays:
-    """Split each function at the trials' `shown_until`."""
+def cut(trials: pd.DataFrame, stimuli: Stimuli, baseline: float | None) -> Displays:
+    """Split each function at the trials' `shown_until`. With no baseline, each has its mean."""
     rows, first, trial = np.unique(
         rows_of(stimuli, trials["stimulus"]), return_index=True, return_inverse=True
     )
@@ -65,7 +82,9 @@ def cut(trials: pd.DataFrame, stimuli: Stimuli) -> Displays:
     def part(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
         return stack_ragged([row[mask] for row, mask in zip(values, keep, strict=True)])
 
-    return Displays(stimuli.names[rows], part(x, shown), part(y, shown), part(x, hidden), trial)
+    y = part(y, shown)
+    level = np.nanmean(y, 1, keepdims=True) if baseline is None else np.full((len(y), 1), baseline)
+    return Displays(stimuli.names[rows], part(x, shown), y, part(x, hidden), trial, level)
 
 
 def plot_completions(
@@ -79,7 +98,8 @@ def plot_completions(
     ax.plot(x[shown], y[shown], ".", color="0.2", markersize=4, label="shown")
     ax.plot(x[~shown], y[~shown], ".", color="0.75", markersize=4, label="hidden")
     for label, colour in zip(labels, COLOURS.values(), strict=False):
-        ax.plot("x", "y", data=curves[curves["completion"] == label], color=colour, label=label)
+        curve = curves[curves["completion"] == label]
+        ax.plot(curve["x"], curve["y"], color=colour, label=label)
     ax.set(xlabel="x", ylabel="y")
-    ax.set_title(f"Completions of stimulus {name}", parse_math=False)
+    ax.set_title(f"Completions of stimulus {printable(name)}", parse_math=False)
     ax.legend()

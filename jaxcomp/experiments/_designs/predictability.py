@@ -1,6 +1,6 @@
 """Experiment 4: rate how predictable a function is, alone and against another."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
     per_family,
     per_kind,
     regress_on_kind,
@@ -44,9 +44,9 @@ class Predictability(Experiment):
         "slope_n": 0.34,
     }
     claims = {
-        "Compositional functions are rated more predictable.": lambda f: leads(f, "rating"),
-        "Ratings rise with the number of dots.": lambda f: f["slope_n"] > 0,
-        "The compositional error follows ratings best.": lambda f: leads(f, "correlation"),
+        "Compositional functions are rated more predictable.": lambda f: lead(f, "rating"),
+        "Ratings rise with the number of dots.": lambda f: f["slope_n"],
+        "The compositional error follows ratings best.": lambda f: lead(f, "correlation"),
     }
     columns = {
         "task": ("rate", "compare"),
@@ -114,16 +114,18 @@ class Predictability(Experiment):
             likelihood[rows] = rating_likelihood(values[rows], response[rows], rater[rows])
         return likelihood
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        return per_family("predictability", values)
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         rated = (trials["task"] == "rate").to_numpy()
         ratings, pairs = trials[rated], trials[~rated]
         regression = regress_on_kind(ratings, ratings["response"], ["compositional", "n"])
-        ranks = [rank_correlation(ratings["response"], v) for v in predictions.values[rated].T]
+        ranks = [rank_correlation(ratings["response"], v) for v in values[rated].T]
         favour = pairs["response"].where(pairs["kind"] == "compositional", -pairs["response"])
         figures = per_kind("rating", ratings["response"], ratings["kind"]) | slopes(regression)
         figures |= per_family("correlation", ranks) | {"pairs_for_compositional": favour.mean()}
-        columns = per_family("predictability", predictions.values)
-        return Summary(figures, columns, {"rating": regression})
+        return Summary(figures, {"rating": regression})
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions

@@ -1,6 +1,6 @@
 """Experiment 8: see a few functions, then call a probe old or new."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from jaxcomp.experiments._study import (
     Plan,
     Predictions,
     Summary,
-    leads,
+    lead,
     per_family,
     per_kind,
     regress_on_kind,
@@ -38,10 +38,10 @@ class Recognition(Detection):
         | per_family("correlation", [0.35, 0.09], KINDS)
     )
     claims = {
-        "Compositional probes are judged more accurately.": lambda f: leads(f, "correct"),
-        "Accuracy falls with the set size.": lambda f: f["slope_set_size"] < 0,
+        "Compositional probes are judged more accurately.": lambda f: lead(f, "correct"),
+        "Accuracy falls with the set size.": lambda f: -f["slope_set_size"],
         "Responses correlate better with the compositional family than the spectral.": (
-            lambda f: f["correlation_compositional"] > f["correlation_spectral"]
+            lambda f: f["correlation_compositional"] - f["correlation_spectral"]
         ),
     }
     columns = {
@@ -74,17 +74,23 @@ class Recognition(Detection):
         probe = stimuli.y[rows_of(stimuli, trials["probe"])]
         return Predictions(observers.recognise(x, studied, probe).log_odds)
 
-    def summarise(self, trials: pd.DataFrame, predictions: Predictions) -> Summary:
-        columns = {"set_size": trials["studied"].map(len)}
-        columns |= self.model_columns(trials, predictions.values)
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+        return {"set_size": trials["studied"].map(len)} | super().annotate(trials, values)
+
+    def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         terms = ["set_size", "compositional", "set_size:compositional"]
-        regression = regress_on_kind(trials.assign(**columns), columns["correct"], terms, True)
-        figures = per_kind("correct", columns["correct"], trials["kind"]) | slopes(regression)
-        figures |= self.correlations(trials, predictions.values)
-        return Summary(figures, columns, {"accuracy": regression})
+        regression = regress_on_kind(trials, trials["correct"], terms, logistic=True)
+        figures = per_kind("correct", trials["correct"], trials["kind"]) | slopes(regression)
+        families = self.against_families(trials, values)
+        return Summary(figures | families.figures, {"accuracy": regression} | families.regressions)
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
     ) -> None:
         lines_by_kind(ax, trials, trials["set_size"], trials["correct"])
-        ax.set(title="Recognition", xlabel="functions studied", ylabel="share correct")
+        ax.set(
+            title="Recognition",
+            xlabel="functions studied",
+            ylabel="share correct",
+            ylim=(0.4, 1.02),
+        )

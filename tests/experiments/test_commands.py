@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from jaxcomp._cli import main, study_options
+from jaxcomp.experiments._designs import DESIGNS
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, without the group's changes to JAX's settings."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(main, "callback", None)
+    return lambda line: CliRunner().invoke(main, line, catch_exceptions=False)
+
+
+def test_the_commands_offer_every_experiment():
+    assert tuple(DESIGNS) == study_options.EXPERIMENTS
+
+
+def test_simulate_then_analyse(run, tmp_path):
+    made = run("simulate 7 --quick --json --observer linear --participants 12 --out out")
+    content = json.loads(made.stdout)
+    assert (content["experiment"], content["n_fits"], len(content["trials"])) == ("7", 152, 96)
+    assert content["published"]["hits_compositional"] == 0.77
+    found = json.loads(run("analyse 7 out/7/trials.csv --json --out found").stdout)
+    assert found["observed"] == pytest.approx(content["simulated"], abs=1e-6)
+    assert found["families"][0]["family"] == "linear"
+    assert len(pd.read_csv(tmp_path / "found/participants.csv")) == 12 * 4
+    assert "Each participant's best family" in run("analyse 7 out/7/trials.csv").stdout
+    assert "overwrite" in run("analyse 7 out/7/trials.csv --out out/7").stderr
+
+
+def test_responses_as_spreadsheets_save_them(run, quick, tmp_path):
+    study = quick("5")
+    table = study.trials.rename(columns=str.title)
+    table.to_csv(tmp_path / "german.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
+    assert "--sep" in run("analyse 5 german.csv").stderr
+    assert "--decimal" in run("analyse 5 german.csv --sep ;").stderr
+    found = json.loads(run("analyse 5 german.csv --sep ; --decimal , --json").stdout)
+    assert found["observed"] == pytest.approx(study.to_dict()["simulated"])
+    quick("6").trials.drop(columns="red").to_excel(tmp_path / "book.xlsx", index=False)
+    found = json.loads(run("analyse 6 book.xlsx --json").stdout)
+    assert found["observed"] == pytest.approx(quick("6").to_dict()["simulated"])
+
+
+def test_2b_takes_a_users_dated_series_and_its_name_stays_text(run, tmp_path):
+    months = pd.date_range("2001-01-01", periods=60, freq="MS")
+    sales = 1e4 + np.sin(np.arange(60) * np.pi / 6) + np.arange(60) / 30
+    pd.DataFrame({"month": months, "sales": sales}).to_csv(tmp_path / "=sales.csv", index=False)
+    content = json.loads(run("simulate 2b --quick --add =sales.csv --json --out out").stdout)
+    assert {row["stimulus"] for row in content["trials"]} == {"airline", "mauna-loa", "=sales"}
+    curves = pd.read_csv(tmp_path / "out/2b/completions.csv")
+    own = curves[(curves["stimulus"] == "'=sales") & (curves["completion"] == "LIN+RBF*PER")]
+    np.testing.assert_allclose(own["y"], sales[45:], atol=0.2)
+    assert run("analyse 2b out/2b/trials.csv").exit_code == 0
+
+
+def test_exported_stimuli_serve_a_simulation(run, tmp_path):
+    assert run("stimuli matched own.csv own.png --count 2 --points 50").exit_code == 0
+    content = json.loads(run("simulate 6 --stimuli own.csv --participants 3 --json").stdout)
+    assert len(content["trials"]) == 3 * 4
+
+
+def test_power_and_recover(run, tmp_path):
+    rows = json.loads(
+        run("power 1b --quick --participants 30 --trials 8 --repeats 2 --json").stdout
+    )
+    assert rows[0]["participants"] == 30 and rows[0]["compositional"] == 1
+    found = run("recover --draws 1 --points 50 --plot matrix.svg")
+    assert "of 13 draws" in found.stdout and "LIN*RBF*PER 13" in found.stdout
+    assert (tmp_path / "matrix.svg").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("simulate 9", "not one of"),
+        ("simulate 1a --noise 2", "from 0 to 1"),
+        ("simulate 3 --participants 0", "1 to 2000"),
+        ("simulate 5 --lists 2", "3 and 4"),
+        ("simulate 1a --prior wavelength 1 2", "period"),
+        ("simulate 1a --add bad.csv", "2b"),
+        ("simulate 7 --stimuli bad.csv", "no column 'stimulus'"),
+        ("analyse 6 bad.csv", "no column 'kind'"),
+        ("analyse 7 bad.csv", "--stimuli"),
+        ("analyse 6 ragged.csv", "Line 2"),
+        ("stimuli LIN+ out.csv", "LIN+"),
+        ("recover --noise 0", "noise above 0"),
+    ],
+)
+def test_bad_input_exits_with_2(run, tmp_path, line, message):
+    (tmp_path / "bad.csv").write_text("participant,number\n1,7\n")
+    (tmp_path / "ragged.csv").write_text("participant,red\n1,[3, 4]\n")
+    found = run(line)
+    assert found.exit_code == 2 and message in found.stderr and not found.stdout

@@ -1,0 +1,165 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from jaxcomp import experiments as ex
+from jaxcomp.experiments._designs import DESIGNS
+from jaxcomp.experiments._study import Plan
+from jaxcomp.experiments._tables import read_table
+
+MODELLED = [name for name in DESIGNS if name != "6"]
+
+
+def full_design(name, **changes):
+    settings = {"participants": DESIGNS[name].participants, "stimuli": None, "lists": 1} | changes
+    plan = Plan(quick=False, prior=ex.Prior(), rng=np.random.default_rng(0), **settings)
+    return DESIGNS[name].design(plan)
+
+
+@pytest.fixture(scope="module")
+def matched():
+    return ex.matched_set()
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_saved_tables_give_the_same_analysis(quick, name, tmp_path):
+    study = quick(name)
+    study.save(tmp_path)
+    assert (tmp_path / "figure.png").stat().st_size > 10_000
+    assert "simulated" in (tmp_path / "summary.txt").read_text()
+    content = json.loads(json.dumps(study.to_dict(), allow_nan=False))
+    assert content["simulated"].keys() == content["published"].keys()
+    assert len(content["trials"]) == len(study.trials)
+
+    # People's tables have no model columns, and their rows come in any order.
+    needed = ["participant", *DESIGNS[name].columns, "versus", "kernel"]
+    responses = read_table(tmp_path / "trials.csv").filter(needed).sample(frac=1, random_state=0)
+    again = ex.analyse(name, responses, ex.Stimuli.from_frame(read_table(tmp_path / "stimuli.csv")))
+    pd.testing.assert_frame_equal(again.figures, study.figures, atol=1e-3)
+    assert "observed" in again.to_dict() and "simulated" not in str(again)
+    if name in MODELLED:
+        pd.testing.assert_frame_equal(again.comparison.overall, study.comparison.overall, atol=1e-2)
+
+
+@pytest.mark.parametrize("name", MODELLED)
+def test_the_analysis_recovers_the_generating_family(quick, name):
+    found = ex.recover_families(quick(name), participants=40, noise=0.1, repeats=2)
+    np.testing.assert_array_equal(found.confusion, np.eye(4))
+
+
+def test_the_observer_changes_the_responses_and_not_the_stimuli(quick):
+    study = ex.simulate("1a", observer="rbf", noise=0, participants=8, quick=True)
+    np.testing.assert_array_equal(study.stimuli.y, quick("1a").stimuli.y)
+    assert study.trials["participant"].nunique() == 8
+    assert study.comparison.winner == "rbf"
+    assert set(study.agreement.values()) == {"disagrees"} and "disagrees" in str(study)
+
+
+def test_a_model_blind_to_the_function_shows_none_of_the_findings_of_6():
+    study = ex.simulate("6", quick=True, participants=12)
+    assert set(study.agreement.values()) == {"not shown"}
+    # Everyone has as many trials, so the jackknife must give the t interval of their means.
+    means = study.trials.query("kind == 'spectral'").groupby("participant")["error"].mean()
+    expected = stats.ttest_1samp(means, 0).confidence_interval()
+    np.testing.assert_allclose(study.figures.loc["error_spectral"], [means.mean(), *expected])
+
+
+def test_completions_do_not_depend_on_the_other_stimuli_or_on_units(quick):
+    study = quick("1a")
+    pixels = ex.Stimuli(study.stimuli.x, 300 + 128 * study.stimuli.y, study.stimuli.labels)
+    found = ex.analyse("1a", study.trials.query("stimulus == '2'"), pixels, baseline=300)
+    expected = study.completions.query("stimulus == '2' and completion == 'rbf'")["y"]
+    found = found.completions.query("completion == 'rbf'")["y"]
+    np.testing.assert_allclose(found, 300 + 128 * expected, atol=0.1)
+
+
+def test_power_grows_with_the_study_and_is_absent_from_guesses(quick):
+    table = ex.power(quick("1a"), [3, 30], [8], noise=0.6, repeats=8)
+    assert table.loc[30, 8].mean() > table.loc[3, 8].mean() + 0.3
+    assert ex.power(quick("1a"), [30], [8], noise=1, repeats=8).mean(axis=None) < 0.15
+
+
+def test_each_distinct_stimulus_is_fitted_once(quick):
+    assert quick("1a").n_fits == quick("3").n_fits == quick("7").n_fits == 8 * 19
+    assert quick("8").n_fits == 8 * 19
+    assert quick("2b").n_fits == 2 * (10 + 6)
+    assert quick("6").n_fits == 0 and "assum" in str(quick("6"))
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_claims_are_true_of_the_published_figures(quick, name):
+    design = DESIGNS[name]
+    untabulated = {"true_is_mode": 1, "correlation_compositional": 1, "correlation_rbf": 0}
+    assert all(contrast(untabulated | design.published) > 0 for contrast in design.claims.values())
+    assert quick(name).agreement.keys() == design.claims.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "people", "trials"),
+    [
+        *[("1a", 52, 20), ("1b", 65, 20), ("2a", 51, 240), ("2b", 51, 60), ("3", 36, 50)],
+        *[("4", 50, 60), ("5", 46, 80), ("6", 91, 40), ("7", 80, 40), ("8", 110, 15)],
+    ],
+)
+def test_full_sizes(matched, name, people, trials):
+    table, _ = full_design(name, stimuli=matched if name >= "4" else None)
+    assert table["participant"].value_counts().tolist() == [trials] * people
+
+
+def test_pairs_in_4_have_equal_n_and_unlike_kinds(matched):
+    trials, stimuli = full_design("4", stimuli=matched, lists=2)
+    shown = stimuli.to_frame().groupby("stimulus").agg(n=("x", "size"), kind=("kind", "first"))
+    pairs = trials[trials["task"] == "compare"]
+    assert set(trials["n"]) == {50, 60, 70, 80, 90, 100}
+    np.testing.assert_array_equal(shown.loc[trials["stimulus"], "n"], trials["n"])
+    np.testing.assert_array_equal(shown.loc[pairs["versus"], "n"], pairs["n"])
+    assert (shown.loc[pairs["versus"], "kind"].to_numpy() != pairs["kind"]).all()
+    lists = trials.groupby(trials["participant"] % 2)["stimulus"].agg(set)
+    assert not lists[0] & lists[1]
+
+
+def test_changes_in_7_swap_two_to_five_heights(quick):
+    trials, stimuli = quick("7").trials, quick("7").stimuli
+    heights = dict(zip(stimuli.names, stimuli.y, strict=True))
+    for row in trials.itertuples():
+        first, second = heights[row.stimulus], heights[row.probe]
+        np.testing.assert_array_equal(np.sort(first), np.sort(second))
+        assert (first != second).sum() in ([2, 3, 4, 5] if row.truth == "changed" else [0])
+    assert (trials["truth"] == "changed").mean() == 0.5
+
+
+def test_probes_in_8_are_old_half_of_the_time(quick):
+    trials = quick("8").trials
+    assert all((row.probe in row.studied) == (row.truth == "old") for row in trials.itertuples())
+    assert (trials["truth"] == "old").mean() == 0.5
+    assert (pd.crosstab(trials["participant"], trials["set_size"]) == 3).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "cell", "message"),
+    [
+        ("1a", "choice", "the left one", "Row 3 .* 'the left one' under 'choice'"),
+        ("1a", "stimulus", "99", "Row 3 .* one of the stimuli"),
+        ("1a", "shown_until", 3.0, "one value of its stimulus"),
+        ("3", "drawn_x", "1 2 3", "Row 3 .* a list"),
+        ("3", "drawn_y", "[1, 2]", "Row 3 .* one y for each"),
+        ("5", "response", None, "Row 3 .* nothing under 'response'"),
+        ("5", "step", 1, "new to its block"),
+        ("8", "studied", '["1", "absent"]', "Row 3 .* 'absent'"),
+    ],
+)
+def test_a_bad_cell_is_named(quick, name, column, cell, message):
+    responses = quick(name).trials.astype({column: object})
+    responses.loc[2, column] = cell
+    with pytest.raises(ValueError, match=message):
+        ex.analyse(name, responses, quick(name).stimuli)
+
+
+@pytest.mark.parametrize("name", ["1a", "3", "4", "8"])
+def test_one_trial_of_one_participant_gives_no_verdict(quick, name):
+    study = ex.analyse(name, quick(name).trials.iloc[:1], quick(name).stimuli)
+    assert not study.comparison.decisive
+    assert json.dumps(study.to_dict(), allow_nan=False)
