@@ -44,6 +44,7 @@ class Calendar:
         """The datetime64 of each x, without a zone: UTC for elapsed time, else the local clock."""
         x = np.asarray(x, float)
         origin = np.datetime64(self.origin, "us")
+        before: Any
         if self.unit in _TICKS:
             before, part, tick = origin, x, _TICKS[self.unit]
         else:

@@ -23,10 +23,12 @@ _LONGEST = 60  # Characters of a name.
 
 
 class Sheet(Figure):
-    """A figure for one plot, which sets its height. Unknown to pyplot, it needs no display."""
+    """A figure for one plot, which sets its height."""
 
-    def __init__(self) -> None:
-        super().__init__(figsize=(9, 3.6), layout="constrained")
+
+def blank(width: float = 9, height: float = 3.6, kind: type[Figure] = Figure) -> Figure:
+    """A figure that pyplot knows nothing of, so that it needs no display."""
+    return kind(figsize=(width, height), layout="constrained")
 
 
 def render(figure: Figure, kind: str) -> bytes:
@@ -49,14 +51,14 @@ def axis_or_new(ax: Axes | None, height: float = 3.6) -> Axes:
     return ax
 
 
-def divide(ax: Axes, count: int, columns: int, **shared: bool) -> list[Axes]:
+def divide(ax: Axes, count: int, columns: int, **shared: Any) -> list[Axes]:
     """Panels that take an axis' place in its figure."""
     place = ax.get_subplotspec()
     if place is None:
         raise ValueError("This plot divides its axis into panels. Give one made by subplots().")
     grid = place.subgridspec(math.ceil(count / columns), min(columns, count))
     ax.remove()
-    panels = np.ravel(grid.subplots(**shared))  # type: ignore[arg-type]
+    panels = np.ravel(grid.subplots(squeeze=False, **shared))
     for i in range(count, len(panels)):
         panels[i].remove()
         panels[i - columns].tick_params(labelbottom=True)
@@ -97,17 +99,20 @@ def points(ax: Axes, fits: Fits, labels: Labels, size: float = 10, **style: Any)
 
 def band(ax: Axes, x: Any, curves: Any, colour: str, **style: Any) -> None:
     """A mean between its lower and upper limits."""
+    if not len(x):
+        return
     ax.fill_between(x, curves[1], curves[2], color=colour, alpha=0.22, linewidth=0)
     ax.plot(x, curves[0], color=colour, linewidth=1.2, **style)
 
 
 def spans(fits: Fits, labels: Labels, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Where to draw one series' fit and its forecast: at its own step, finer if it is short."""
+    """Where to draw a series' fit and forecast: at its own step, finer if it is short or uneven."""
     _forecast.check_one_column(fits.columns)
     x = observed(fits, 0)[0][:, 0]
     horizon = _forecast.default_horizon(fits.n) if horizon is None else horizon
     end = _forecast.future(fits, labels, horizon)[0, -1, 0] if horizon else x[-1]
-    steps = round((x[-1] - x[0]) / step_of(x))
-    finer = math.ceil(60 / max(steps, 1))
+    counts = (x - x[0]) / step_of(x)
+    steps, regular = round(counts[-1]), abs(counts - counts.round()).max() < 0.2
+    finer = 1 if regular and (labels.calendar or steps > 60) else math.ceil(300 / max(steps, 1))
     past = np.linspace(x[0], x[-1], min(steps * finer, _MOST_POINTS) + 1)
     return past, np.linspace(x[-1], end, min(horizon * finer, _MOST_POINTS) + 1)[: horizon and None]

@@ -124,7 +124,7 @@ def sample(fits: Fits, log: bool, x_new: np.ndarray, count: int, seed: int) -> n
     check_request(max(x_new.shape[1], 1), len(fits), (), count)
     paths = np.full((len(fits), count, x_new.shape[1]), np.nan)
     random = np.random.default_rng(seed)
-    for row in np.flatnonzero(fits.weights.any(1)):
+    for row in np.flatnonzero(fits.weights.any(1)).tolist():
         slots = random.choice(fits.weights.shape[1], count, p=fits.weights[row])
         for slot in np.unique(slots):
             model, own = Model.of(fits, row, slot), slots == slot

@@ -87,7 +87,8 @@ class Labels:
         if self.unit not in _SECONDS or self.unit == "year":
             return self.unit or f"unit of {self.x[0]}", 1.0
         lengths = {unit: size / _SECONDS[self.unit] for unit, size in _SECONDS.items()}
-        return next((item for item in lengths.items() if 3 * item[1] <= span), (self.unit, 1.0))
+        suited = (item for item in lengths.items() if 1 < item[1] <= span / 3)
+        return next(suited, (self.unit, 1.0))
 
     def duration(self, length: float) -> str:
         """A distance along x in a sentence, in the calendar unit that suits it."""

@@ -208,9 +208,15 @@ class Result(Answers):
 
     def _candidate(self, slot: int) -> Candidate:
         fits = self._fits
-        numbers = (float(a[0, slot]) for a in (fits.log_likelihood, fits.bic, fits.weights))
-        counted, status = int(fits.n_params[0, slot]), Status(fits.status[0, slot])
-        return Candidate(fits.tree(0, slot), fits.params(0, slot), *numbers, counted, status)  # type: ignore[call-arg]
+        return Candidate(
+            kernel=fits.tree(0, slot),
+            params=fits.params(0, slot),
+            log_likelihood=float(fits.log_likelihood[0, slot]),
+            bic=float(fits.bic[0, slot]),
+            weight=float(fits.weights[0, slot]),
+            n_params=int(fits.n_params[0, slot]),
+            status=Status(fits.status[0, slot]),
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -37,9 +37,8 @@ def forecast(
     ax = draw.axis_or_new(ax)
     draw.points(ax, fits, labels, label="data")
     draw.band(ax, draw.along(labels, past), curves[:, : len(past)], FIT, label="fit")
-    if len(ahead):
-        name = f"forecast, {100 * level:g}% interval"
-        draw.band(ax, draw.along(labels, ahead), curves[:, len(past) :], AHEAD, label=name)
+    name = f"forecast, {100 * level:g}% interval"
+    draw.band(ax, draw.along(labels, ahead), curves[:, len(past) :], AHEAD, label=name)
     _finish(ax, labels)
     return ax
 
@@ -157,7 +156,7 @@ def backtest(result: Answers, test: Backtest, *, ax: Axes | None = None) -> Axes
         curves = table[["mean", "lower", "upper"]].to_numpy().T
         draw.band(ax, x, curves, AHEAD, label=name, marker=".", markersize=4 * (len(table) < 30))
         if len(table) == 1:
-            ax.vlines(x, *curves[1:], AHEAD, alpha=0.5)
+            ax.vlines(x, curves[1], curves[2], AHEAD, alpha=0.5)
     seen = observed(fits, 0)[0][-2 * len(test.table) - 10 :, 0]
     ax.set_xlim(*draw.along(labels, seen[[0, -1]] + np.ptp(seen) * np.array([-0.02, 0.02])))
     _finish(ax, labels)
@@ -195,10 +194,8 @@ def overview(
     terms = len(result._model("overview", None).tree.terms)
     heights: Sequence[float] = [3.6, 0.5 + 1.6 * terms, ranks] if fits.columns == 1 else [3, ranks]
     figure.set_size_inches(9, sum(heights))
-    axes = [
-        part.add_subplot()
-        for part in np.ravel(figure.subfigures(len(heights), height_ratios=heights))
-    ]
+    grid = figure.add_gridspec(len(heights), height_ratios=heights)
+    axes = [figure.add_subfigure(grid[i]).add_subplot() for i in range(len(heights))]
     if fits.columns == 1:
         forecast(result, horizon, level=level, ax=axes[0])
         parts(result, horizon, level=level, ax=axes[1])

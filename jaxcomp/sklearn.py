@@ -11,6 +11,7 @@ import numpy as np
 from jaxcomp._api import discover, search
 from jaxcomp._covariance import leaf_values
 from jaxcomp._grammar import Kernel, Leaf
+from jaxcomp._kernels import LIN, RBF
 from jaxcomp._params import Params
 
 try:
@@ -26,9 +27,10 @@ __all__ = ["CompositionalRegressor", "export_kernel"]
 class CompositionalRegressor(RegressorMixin, BaseEstimator):
     """Gaussian-process regression that chooses its own kernel.
 
-    `candidates` is a list of kernels or their names for `jaxcomp.search` (None for its default),
-    or "discover" for `jaxcomp.discover`. The other parameters are those of `search`. After `fit`,
-    `result_` is the whole result and `kernel_` the best tree.
+    `candidates` is a list of kernels or their names for `jaxcomp.search`, or "discover" for
+    `jaxcomp.discover`. None is `search`'s default on one feature, and LIN, RBF and LIN+RBF on
+    several. The other parameters are those of `search`. After `fit`, `result_` is the whole result
+    and `kernel_` the best tree.
     """
 
     def __init__(
@@ -52,7 +54,10 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
         if isinstance(self.candidates, str) and self.candidates == "discover":
             self.result_ = discover(X, y, **options)
         else:
-            self.result_ = search(X, y, self.candidates, criterion=self.criterion, **options)
+            # A cycle in every feature at once is rare, and has many parameters to fit.
+            usual = None if X.shape[1] == 1 else (LIN, RBF, LIN + RBF)
+            trees = usual if self.candidates is None else self.candidates
+            self.result_ = search(X, y, trees, criterion=self.criterion, **options)
         self.kernel_ = self.result_.best.kernel
         return self
 

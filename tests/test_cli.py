@@ -122,6 +122,7 @@ def test_discover_shows_its_path_and_is_what_forecast_uses(folder):
         ("forecast sales.csv --horizon 50 --backtest 3", "needs 158 points"),
         ("forecast sales.csv --compositions --max-depth 3", "open search"),
         ("forecast --load sales.csv", "not a saved jaxcomp result"),
+        ("forecast --load sales.csv --log", "Leave out --log"),
         ("discover sales.csv --kernels LIN*PER", "base kernels"),
         ("discover sales.csv --max-depth 0", "max_depth"),
         ("discover sales.csv --time-budget 0", "positive"),

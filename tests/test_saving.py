@@ -99,3 +99,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         jc.load(VERSION_1).save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+def test_saving_over_a_link_keeps_the_link_and_the_file_private(tmp_path):
+    (real := tmp_path / "real.npz").touch(0o600)
+    (link := tmp_path / "latest.npz").symlink_to(real)
+    jc.load(VERSION_1).save(link)
+    assert link.is_symlink() and len(jc.load(real)) == 2 and real.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(ValueError, match="not an ordinary file"):
+        jc.load(VERSION_1).save(tmp_path)

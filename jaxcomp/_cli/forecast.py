@@ -5,12 +5,16 @@ from typing import Any
 
 import click
 import numpy as np
+from click.core import ParameterSource
 
 from jaxcomp import _api, _backtest, _forecast
 from jaxcomp._cli import discover, outputs, source
 from jaxcomp._kernels import COMPOSITIONS
 from jaxcomp._labels import as_text_cell
 from jaxcomp._result import Result, load
+
+_OPEN = ("kernels", "max_depth", "time_budget")
+_SAVED = (*_OPEN, "compositions", "prior", "log", "effort", "center", "dtype", "checkpoint")
 
 
 @click.command()
@@ -70,6 +74,10 @@ def forecast(**given: Any) -> None:
 
 def _fit(given: dict[str, Any]) -> Result:
     if given["load"]:
+        origin = click.get_current_context().get_parameter_source
+        if fixed := [name for name in _SAVED if origin(name) == ParameterSource.COMMANDLINE]:
+            flag = fixed[0].replace("_", "-")
+            raise click.UsageError(f"A loaded result keeps its own settings. Leave out --{flag}.")
         result = load(given["load"])
         if given["file"] or given["example"]:
             return result.update(source.dataset(given), progress=given["progress"])
@@ -82,7 +90,7 @@ def _fit(given: dict[str, Any]) -> Result:
         _backtest.check_room(counts, horizon, given["backtest"])
     if not given["compositions"]:
         return discover.run(data, given)
-    if any(given[name] is not None for name in ("kernels", "max_depth", "time_budget")):
+    if any(given[name] is not None for name in _OPEN):
         raise click.UsageError("--kernels, --max-depth and --time-budget are for the open search.")
     settings = outputs.fit_settings(given)
     return _api.search(data, None, COMPOSITIONS, prior=given["prior"], **settings)

@@ -63,11 +63,9 @@ def write(result: Result, given: dict[str, Any]) -> None:
     if given["save"]:
         result.save(given["save"])
     if given["plot"]:
-        from matplotlib.figure import Figure
-
         from jaxcomp import _drawing, plot
 
-        figure = plot.overview(result, **shown, figure=Figure(layout="constrained"))
+        figure = plot.overview(result, **shown, figure=_drawing.blank())
         write_atomically(given["plot"], _drawing.render(figure, given["plot"].suffix[1:].lower()))
     if given["report"]:
         folds = {} if given.get("backtest") is None else {"folds": given["backtest"]}

@@ -49,7 +49,7 @@ def check(model: Model, labels: Labels, level: float) -> Checks:
 
     found = []
     if n < _FEW:
-        found.append(f"With only {n} points, neither the structure nor the intervals are reliable.")
+        found.append(f"With so few points ({n}), neither structure nor intervals are reliable.")
     elif r_squared < 0.1:
         found.append(
             f"No candidate fits well: the best predicts {max(r_squared, 0):.0%} of the variance of "

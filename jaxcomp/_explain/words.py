@@ -21,7 +21,7 @@ def describe(fits: Fits, row: int, labels: Labels) -> list[str]:
     """The winner, a sentence or two for each part, the noise, and the nearest rival."""
     model = Model.of(fits, row)
     tree, name = model.tree, labels.fitted
-    if len(model.y) > 1 and np.ptp(model.y) == 0:
+    if np.ptp(model.y) == 0:
         return [f"{name} is constant, at {number(model.y[0] + model.mean)}."]
     plain = [all(tree.leaves[i] in (WN, CONST) for i in term) for term in tree.terms]
     white = np.array([is_white(tree, term) for term in tree.terms]) & plain
@@ -136,8 +136,9 @@ def _listing(factors: Factors, part: Part, labels: Labels) -> str:
             f"{name} {', '.join(number(v) for v in np.ravel(value))}"
             for name, value in values.items()
         ]
-        named = leaf.column is not None and len(labels.x) > leaf.column
-        on = f" on {labels.x[leaf.column]}" if named else ""
+        on = "" if leaf.column is None else f"[{leaf.column}]"
+        if leaf.column is not None and len(labels.x) > 1:
+            on = f" on {labels.x[leaf.column]}"
         details += [f"{leaf.kind.name}{on} has {' and '.join(numbers)}"] if numbers else []
     phrase = part.kernel.describe()
     return phrase[0].upper() + phrase[1:] + (": " + "; ".join(details) if details else "")

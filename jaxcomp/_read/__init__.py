@@ -34,6 +34,7 @@ def read_data(
     if decimal not in (None, ".", ","):
         raise ValueError(f"--decimal takes . or , and not {decimal!r}.")
     notes: list[str] = []
+    index: list[int]
     if not isinstance(source, pd.Series | pd.DataFrame):
         source = cells.load(source, notes, sep, decimal, encoding, sheet)
     if isinstance(source, cells.Cells):

@@ -125,10 +125,10 @@ def _score(lines: list[str], separator: str) -> float:
     if separator != _NONE and 2 * sum(len(cells) > 1 for cells in rows) < max(len(rows), 1):
         return -1
     shares = [
-        np.mean([kind != "text" for kind in map(kind_of, cells) if kind != "missing"] or [0])
+        np.mean([kind != "text" for kind in map(kind_of, cells) if kind != "missing"] or [False])
         for cells in rows
     ]
-    return float(np.median(shares or [0]))
+    return float(np.median(shares)) if shares else 0
 
 
 def _spreadsheet(data: bytes, sheet: str | None, notes: list[str]) -> Cells:

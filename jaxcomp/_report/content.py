@@ -84,7 +84,7 @@ def write_report(
 
 
 def _picture(draw: Callable[..., Any], *arguments: Any, **options: Any) -> str:
-    figure = _drawing.Sheet()
+    figure = _drawing.blank(kind=_drawing.Sheet)
     draw(*arguments, **options, ax=figure.add_subplot())
     return "data:image/svg+xml;base64," + base64.b64encode(_drawing.render(figure, "svg")).decode()
 
@@ -168,8 +168,8 @@ def _candidates(one: Answers, horizon: int, level: float) -> list[Section]:
         )
     unit = f" x is measured in {labels.unit}s" if labels.unit else ""
     unit += f" from {labels.place(0)}." if "x_origin" in labels.to_dict() else "." * bool(unit)
-    table = ("term", "parameter", "value"), _parameters(Model.of(fits, 0), labels)
-    return [*sections, Section("Parameters", [f"Of the best candidate.{unit}"], table=table)]
+    values = ("term", "parameter", "value"), _parameters(Model.of(fits, 0), labels)
+    return [*sections, Section("Parameters", [f"Of the best candidate.{unit}"], table=values)]
 
 
 def _parameters(model: Model, labels: Labels) -> list[tuple[str, ...]]:
