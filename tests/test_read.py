@@ -182,6 +182,11 @@ def test_times_of_day(times):
     assert data.labels.place(1).startswith("2020-02-01 00:00")
 
 
+def test_seasons_are_not_years_and_months():
+    data = read("season,goals\n2000-01,5\n2001-02,6\n2002-03,4\n")
+    assert data.x.tolist() == [2000, 2001, 2002]
+
+
 def test_a_year_by_month_table_is_one_series():
     names = pd.date_range("2000", periods=12, freq="MS").strftime("%b")
     data = read(pd.DataFrame(np.arange(24).reshape(2, 12), [1990, 1991], names).to_csv())
@@ -206,6 +211,9 @@ def test_spreadsheet_parquet_and_npy(tmp_path):
 
 
 def test_files_past_the_limits_are_refused(monkeypatch):
+    for rows in (20_001, 100_000):
+        with pytest.raises(ValueError, match=f"{rows:,} rows.* 20,000 points.*--id"):
+            read("1,2\n" * rows)
     monkeypatch.setattr(cells, "MAX_CELLS", 40)
     with pytest.raises(ValueError, match="limit of 40 cells"):
         read(text())

@@ -36,13 +36,15 @@ def read_data(
     notes: list[str] = []
     index: list[int]
     if not isinstance(source, pd.Series | pd.DataFrame):
-        source = cells.load(source, notes, sep, decimal, encoding, sheet)
+        source = cells.load(source, notes, sep, decimal, encoding, sheet, row_per_point=not id)
     if isinstance(source, cells.Cells):
         frame, separator, index = find_table(source, notes), source.separator, []
     else:
         (frame, index), separator = _with_index(source, bool(x)), None
     if frame.empty:
         raise ValueError("The table has no rows of data.")
+    if not id and len(index) < 2:
+        cells.check_rows(len(frame))
     table = Table.of(frame if x or y or id else _unfold_months(frame, notes))
     named = {"--x": x, "--y": y, "--id": id, "--y-error": y_error}
     given = Roles(*([table.find(n, flag) for n in _listed(names)] for flag, names in named.items()))
@@ -187,5 +189,5 @@ def _gaps(x: np.ndarray, y: np.ndarray, grouped: bool) -> list[str]:
     if count := int(np.isnan(y).sum()):
         notes.append("1 value is missing." if count == 1 else f"{count:,} values are missing.")
     if not grouped and (count := len(x) - len(np.unique(x, axis=0))):
-        notes.append(f"{count:,} rows repeat an earlier x; each counts as an observation.")
+        notes.append(f"x repeats in {count:,} of the rows; each counts as an observation.")
     return notes

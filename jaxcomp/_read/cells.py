@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._read.values import kind_of
+from jaxcomp._validation import MAX_POINTS
 
 MAX_BYTES = 50_000_000
 MAX_CELLS = 5_000_000
@@ -40,8 +41,13 @@ def load(
     decimal: str | None,
     encoding: str | None,
     sheet: str | None,
+    *,
+    row_per_point: bool = False,
 ) -> Cells | pd.DataFrame:
-    """Read a path, "-" for standard input, or an open binary file."""
+    """Read a path, "-" for standard input, or an open file.
+
+    With `row_per_point`, text that is far too long for one series is refused before it is split.
+    """
     if hasattr(source, "read") or str(source) == "-":
         data = (source if hasattr(source, "read") else sys.stdin.buffer).read(MAX_BYTES + 1)
     else:
@@ -50,7 +56,7 @@ def load(
     if len(data) > MAX_BYTES:
         raise _too_large(f"{MAX_BYTES // 10**6} MB")
     if isinstance(data, str):
-        return _text(data, sep, decimal)
+        return _text(data, sep, decimal, row_per_point)
     if data.startswith(b"PK\3\4"):
         return _spreadsheet(data, sheet, notes)
     if data.startswith(b"PAR1") and b"\0" in data:
@@ -67,7 +73,15 @@ def load(
         ) from None
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
-    return _text(text, sep, decimal)
+    return _text(text, sep, decimal, row_per_point)
+
+
+def check_rows(count: int) -> None:
+    if count > MAX_POINTS:
+        raise ValueError(
+            f"The table has {count:,} rows, and the limit for a series is {MAX_POINTS:,} points. "
+            "Average or thin the rows or, if they hold many series, name their column with --id."
+        )
 
 
 def _too_large(limit: str) -> ValueError:
@@ -79,7 +93,7 @@ def _check_cells(count: int) -> None:
         raise _too_large(f"{MAX_CELLS:,} cells")
 
 
-def _text(text: str, sep: str | None, decimal: str | None) -> Cells:
+def _text(text: str, sep: str | None, decimal: str | None, row_per_point: bool) -> Cells:
     if "\0" in text:
         raise ValueError("The file is not UTF-8 text. Try --encoding utf-16, or save it as CSV.")
     _check_cells(max(text.count("\n"), text.count("\r")))
@@ -92,6 +106,9 @@ def _text(text: str, sep: str | None, decimal: str | None) -> Cells:
     elif len(separator := _SEPARATOR_NAMES.get(sep, sep)) != 1:
         raise ValueError(f"--sep takes one character, or tab, space or none, not {sep!r}.")
     _check_cells(len(lines) + (text.count(separator) if separator.strip(" ") else 0))
+    # Wider rows could be series themselves, and a file may have every other line blank.
+    if row_per_point and len(lines) > 3 * MAX_POINTS and text.count(separator) < 4 * len(lines):
+        check_rows(len(lines))
     return Cells(_split(lines, separator), separator, guessed=sep is None)
 
 

@@ -93,6 +93,10 @@ def _days(
     column: pd.Series, text: pd.Series, dayfirst: bool | None, notes: list[str]
 ) -> pd.DatetimeIndex:
     fields = text.map(_fields)
+    pairs = fields.str.extract(r"^(\d{4}) (\d\d)$").astype(float)
+    if pairs[0].nunique() > 2 and ((pairs[0] + 1) % 100 == pairs[1]).all():
+        notes.append(f"{column.iloc[0]} spans two years, and is read as the first.")
+        return pd.DatetimeIndex(pd.to_datetime(fields.str[:4], format="%Y"))
     barred = {None: (), True: _MONTH_FIRST + _YEAR_FIRST, False: _DAY_FIRST + _YEAR_FIRST}[dayfirst]
     sample = fields.iloc[:: len(fields) // 20 + 1]
     tried = {
