@@ -77,7 +77,8 @@ class Hardware(NamedTuple):
         """Lanes in a block: what stays in a core's cache, or what fills an accelerator."""
         if self.cpu:
             if route.core == "toeplitz":
-                return 16 if n <= 256 else 4
+                # Wide layouts serve `discover`, whose batches often have only a few lanes.
+                return 2 if layout.groups > 2 else 16 if n <= 256 else 4
             return max(1, min(16, _floor2(8192 // (n * n))))
         fitting = _floor2(self.memory // 4 // lane_bytes(route, layout, n))
         return max(1, min(fitting, 8 * chunk, 16384))
@@ -101,9 +102,8 @@ def lane_bytes(route: Route, layout: Layout, n: int) -> int:
         return 8 * n * 16 * (layout.parameters + 4)
     if route.core == "pairwise":
         return 8 * n * n * (6 + 2 * len(layout.slots) + layout.terms + layout.offsets[-1])
-    return (
-        8 * n * n * (6 + 2 * layout.groups) + 128 * route.size * layout.parameters * layout.groups
-    )
+    tables = 16 * route.size * layout.parameters * layout.groups
+    return 8 * (n * n * (6 + 2 * layout.groups) + 2 * n * route.size + tables)
 
 
 def cores() -> int:

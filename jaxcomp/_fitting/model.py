@@ -12,6 +12,7 @@ from jaxcomp._fitting.coordinates import Frame, decode, line_variance
 from jaxcomp._fitting.layout import Layout, Structure
 from jaxcomp._grammar import Leaf
 from jaxcomp._likelihood import factored
+from jaxcomp._likelihood.factored import Bank
 from jaxcomp._numerics import stored
 
 
@@ -133,25 +134,45 @@ class Model(NamedTuple):
 
     def factored(self, theta: Array, size: int) -> factored.Factored:
         """The covariance as tables of `size` lags."""
-        grouping, coordinates = self.structure.grouping, self.coordinates(theta)
-        noise, variances = self.variances(theta)
-        banks, first, offsets = [], 0, self.layout.offsets
-        for kind, run in itertools.groupby(slot.kind for slot in self.layout.slots):
-            count = len(list(run))
-            own = coordinates[offsets[first] : offsets[first + count]].reshape(count, -1)
-            values, lines = jax.vmap(lambda row, i=first: self.factor(i, list(row)))(own)
-            banks.append(factored.Bank(kind, count, jax.tree.map(stored, values)))
-            if kind.additive:
-                for i in range(count):
-                    variances /= jnp.where(grouping.factors[:, first + i], lines[i], 1)
-            first += count
-        step = self.series.step[0] * (1 if self.frame is None else self.frame.scale[0])
-        lags = jnp.arange(size, dtype=theta.dtype) * step
-        x, noise = self.inputs(self.series.x)[:, 0], noise + self.series.known_noise
-        diagonal = self.layout.diagonal and self.layout.terms == first
-        return factored.build(banks, variances, noise, grouping, x, lags, diagonal)
+        noise, variances = self.scales(theta)
+        coordinates, grouping = self.coordinates(theta), self.structure.grouping
+        banks = [self.bank(run, self.rows(run, coordinates)) for run in self.runs]
+        return factored.build(
+            banks, stored(variances), noise + self.series.known_noise, grouping, *self.axes(size)
+        )
 
-    def scatter(self, slots: slice = slice(None)) -> Array:
+    @property
+    def runs(self) -> list[range]:
+        """The runs of slots that have one kind."""
+        slots = self.layout.slots
+        runs = (list(run) for _, run in itertools.groupby(range(len(slots)), slots.__getitem__))
+        return [range(run[0], run[-1] + 1) for run in runs]
+
+    def rows(self, run: range, coordinates: Array) -> Array:
+        """The coordinates (slots, parameters) of a run."""
+        offsets = self.layout.offsets
+        return coordinates[offsets[run.start] : offsets[run.stop]].reshape(len(run), -1)
+
+    def bank(self, run: range, rows: Array) -> Bank:
+        values = jax.vmap(lambda row: self.factor(run.start, list(row))[0])(rows)
+        return Bank(self.layout.slots[run.start].kind, len(run), jax.tree.map(stored, values))
+
+    def scales(self, theta: Array) -> tuple[Array, Array]:
+        """The noise, and what multiplies the formulas of each term."""
+        noise, variances = self.variances(theta)
+        coordinates = self.coordinates(theta)
+        for i, slot in enumerate(self.layout.slots):
+            if slot.kind.additive:
+                line = self.factor(i, self.own(i, coordinates))[1]
+                variances /= jnp.where(self.structure.grouping.factors[:, i], line, 1)
+        return noise, variances
+
+    def axes(self, size: int) -> tuple[Array, Array]:
+        """x and the lags, on a grid."""
+        step = self.series.step[0] * (1 if self.frame is None else self.frame.scale[0])
+        return self.inputs(self.series.x)[:, 0], jnp.arange(size, dtype=step.dtype) * step
+
+    def scatter(self) -> Array:
         """The matrix (slot parameters, P) that adds derivatives into their places in θ."""
-        places = self.structure.places[slots]
-        return jax.nn.one_hot(places, self.layout.parameters, dtype=self.series.x.dtype)
+        places, dtype = self.structure.places, self.series.x.dtype
+        return jax.nn.one_hot(places, self.layout.parameters, dtype=dtype)

@@ -3,12 +3,14 @@
 The curvature is the average-information matrix ½ VᵀC⁻¹V, whose columns are V_i = (∂C/∂θ_i) α.
 """
 
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxcomp._fitting import jacobian
 from jaxcomp._fitting.coordinates import Limits
 from jaxcomp._fitting.model import Model
 from jaxcomp._likelihood import dense, lattice, toeplitz
@@ -44,8 +46,7 @@ def matrix(model: Model, route: Route, theta: Array) -> Array:
     seen, x = observed(model)[1], model.series.x
     if route.core == "pairwise":
         return _assemble(model, theta, model.leaves(theta, x[:, None], x[None]))
-    cov = model.factored(theta, route.size)
-    return lattice.matrix(cov, lattice.spread(cov, cells(model, route)), seen)
+    return lattice.matrix(model.factored(theta, route.size), cells(model, route), seen)
 
 
 def value(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluation:
@@ -59,7 +60,7 @@ def value(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluatio
 
 def derivatives(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluation:
     y, seen = observed(model)
-    core = _pairwise if route.core == "pairwise" else _tabled
+    core = {"toeplitz": _toeplitz, "pairwise": _pairwise}.get(route.core, _lattice)
     solution, slope, rows = core(model, route, theta, y, seen)
     with jax.named_scope("curvature"):
         rows = stored(jnp.where(seen, rows, 0))
@@ -99,38 +100,41 @@ def _profile(model: Model, limits: Limits, theta: Array, score: Score) -> tuple[
     return Evaluation(theta, loss, log_likelihood), jnp.exp(shift)
 
 
-def _tabled(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
+def _toeplitz(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
     with jax.named_scope("gram"):
-        cov, jacobian = jax.vmap(
-            lambda tangent: jax.jvp(lambda t: model.factored(t, route.size), (theta,), (tangent,)),
-            out_axes=(None, 0),
-        )(jnp.eye(len(theta), dtype=theta.dtype))
-        jacobian = jax.tree.map(stored, jacobian)
-    solution: toeplitz.Solution | dense.Solution
-    if route.core == "toeplitz":
-        solution = toeplitz.solve(cov, y, seen)
+        cov, slopes = jacobian.tables(model, theta, route.size)
+        # The core reads group 0's table, and the weight and the envelope of group 1.
+        cov = cov._replace(tables=cov.tables[:2], envelopes=cov.envelopes[:1])
+        slopes = slopes._replace(tables=slopes.tables[:, :2], envelopes=slopes.envelopes[:, :1])
+    solution = toeplitz.solve(cov, y, seen)
+    with jax.named_scope("gradient"):
+        pairs = zip(slopes, toeplitz.pull_back(cov, solution), strict=True)
+        slope = sum(jnp.sum(j * b, range(1, j.ndim)) for j, b in pairs if b.size)
+    with jax.named_scope("curvature"):
+        return solution, slope, toeplitz.push_forward(cov, slopes, solution.alpha)
+
+
+def _lattice(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
+    with jax.named_scope("gram"):
+        cov, slopes = jacobian.tables(model, theta, route.size)
+    places = cells(model, route)
+    solution = dense.solve(lattice.matrix(cov, places, seen), y)
+    with jax.named_scope("gradient"):
+        sensitivity = dense.sensitivity(solution, seen)
+        totals = matmul(slopes.noise, jnp.diagonal(sensitivity)), slopes.noise * solution.alpha
+
+    def add(group: int, slope: Array, rows: Array) -> tuple[Array, Array]:
         with jax.named_scope("gradient"):
-            back = toeplitz.pull_back(cov, solution)
+            table, *envelope = lattice.pull_back(cov, group, sensitivity, places)
+            slope += matmul(slopes.tables[:, group], table)
+            slope += matmul(slopes.envelopes[:, group - 1], *envelope) if group else 0
         with jax.named_scope("curvature"):
-            rows = toeplitz.push_forward(cov, jacobian, solution.alpha)
-    else:
-        places = cells(model, route)
-        parts = lattice.spread(cov, places)
-        solution = dense.solve(lattice.matrix(cov, parts, seen), y)
-        with jax.named_scope("gradient"):
-            back = lattice.pull_back(cov, parts, dense.sensitivity(solution, seen), places)
-        with jax.named_scope("curvature"):
-            offsets = model.layout.offsets
-            moving = [
-                model.scatter(slice(*offsets[i : i + 2]))
-                for i, slot in enumerate(model.layout.slots)
-                if slot.kind.envelope
-            ]
-            picks = jnp.concatenate([model.scatter(slice(0)), *moving])
-            rows = lattice.push_forward(cov, parts, jacobian, picks, solution.alpha, places)
-    pairs = zip(jacobian, back, strict=True)
-    slope = sum(jnp.sum(j * b, range(1, j.ndim)) for j, b in pairs if b.size)
-    return solution, slope, rows
+            return slope, rows + lattice.push_forward(cov, group, slopes, solution.alpha, places)
+
+    # A lane on its own skips the groups that its tree leaves empty.
+    for group, terms in enumerate(model.structure.grouping.terms):
+        totals = lax.cond(jnp.any(terms), partial(add, group), lambda *same: same, *totals)
+    return solution, *totals
 
 
 def _assemble(model: Model, theta: Array, leaves: list[Array]) -> Array:

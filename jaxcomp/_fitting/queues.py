@@ -14,8 +14,8 @@ from jaxcomp._fitting.devices import Hardware
 from jaxcomp._fitting.programs import Lanes, Program
 
 
-def trace(function: Callable[..., Any], program: Program, where: Hardware, table: Any) -> Any:
-    """A program with the table on every device, and a queue of lanes for each."""
+def staged(function: Callable[..., Any], program: Program, where: Hardware, table: Any) -> Any:
+    """A jitted program and its arguments: the table on every device, and a queue for each."""
     layout, many = program.layout, len(where.devices)
     total, dtype = many * where.capacity(program.width), jax.tree.leaves(table)[0].dtype
 
@@ -33,7 +33,7 @@ def trace(function: Callable[..., Any], program: Program, where: Hardware, table
         options=queue(dtype, total, 3),
     )
     jitted = where.jit(on_device, function.__name__, shared=1)
-    return jitted.trace(table, lanes, queue(np.int32, many))
+    return jitted, (table, lanes, queue(np.int32, many))
 
 
 def build(function: Callable[..., Any], program: Program, where: Hardware, table: Any) -> Future:
@@ -73,8 +73,8 @@ def dispatch(
 def _build(
     function: Callable[..., Any], program: Program, where: Hardware, structure: Any, shapes: Any
 ) -> Future:
-    lowered = trace(function, program, where, jax.tree.unflatten(structure, shapes)).lower()
-    return _compilers().submit(lowered.compile)
+    jitted, args = staged(function, program, where, jax.tree.unflatten(structure, shapes))
+    return _compilers().submit(jitted.lower(*args).compile)
 
 
 @cache

@@ -35,6 +35,22 @@ def _all_lanes(size: int, batched: object, flag: Array) -> tuple[Array, bool]:
     return in_every_lane(jnp.all(flag)), False
 
 
+def apart(function: Callable[..., Array], *args: Array) -> Array:
+    """`function(*args)` in a kernel of its own, on a CPU.
+
+    A concatenation that XLA fuses into its readers stops their loops from being vectorised. XLA
+    never fuses across a conditional, and cannot know that this one always holds.
+    """
+    once = jax.jit(function)
+
+    def fenced(*args: Array) -> Array:
+        shape = jax.eval_shape(once, *args)
+        always = in_every_lane(lax.stop_gradient(args[0].ravel()[0]) * 0 != 1)
+        return lax.cond(always, once, lambda *_: jnp.zeros(shape.shape, shape.dtype), *args)
+
+    return lax.platform_dependent(*args, cpu=fenced, default=once)
+
+
 def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under `vmap` on a CPU, a loop over the lanes.
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcomp._likelihood.common import Score, matmul, one_by_one
+from jaxcomp._likelihood.common import Score, apart, matmul, one_by_one
+from jaxcomp._numerics import stored
 
 _LEAF = 32  # Up to this size one LAPACK call beats splitting the matrix.
 
@@ -23,7 +24,7 @@ class Solution(NamedTuple):
         # By halves, the zeros of the root and the symmetry of the result save half the work.
         right = matmul(root[:, half:], root[half:, half:].T)
         corner = matmul(root[:half], root[:half].T)
-        return jnp.hstack([jnp.vstack([corner, right[:half].T]), right])
+        return apart(lambda a, b: jnp.hstack([jnp.vstack([a, b[:half].T]), b]), corner, right)
 
     def information(self, rows: Array) -> Array:
         """rows C⁻¹ rowsᵀ."""
@@ -66,16 +67,18 @@ def substitute(root: Array, y: Array) -> Solution:
 
 def sensitivity(solution: Solution, seen: Array) -> Array:
     """The derivative of the log likelihood in C: ½ (ααᵀ − C⁻¹)."""
-    alpha = solution.alpha
-    return jnp.where(seen[:, None] & seen, 0.5 * (alpha[:, None] * alpha - solution.inverse()), 0)
+    alpha, kept = solution.alpha, stored(seen.astype(solution.alpha.dtype))
+    return (alpha[:, None] * alpha - solution.inverse()) * (0.5 * kept[:, None] * kept)
 
 
 def inverse_root(matrix: Array) -> Array:
     """The transposed inverse of the Cholesky factor."""
-    # Splitting multiplies by explicit inverses, which float32 cannot afford.
-    splits = 2 if matrix.dtype == jnp.float64 else 0
     with jax.named_scope("cholesky"):
-        return lax.platform_dependent(matrix, cpu=lambda m: _by_blocks(m, splits), default=_direct)
+        return lax.platform_dependent(
+            matrix,
+            cpu=jax.custom_batching.sequential_vmap(lambda m: _invert(cholesky(m), splits=2)),
+            default=lambda m: _invert(cholesky(m), splits=0),
+        )
 
 
 def _whiten(matrix: Array, y: Array) -> tuple[Array, Array]:
@@ -83,22 +86,15 @@ def _whiten(matrix: Array, y: Array) -> tuple[Array, Array]:
     return solve_lower(lower, y[:, None])[:, 0], jnp.diagonal(lower)
 
 
-def _direct(matrix: Array) -> Array:
-    eye = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return lax.linalg.triangular_solve(cholesky(matrix), eye, left_side=False, lower=True).T
-
-
-_leaf = jax.jit(jax.custom_batching.sequential_vmap(_direct))  # See `one_by_one`.
-
-
-def _by_blocks(matrix: Array, splits: int) -> Array:
-    """Recursive blocks move most of the work from triangular solves to matrix products."""
-    n = len(matrix)
+def _invert(lower: Array, splits: int) -> Array:
+    """L⁻ᵀ. Recursive blocks move most of the work from triangular solves to matrix products."""
+    n, half = len(lower), len(lower) // 2
     if n <= _LEAF or not splits:
-        return _leaf(matrix)
-    half = n // 2
-    first = _by_blocks(matrix[:half, :half], splits - 1)
-    below = matmul(matrix[half:, :half], first)
-    second = _by_blocks(matrix[half:, half:] - matmul(below, below.T), splits - 1)
-    corner = -matmul(matmul(first, below.T), second)
-    return jnp.block([[first, corner], [jnp.zeros_like(below), second]])
+        eye = jnp.eye(n, dtype=lower.dtype)
+        return lax.linalg.triangular_solve(lower, eye, left_side=False, lower=True).T
+    first, second = (
+        _invert(lower[:half, :half], splits - 1),
+        _invert(lower[half:, half:], splits - 1),
+    )
+    corner = matmul(matmul(first, -lower[half:, :half].T), second)
+    return jnp.block([[first, corner], [jnp.zeros_like(corner.T), second]])

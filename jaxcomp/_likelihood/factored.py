@@ -39,6 +39,12 @@ class Bank(NamedTuple):
     factors: Mapping[str, Array]  # each (size,)
 
 
+class Terms(NamedTuple):
+    tables: Array  # (terms, lags)
+    envelopes: Array  # (groups - 1, n)
+    white: Array | None  # (terms, n): the variance of the terms that are noise
+
+
 def can_factor(tree: Kernel) -> bool:
     return all(leaf.kind.stationary or leaf.kind.envelope for leaf in tree.leaves)
 
@@ -73,38 +79,54 @@ def build(
     grouping: Grouping,
     x: Array,
     lags: Array,
-    diagonal: bool = False,
 ) -> Factored:
-    """The factored covariance at x (n,). The grouping may be data: it costs no compilation.
+    """The factored covariance at x (n,). The grouping may be data: it costs no compilation."""
+    values = [evaluate(bank, x, lags) for bank in banks]
+    return combine(terms(banks, values, variances, grouping, len(x), len(lags)), noise, grouping)
 
-    `diagonal` promises one stationary bank, in which term i is leaf i alone.
-    """
-    tables = jnp.broadcast_to(variances[:, None], (len(variances), len(lags)))
-    envelopes = jnp.ones((len(grouping.envelopes), len(x)), x.dtype)
-    diagonals, white, first = variances[:, None], jnp.zeros((len(variances), 1), bool), 0
-    for kind, size, factors in banks:
-        mine, first = slice(first, first + size), first + size
-        used = grouping.factors[:, mine]
 
-        def one(factor: Mapping[str, Array], kind: Kind = kind) -> Array:
-            if kind.envelope is not None:
-                return kind.envelope(x, **factor)
-            return kind.covariance(lags, jnp.zeros((), x.dtype), **factor)
+def evaluate(bank: Bank, x: Array, lags: Array) -> Array:
+    """Each leaf's envelope at x or, if it has none, its table."""
 
-        values = jax.vmap(one, axis_size=size)(factors)
-        if kind.envelope is not None:
-            envelopes *= _product(grouping.envelopes[:, mine], values)
-            diagonals *= _product(used, values**2)
+    def one(factor: Mapping[str, Array]) -> Array:
+        if bank.kind.envelope is not None:
+            return bank.kind.envelope(x, **factor)
+        return bank.kind.covariance(lags, jnp.zeros((), x.dtype), **factor)
+
+    return jax.vmap(one, axis_size=bank.size)(bank.factors)
+
+
+def terms(
+    banks: Sequence[Bank],
+    values: Sequence[Array],
+    variances: Array,
+    grouping: Grouping,
+    n: int,
+    size: int,
+) -> Terms:
+    """The products of the banks' values, at n points and `size` lags."""
+    tables = jnp.broadcast_to(variances[:, None], (len(variances), size))
+    envelopes = jnp.ones((len(grouping.envelopes), n), variances.dtype)
+    diagonals, first = jnp.broadcast_to(variances[:, None], (len(variances), n)), 0
+    for bank, value in zip(banks, values, strict=True):
+        mine, first = slice(first, first + bank.size), first + bank.size
+        if bank.kind.envelope is not None:
+            envelopes *= _product(grouping.envelopes[:, mine], value)
+            diagonals *= _product(grouping.factors[:, mine], value**2)
         else:
-            tables *= values if diagonal else _product(used, values)
-            diagonals *= _product(used, values[:, :1])
-        if kind.white:
-            white |= used.any(1, keepdims=True)
-    if any(bank.kind.white for bank in banks):
-        noise = noise + jnp.where(white, diagonals, 0).sum(0)
-    grouped = [jnp.where(grouping.terms[:, t, None], tables[t], 0) for t in range(len(variances))]
-    summed = stored(sum(grouped[1:], grouped[0]))
-    return Factored(summed, stored(envelopes), jnp.broadcast_to(noise, x.shape))
+            tables *= _product(grouping.factors[:, mine], value)
+            diagonals *= _product(grouping.factors[:, mine], value[:, :1])
+    # A term with WN in it is in no group.
+    white = jnp.where(grouping.terms.any(0)[:, None], 0, diagonals)
+    has_white = any(bank.kind.white for bank in banks)
+    return Terms(stored(tables), stored(envelopes), stored(white) if has_white else None)
+
+
+def combine(parts: Terms, noise: Array, grouping: Grouping) -> Factored:
+    grouped = [jnp.where(grouping.terms[:, t, None], row, 0) for t, row in enumerate(parts.tables)]
+    noise = noise if parts.white is None else noise + parts.white.sum(0)
+    noise = jnp.broadcast_to(noise, parts.envelopes.shape[1:])
+    return Factored(stored(sum(grouped[1:], grouped[0])), parts.envelopes, noise)
 
 
 def _product(used: Array, values: Array) -> Array:

@@ -7,31 +7,31 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcomp._likelihood import dense
-from jaxcomp._likelihood.common import fold, matmul
+from jaxcomp._likelihood.common import apart, fold, matmul
 from jaxcomp._likelihood.factored import Factored
 from jaxcomp._numerics import stored
 
 
-def spread(cov: Factored, cells: Array | None) -> list[Array]:
-    """Each group's table as an (n, n) matrix."""
-    n = len(cov.noise)
+def spread(table: Array, cells: Array | None) -> Array:
+    """A table as an (n, n) matrix."""
+    if cells is None:
+        n = len(table)
+        mirrored = apart(lambda t: jnp.concatenate([t[:0:-1], t]), table)
+        return _windows(mirrored, n - 1 - _range(n), n)
+    lags = jnp.abs(cells[:, None] - cells)
+    return table.at[lags].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def matrix(cov: Factored, cells: Array | None, seen: Array) -> Array:
     with jax.named_scope("gram"):
-        if cells is None:
-            mirrored = (jnp.concatenate([table[:0:-1], table]) for table in cov.tables)
-            return [_windows(both, n - 1 - _range(n), n) for both in mirrored]
-        lags = jnp.abs(cells[:, None] - cells)
-        return [
-            table.at[lags].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for table in cov.tables
+        # As `dense.assemble`, but the envelopes do the masking, which is twice as fast.
+        envelopes = [
+            stored(jnp.where(seen, e, 0)) for e in (jnp.ones_like(cov.noise), *cov.envelopes)
         ]
-
-
-def matrix(cov: Factored, parts: list[Array], seen: Array) -> Array:
-    """C, from the matrices of `spread`."""
-    with jax.named_scope("gram"):
-        scaled = (e[:, None] * e * part for e, part in zip(cov.envelopes, parts[1:], strict=True))
-        return dense.assemble(sum(scaled, parts[0]), cov.noise, seen)
+        pairs = zip(envelopes, cov.tables, strict=True)
+        first, *rest = (e[:, None] * e * spread(table, cells) for e, table in pairs)
+        signal, place = sum(rest, first), _range(len(seen))
+        return signal + jnp.where(place[:, None] == place, stored(jnp.where(seen, cov.noise, 1)), 0)
 
 
 def lag_sums(symmetric: Array, cells: Array | None, size: int) -> Array:
@@ -45,45 +45,40 @@ def lag_sums(symmetric: Array, cells: Array | None, size: int) -> Array:
     return jax.ops.segment_sum(symmetric.ravel(), lags.ravel(), size)
 
 
-def pull_back(
-    cov: Factored, parts: list[Array], sensitivity: Array, cells: Array | None
-) -> Factored:
-    """From a derivative in the matrix, the derivative in its factored form."""
-    size = cov.tables.shape[1]
-    tables, envelopes = [lag_sums(sensitivity, cells, size)], []
-    for part, envelope in zip(parts[1:], cov.envelopes, strict=True):
-        tables.append(lag_sums(sensitivity * envelope[:, None] * envelope, cells, size))
-        envelopes.append(2 * matmul(sensitivity * part, envelope))
-    shaped = jnp.array(envelopes, cov.envelopes.dtype).reshape(cov.envelopes.shape)
-    return Factored(jnp.stack(tables), shaped, jnp.diagonal(sensitivity))
+def pull_back(cov: Factored, group: int, sensitivity: Array, cells: Array | None) -> list[Array]:
+    """From a derivative in the matrix, those in a group's table and, after group 0, its envelope."""
+    table = cov.tables[group]
+    if not group:
+        return [lag_sums(sensitivity, cells, len(table))]
+    envelope = cov.envelopes[group - 1]
+    return [
+        lag_sums(sensitivity * envelope[:, None] * envelope, cells, len(table)),
+        2 * matmul(sensitivity * spread(table, cells), envelope),
+    ]
 
 
 def push_forward(
-    cov: Factored,
-    parts: list[Array],
-    jacobian: Factored,
-    moving: Array,
-    alpha: Array,
-    cells: Array | None,
+    cov: Factored, group: int, jacobian: Factored, alpha: Array, cells: Array | None
 ) -> Array:
-    """(∂C/∂θ_i) α for each parameter. `moving` (k, parameters) picks the envelopes'."""
-    size = cov.tables.shape[1]
+    """A group's part of (∂C/∂θ_i) α, for each parameter."""
+    if not group:
+        return _times(jacobian.tables[:, 0], alpha, cells)
+    envelope, slopes = cov.envelopes[group - 1], jacobian.envelopes[:, group - 1]
+    part = spread(cov.tables[group], cells)
+    inner = _times(jacobian.tables[:, group], envelope * alpha, cells) + matmul(
+        slopes * alpha, part
+    )
+    return envelope * inner + slopes * matmul(part, envelope * alpha)
 
-    def times(tables: Array, v: Array) -> Array:
-        """T v for the T of each table: lag k meets the values k cells before and after."""
-        line = v if cells is None else jnp.zeros(size, v.dtype).at[cells].add(v)
-        line, lags = jnp.pad(line, (size, size)), _range(size)
-        around = _windows(line, size + lags, size) + _windows(line, size - lags, size)
-        product = matmul(jnp.where(lags == 0, 0.5 * tables, tables), around)
-        return product if cells is None else product[:, cells]
 
-    rows = jacobian.noise * alpha + times(jacobian.tables[:, 0], alpha)
-    for g, (part, envelope) in enumerate(zip(parts[1:], cov.envelopes, strict=True)):
-        rows += envelope * times(jacobian.tables[:, g + 1], envelope * alpha)
-        slopes = matmul(moving, jacobian.envelopes[:, g])
-        products = matmul(jnp.vstack([envelope, slopes]) * alpha, part)
-        rows += matmul(moving.T, slopes * products[0] + envelope * products[1:])
-    return rows
+def _times(tables: Array, v: Array, cells: Array | None) -> Array:
+    """T v for the T of each table: lag k meets the values k cells before and after."""
+    size = tables.shape[1]
+    line = v if cells is None else jnp.zeros(size, v.dtype).at[cells].add(v)
+    line = apart(lambda a: jnp.pad(jnp.stack([a, a[::-1]]), ((0, 0), (0, size))), line)
+    places = _range(size) if cells is None else cells
+    around = _windows(line[0], places, size) + _windows(line[1], size - 1 - places, size)
+    return matmul(around, jnp.where(_range(size) == 0, 0.5 * tables, tables).T).T
 
 
 def _range(n: int) -> Array:
@@ -93,4 +88,4 @@ def _range(n: int) -> Array:
 def _windows(line: Array, starts: Array, size: int) -> Array:
     """line[start : start + size] for each start: rows are copied whole, not entry by entry."""
     numbers = lax.GatherDimensionNumbers((1,), (), (0,))
-    return lax.gather(stored(line), starts[:, None], numbers, (size,), mode="promise_in_bounds")
+    return lax.gather(line, starts[:, None], numbers, (size,), mode="promise_in_bounds")

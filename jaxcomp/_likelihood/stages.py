@@ -66,7 +66,11 @@ class Stages(NamedTuple):
                 back: Any = toeplitz.pull_back(cov, solution)
             elif self.core == "grid":
                 slope = dense.sensitivity(solution, inputs.seen)
-                back = lattice.pull_back(cov, lattice.spread(cov, None), slope, None)
+                back = jax.tree.map(jnp.zeros_like, cov)._replace(noise=jnp.diagonal(slope))
+                for g in factored.group(self.tree).terms.any(1).nonzero()[0].tolist():
+                    table, *envelope = lattice.pull_back(cov, g, slope, None)
+                    envelopes = back.envelopes.at[g - 1].set(*envelope) if g else back.envelopes
+                    back = back._replace(tables=back.tables.at[g].set(table), envelopes=envelopes)
             else:
                 slope = dense.sensitivity(solution, inputs.seen)
                 back = (slope, jnp.diagonal(slope))
@@ -101,7 +105,7 @@ class Stages(NamedTuple):
 
     def _matrix(self, cov: Any, seen: Array) -> Array | None:
         if self.core == "grid":
-            return lattice.matrix(cov, lattice.spread(cov, None), seen)
+            return lattice.matrix(cov, None, seen)
         return dense.assemble(cov[0], cov[1], seen) if self.core == "pairwise" else None
 
 
