@@ -106,6 +106,8 @@ def lane_of(tree, x, y):
     theta = np.random.default_rng(2).uniform(-1, 0, places.parameters)
     roles = np.array([entry.role for entry in entries(tree, 1)])
     theta[0], theta[roles == "period"] = -3, 4.5
+    # These make a leaf exactly 0 somewhere: a line at the middle point, a wave at every other lag.
+    theta[roles == "offset"], theta[roles == "frequency"] = 0, (N - 1) / 4
     limits = descent.lane_limits(series, np.array(coordinates.codes(tree, 1)), theta)
     return chunk, model, limits, theta
 
@@ -114,7 +116,7 @@ def lane_of(tree, x, y):
     ("core", "text"),
     [
         ("toeplitz", "LIN+RBF*PER"),
-        ("grid", "PER+LIN*RBF"),
+        ("grid", "SM(1)*AFTER+LIN*RQ+LIN*WN"),
         ("gaps", "PER+LIN*RBF"),
         ("pairwise", "PER+LIN*RBF"),
     ],
