@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._labels import printable
+from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._statistics import half_width
 
 if TYPE_CHECKING:
@@ -23,9 +24,9 @@ COLOURS = {
 
 def new_figure(width: float, height: float) -> "Figure":
     """A figure that needs no display and touches none of pyplot's state."""
-    from matplotlib.figure import Figure
+    from jaxcomp.experiments._figure import ShownFigure
 
-    return Figure((width, height), dpi=110, layout="constrained")
+    return ShownFigure((width, height), dpi=110, layout="constrained")
 
 
 def sheet(x: np.ndarray, y: np.ndarray, labels: pd.DataFrame) -> "Figure":
@@ -53,6 +54,39 @@ def lines_by_kind(ax: "Axes", trials: pd.DataFrame, x: object, y: object) -> Non
     if len(table):
         ax.locator_params("x", integer=True)
         ax.legend()
+
+
+def beside_published(ax: "Axes", table: pd.DataFrame, relative: bool) -> None:
+    """Rows of `Study.table` as pairs of bars. If `relative`, each source has its own scale."""
+    place, ours, published = np.arange(len(table)), table.iloc[:, 0], table["published"]
+    for shift, values, width, colour, label in [
+        (-0.2, ours, (table["upper"] - ours).fillna(0), "0.6", f"{ours.name} (95%)"),
+        (0.2, published, 0 * published, "#E69F00", "published (people)"),
+    ]:
+        unit = (values.iloc[0] or 1) if relative else 1
+        errors = width / unit if width.any() else None
+        bars = ax.barh(place + shift, values / unit, 0.4, xerr=errors, color=colour, label=label)
+        ax.bar_label(bars, [f"{value:.2f}" for value in values], padding=2, fontsize=8)
+    if relative:
+        ax.set_xlabel("relative to the first, as the units differ")
+    ax.set_yticks(place, [name.replace("_", " ") for name in table.index])
+    ax.axvline(0, color="black", linewidth=0.6)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.22)
+    ax.set_ylim(len(table) - 0.4 + (len(table) == 1), -0.6 - (len(table) == 1))
+
+
+def family_leads(ax: "Axes", comparison: Comparison) -> None:
+    """Each family's lead over the best of the others."""
+    overall = comparison.overall.set_index("family")
+    for place, (family, colour) in enumerate(COLOURS.items()):
+        each = comparison.participants.groupby("family").get_group(family)["lead"]
+        ax.plot(place + np.linspace(-0.25, 0.25, len(each)), each, ".", color=colour, alpha=0.5)
+        row = overall.loc[family]
+        ax.errorbar(place, row["lead"], row["upper"] - row["lead"], fmt="ko", capsize=5)
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.set_xticks(range(len(COLOURS)), list(COLOURS))
+    ax.set(title="Each participant, and overall (95%)", ylabel="lead in log likelihood per trial")
 
 
 def confusion(table: pd.DataFrame, title: str) -> "Figure":

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import multivariate_normal
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 import jaxcomp as jc
 from jaxcomp._grammar import Kernel

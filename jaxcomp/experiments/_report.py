@@ -13,13 +13,12 @@ from jaxcomp._atomic import write_atomically
 from jaxcomp._labels import printable
 from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._designs import DESIGNS
-from jaxcomp.experiments._panels import COLOURS, new_figure
+from jaxcomp.experiments._panels import beside_published, family_leads, new_figure
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import Predictions
 from jaxcomp.experiments._tables import records, write_csv
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -74,7 +73,10 @@ class Study:
         lines = [self._title, self._subtitle]
         if self.simulated:
             lines.append(textwrap.fill(f"Response model: {design.response_model}", 100))
-        lines += ["", _text(self.table()), "", "The published findings, against 95% intervals:"]
+        lines += ["", _text(self.table())]
+        if not design.same_units:
+            lines.append("The published figures have a unit of their own: compare only ratios.")
+        lines += ["", "The published findings, against 95% intervals over participants:"]
         lines += [f"  {verdict:9}  {claim}" for claim, verdict in self.agreement.items()]
         for name, regression in self.regressions.items():
             lines += ["", f"Regression of {name}, with 95% intervals:", _text(regression)]
@@ -137,10 +139,10 @@ class Study:
         groups = table.groupby(lambda name: name.rsplit("_", 1)[0].split("_set")[0], sort=False)
         axes = beside.subplots(len(groups), squeeze=False, height_ratios=groups.size())[:, 0]
         for ax, (_, group) in zip(axes, groups, strict=True):
-            _beside(ax, group)
+            beside_published(ax, group, relative=not design.same_units)
         axes[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         if self.comparison:
-            _families(families[0].subplots(), self.comparison)
+            family_leads(families[0].subplots(), self.comparison)
         return figure
 
     def save(self, folder: str | Path) -> None:
@@ -184,31 +186,3 @@ class Study:
 
 def _text(table: pd.DataFrame) -> str:
     return table.to_string(na_rep="-", float_format=lambda value: f"{value:.3f}")
-
-
-def _beside(ax: "Axes", table: pd.DataFrame) -> None:
-    place = np.arange(len(table))
-    ours = table.iloc[:, 0]
-    width = np.nan_to_num(table["upper"] - ours)
-    for bars in (
-        ax.barh(place - 0.2, ours, 0.4, xerr=width, color="0.6", label=f"{ours.name} (95%)"),
-        ax.barh(place + 0.2, table["published"], 0.4, color="#E69F00", label="published (people)"),
-    ):
-        ax.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
-    ax.set_yticks(place, [name.replace("_", " ") for name in table.index])
-    ax.axvline(0, color="black", linewidth=0.6)
-    ax.use_sticky_edges = False
-    ax.margins(x=0.22)
-    ax.set_ylim(len(table) - 0.4 + (len(table) == 1), -0.6 - (len(table) == 1))
-
-
-def _families(ax: "Axes", comparison: Comparison) -> None:
-    overall = comparison.overall.set_index("family")
-    for place, (family, colour) in enumerate(COLOURS.items()):
-        each = comparison.participants.groupby("family").get_group(family)["lead"]
-        ax.plot(place + np.linspace(-0.25, 0.25, len(each)), each, ".", color=colour, alpha=0.5)
-        row = overall.loc[family]
-        ax.errorbar(place, row["lead"], row["upper"] - row["lead"], fmt="ko", capsize=5)
-    ax.axhline(0, color="black", linewidth=0.6)
-    ax.set_xticks(range(len(COLOURS)), list(COLOURS))
-    ax.set(title="Each participant, and overall (95%)", ylabel="lead in log likelihood per trial")

@@ -101,6 +101,7 @@ class Experiment(ABC):
     needs_stimuli: ClassVar[bool] = True
     has_lists: ClassVar[bool] = False
     has_observers: ClassVar[bool] = True
+    same_units: ClassVar[bool] = True  # Whether the figures are in the units of the published ones.
     baseline: ClassVar[float] = 0.0
     most_noise: ClassVar[float] = 100.0
 

@@ -65,6 +65,7 @@ def test_ragged_stimuli_survive_every_format(tmp_path):
     second = json.loads((tmp_path / "s.json").read_text())[1]
     assert second == {"stimulus": "b", "kind": "spectral", "x": [0, 1], "y": [4, 5]}
     assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
+    assert stimuli.plot()._repr_png_().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class Drawing(Experiment):
     noise = 0.2
     response_model = (
         "101 clicks along the observer's mean; noise is the standard deviation of a click, as a "
-        "share of the means' typical spread. Distances are in units of y, the paper's in its own."
+        "share of the means' typical spread."
     )
     published = per_family("seen", [58.33, 86.96, 55.8], _PUBLISHED) | per_family(
         "unseen", [83.91, 110.45, 97.9], _PUBLISHED
@@ -61,6 +61,7 @@ class Drawing(Experiment):
         "drawn_y": list[float],
     }
     has_lists = True
+    same_units = False
 
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
         if stimuli := plan.stimuli:
