@@ -66,7 +66,7 @@ def test_a_product_of_cycles_repeats_at_their_common_multiple():
 def test_a_changepoint_and_growing_noise():
     days = pd.date_range("2021-01-01", periods=120)
     y = 0.3 * np.maximum(X - 60, 0) + 0.002 * (X + 10) * NOISE
-    flat = [1e-4, 1e3, 4e-6, 0.1, -10, 60, 60, 0.5]
+    flat = [1e-4, 1e3, 4e-6, 0.1, -10, 60, 59.6, 0.5]
     text = with_parameters(days, y, {"CONST+LIN*WN+LIN*AFTER": (flat, 0)}).describe()
     assert figure("from 2021-03-02 that rises by # per week", text) == pytest.approx(2.1, rel=0.05)
     assert figure("going from 0.02 to #", text) == pytest.approx(0.258)
@@ -82,6 +82,7 @@ def test_noise_is_called_noise():
     result = with_parameters(X, 50 + 2 * NOISE, {"WN": ([1, 3], 0)})
     assert figure("noise about a level of #", result.describe()) == pytest.approx(50, abs=0.5)
     assert figure("standard deviation of #", result.describe()) == 2
+    assert result.decompose().parts[0].share == 1
     assert "may be noise" in result.check().warnings[0]
 
 

@@ -2,12 +2,14 @@
 
 import importlib
 import os
+import sys
 import warnings
 from typing import Any
 
 import click
 import jax
 import platformdirs
+from tqdm import tqdm
 
 import jaxcomp
 from jaxcomp._labels import printable
@@ -53,7 +55,7 @@ class _Group(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {printable(str(message))}", err=True)
+    tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)  # Clear of any progress bar.
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

@@ -14,6 +14,7 @@ from jaxcomp._covariance import is_white, noise, term_values
 from jaxcomp._fits import Fits
 from jaxcomp._fitting import chunks, devices
 from jaxcomp._grammar import Kernel
+from jaxcomp._kernels import WN
 from jaxcomp._likelihood import reference
 from jaxcomp._params import Params
 from jaxcomp._process import condition, leave_one_out, sample_posterior
@@ -37,8 +38,10 @@ class Model:
         if not np.isfinite(fits.log_likelihood[row, slot]):
             raise ValueError("There is no fit for this series and candidate. See result.status.")
         x, y, y_error = observed(fits, row)
-        mean = float(fits.mean[row])
-        return cls(fits.tree(row, slot), fits.params(row, slot), mean, x, y - mean, y_error)
+        tree, params, mean = fits.tree(row, slot), fits.params(row, slot), float(fits.mean[row])
+        if tree == WN:  # Its two variances are one thing, which is shown as its only part.
+            params = Params(params.variances + params.noise_variance, params.factors, 0.0)
+        return cls(tree, params, mean, x, y - mean, y_error)
 
     def terms(self, x_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each term's posterior mean and standard deviation, (terms, m). Noise has mean zero."""

@@ -51,7 +51,7 @@ def summarise(factors: Factors, x: np.ndarray, labels: Labels) -> Term | None:
             periods += [1 / float(values["frequency"])] if values["frequency"] * span > 1 else []
         elif kind in ("AFTER", "BEFORE"):
             place, margin = float(values["location"]), 2 * float(values["width"])
-            window += f" {'from' if kind == 'AFTER' else 'until'} {labels.place(place)}"
+            window += _window(kind, place, x, labels)
             # Measure the part where the change is over, if that leaves enough of it.
             if kind == "AFTER":
                 start = max(start, min(place + margin, (min(place, end) + end) / 2))
@@ -66,6 +66,14 @@ def summarise(factors: Factors, x: np.ndarray, labels: Labels) -> Term | None:
     # A cycle that loses its shape well before it comes round is no cycle.
     periods = _main_period_first([p for p in periods if p < 2 * length], end - start)
     return Term(start, end, window, [] if white else periods, length, texture, degree, white)
+
+
+def _window(kind: str, place: float, x: np.ndarray, labels: Labels) -> str:
+    """When a part acts. On a calendar, that is from its first date or until its last."""
+    within = x[x >= place] if kind == "AFTER" else x[x <= place]
+    if labels.calendar and len(within):
+        place = within[abs(within - place).argmin()]
+    return f" {'from' if kind == 'AFTER' else 'until'} {labels.place(place)}"
 
 
 def _main_period_first(periods: list[float], span: float) -> list[float]:
