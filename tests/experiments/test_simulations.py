@@ -76,6 +76,15 @@ def test_completions_do_not_depend_on_the_other_stimuli_or_on_units(quick):
     np.testing.assert_allclose(found, 300 + 128 * expected, atol=0.1)
 
 
+def test_the_last_five_steps_of_a_chain_count(quick):
+    study = quick("2a")
+    late = study.trials.query("step > 25")
+    expected = (late["choice"] == late["kernel"]).mean()
+    assert study.figures.loc["share_true", "estimate"] == pytest.approx(expected)
+    unnamed = ex.analyse("2a", study.trials.assign(kernel=np.nan), study.stimuli)
+    assert list(unnamed.agreement) == ["Choices follow the posterior."]
+
+
 def test_power_grows_with_the_study_and_is_absent_from_guesses(quick):
     table = ex.power(quick("1a"), [3, 30], [8], noise=0.6, repeats=8)
     assert table.loc[30, 8].mean() > table.loc[3, 8].mean() + 0.3
@@ -92,7 +101,8 @@ def test_each_distinct_stimulus_is_fitted_once(quick):
 @pytest.mark.parametrize("name", DESIGNS)
 def test_the_claims_are_true_of_the_published_figures(quick, name):
     design = DESIGNS[name]
-    untabulated = {"true_is_mode": 1, "correlation_compositional": 1, "correlation_rbf": 0}
+    untabulated = {"share_true": 1, "share_best_other": 0}
+    untabulated |= {"correlation_compositional": 1, "correlation_rbf": 0}
     assert all(contrast(untabulated | design.published) > 0 for contrast in design.claims.values())
     assert quick(name).agreement.keys() == design.claims.keys()
 

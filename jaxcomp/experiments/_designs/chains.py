@@ -59,7 +59,7 @@ class Chains(Experiment):
     published = {"rank_correlation": 0.91}
     claims = {
         "Choices follow the posterior.": lambda f: f["rank_correlation"],
-        "The true kernel gets most mass, for most functions.": lambda f: f["true_is_mode"] - 0.5,
+        "The true kernel gets most mass.": lambda f: f["share_true"] - f["share_best_other"],
     }
     columns = _columns(kernels)
 
@@ -105,8 +105,11 @@ class Chains(Experiment):
         ranks = [rank_correlation(*pair) for pair in zip(shares.to_numpy(), posterior, strict=True)]
         figures = {"rank_correlation": pd.Series(ranks).mean()}
         if "kernel" in trials:
-            true = trials.groupby("stimulus")["kernel"].first()
-            figures["true_is_mode"] = (shares.idxmax(axis=1) == true).mean()
+            kernel = trials.groupby("stimulus")["kernel"].first().to_numpy(object)
+            true = kernel[:, None] == np.array(self._names, object)
+            shares, true = shares[true.any(1)], true[true.any(1)]
+            figures["share_true"] = shares.where(true).max(axis=1).mean()
+            figures["share_best_other"] = shares.mask(true).max(axis=1).mean()
         return Summary(figures)
 
     def plot(
@@ -119,6 +122,7 @@ class Chains(Experiment):
         ax.barh(place + 0.2, belief, 0.4, color=COLOURS["compositional"], label="posterior")
         ax.set_yticks(place, self._names)
         ax.set(title=f"The last {_COUNTED} trials of the chains", xlabel="share")
+        ax.locator_params("x", nbins=5)
         ax.invert_yaxis()
         ax.legend()
 

@@ -88,9 +88,4 @@ class Recognition(Detection):
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
     ) -> None:
         lines_by_kind(ax, trials, trials["set_size"], trials["correct"])
-        ax.set(
-            title="Recognition",
-            xlabel="functions studied",
-            ylabel="share correct",
-            ylim=(0.4, 1.02),
-        )
+        ax.set(title="Recognition", xlabel="functions studied", ylabel="share correct")
