@@ -1,7 +1,7 @@
 """How the search for the 13 scales with cores and series, and how long the command takes to start.
 
     python benchmarks/scaling.py cores
-    python benchmarks/scaling.py series 256 2560 10000
+    python benchmarks/scaling.py series 256 2560
     python benchmarks/scaling.py start
 
 Every figure comes from a new process. Linux only, since it pins processes to cores.
@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 
-def search(cores, count, repeats):
+def search(cores, count, repeats, effort="default"):
     """Seconds, warm, and the peak of memory in GiB."""
     os.sched_setaffinity(0, cores)
     import jaxcomp as jc
@@ -29,7 +29,9 @@ def search(cores, count, repeats):
     small = 2 if timing.machine()["backend"] == "cpu" else count  # It shares the batch's programs.
     jc.search(*workload.series(small, 100, seed=2), jc.COMPOSITIONS)
     x, y = workload.series(count, 100, seed=1)
-    seconds = timing.best_of(lambda: jc.search(x, y, jc.COMPOSITIONS).bic, 0, repeats)
+    seconds = timing.best_of(
+        lambda: jc.search(x, y, jc.COMPOSITIONS, effort=effort).bic, 0, repeats
+    )
     return seconds, timing.peak_memory() / 2**30
 
 
@@ -59,6 +61,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["cores", "series", "start"])
     parser.add_argument("counts", type=int, nargs="*", default=[256, 2560])
+    parser.add_argument("--effort", default="default")
     given, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
     if given.what == "cores":
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # For the control. jaxcomp sees to it itself.
@@ -69,7 +72,7 @@ def main():
         print(f"64 series: {one:.2f} s on one core, {two:.2f} s on two: {one / two:.2f} times.")
     elif given.what == "series":
         for count in given.counts:
-            ((seconds, memory),) = fresh(search, (cores, count, 1))
+            ((seconds, memory),) = fresh(search, (cores, count, 1, given.effort))
             print(f"{count:,} series: {seconds:.1f} s, {memory:.2f} GiB", flush=True)
     else:
         bare = np.median(

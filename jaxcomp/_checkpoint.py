@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,7 @@ class Checkpoint:
     ) -> None:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        job = {"data": _digest(data), "candidates": [str(tree) for tree in trees]}
-        job = json.loads(json.dumps(job | dataclasses.asdict(settings)))
+        job = describe(data, trees, settings)
         manifest = self.folder / "job.json"
         if not manifest.exists():
             write_atomically(manifest, json.dumps({"format": FORMAT, "job": job}).encode())
@@ -59,6 +59,12 @@ class Checkpoint:
 
     def write(self, block: Block) -> None:
         write_atomically(self.folder / f"chunk-{block.rows[0]:08d}.npz", block.to_bytes())
+
+
+def describe(data: Data, trees: Sequence[Kernel], settings: Settings) -> dict[str, Any]:
+    """What makes two jobs the same, as it reads back from JSON."""
+    job = {"data": _digest(data), "candidates": [str(tree) for tree in trees]}
+    return json.loads(json.dumps(job | dataclasses.asdict(settings)))
 
 
 def _digest(data: Data) -> str:

@@ -1,6 +1,8 @@
 """Takes a batch through its chunks: progress, checkpoints, and sharing between hosts."""
 
+import json
 import os
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +12,7 @@ import optax
 from tqdm import tqdm
 
 from jaxcomp._blocks import Block, assemble
-from jaxcomp._checkpoint import Checkpoint
+from jaxcomp._checkpoint import Checkpoint, describe
 from jaxcomp._fits import Fits, Settings
 from jaxcomp._fitting import batch, chunks, devices
 from jaxcomp._fitting.batch import Piece
@@ -52,6 +54,7 @@ def run(
     fit: Callable[[Piece, Chunk, Progress], Block | None],
 ) -> Fits:
     """Call `fit` on each chunk that is this host's and not yet done, until it returns None."""
+    _meet_the_hosts(data, trees, settings)
     groups = chunks.survey(data)
     batch.check_memory(groups, layouts)
     todo = np.arange(len(data.y)) % jax.process_count() == jax.process_index()
@@ -83,6 +86,22 @@ def run(
             if saved and not progress.cut_short:
                 saved.write(done)
     return assemble(data, _from_all_hosts(blocks), trees, settings)
+
+
+def _meet_the_hosts(data: Data, trees: Sequence[Kernel], settings: Settings) -> None:
+    """Check that all have the same job. This also connects them, which cannot wait for the end:
+    a first collective times out after 30 seconds, and hosts may finish further apart than that.
+    """
+    if jax.process_count() == 1:
+        return
+    from jax.experimental.multihost_utils import process_allgather
+
+    mine = zlib.crc32(json.dumps(describe(data, trees, settings)).encode())
+    if (process_allgather(np.uint32(mine)) != mine).any():
+        raise ValueError(
+            "The hosts were given different data or settings. Make the same call on each, with the "
+            "whole batch: jaxcomp shares it out."
+        )
 
 
 def _from_all_hosts(blocks: list[Block]) -> list[Block]:

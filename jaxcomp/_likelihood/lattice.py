@@ -46,7 +46,7 @@ def lag_sums(symmetric: Array, cells: Array | None, size: int) -> Array:
 
 
 def pull_back(cov: Factored, group: int, sensitivity: Array, cells: Array | None) -> list[Array]:
-    """From a derivative in the matrix, those in a group's table and, after group 0, its envelope."""
+    """From a derivative in the matrix, those in a group's table and, past group 0, envelope."""
     table = cov.tables[group]
     if not group:
         return [lag_sums(sensitivity, cells, len(table))]
