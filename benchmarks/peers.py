@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 
-def ours(texts, x, y, other):
+def ours(texts, x, y, other, effort):
     import jaxcomp as jc
     from jaxcomp._bench.timing import machine
 
@@ -27,7 +27,7 @@ def ours(texts, x, y, other):
     times = []
     for data in [other, *[(x, y)] * 3]:
         start = time.perf_counter()
-        result = jc.search(*data, texts, progress=False)
+        result = jc.search(*data, texts, effort=effort, progress=False)
         times.append(time.perf_counter() - start)
     return machine(), times[0], np.median(times[1:]), result.log_likelihood
 
@@ -67,6 +67,7 @@ def main():
     parser.add_argument("--mixtures", type=int, nargs="+", help="fit SM(Q) in place of the 13")
     parser.add_argument("--starts", type=int, default=6, help="the peers' first and restarts")
     parser.add_argument("--steps", type=int, default=60, help="of Adam")
+    parser.add_argument("--effort", default="default", help="jaxcomp's")
     given = parser.parse_args()
     texts = [str(t) for t in (map(jc.SM, given.mixtures) if given.mixtures else jc.COMPOSITIONS)]
     (x, y), other = (standard(given.series, given.n, given.uneven, seed) for seed in (1, 2))
@@ -75,7 +76,7 @@ def main():
     context = multiprocessing.get_context("spawn")
 
     with ProcessPoolExecutor(1, context) as pool:
-        machine, first, seconds, best = pool.submit(ours, texts, x, y, other).result()
+        machine, first, seconds, best = pool.submit(ours, texts, x, y, other, given.effort).result()
     print(f"{machine['devices']} × {machine['device']}, jax {machine['versions']['jax']}")
     print(f"jaxcomp: {seconds:.2f} s, {best.size / seconds:,.0f} fits/s; first call {first:.1f} s")
     print(f"{'peer':9} {'seconds':>9} {'ratio':>7} {'mean gap':>9}  peer behind, ahead by 1 nat")

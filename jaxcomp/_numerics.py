@@ -1,6 +1,7 @@
 """Elementwise helpers for which XLA makes much better code than for the plain expression."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,7 @@ def sin_cos_pi(t: Array) -> tuple[Array, Array]:
 
 
 @sin_cos_pi.defjvp
-def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     sine, cosine = sin_cos_pi(*primals)
     speed = math.pi * tangents[0]
     return (sine, cosine), (speed * cosine, -speed * sine)

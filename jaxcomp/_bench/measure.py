@@ -39,6 +39,7 @@ class Case(NamedTuple):
     def flops(self) -> dict[str, float]:
         """The textbook count for each phase of one lane, whatever the code really does."""
         n, fft = self.n, 5 * self.n * np.log2(2 * self.n)
+        counts: tuple[float, ...]
         if self.core == "toeplitz":
             counts = (20 * n, 4 * n**2, 13 * fft, 4 * fft)
         else:
@@ -106,7 +107,8 @@ def evaluation(case: Case, peak: float, budget: float) -> dict[str, Any]:
         return timing.timed(f"{name}_{label}", jax.vmap(function), args, budget)
 
     with devices.computing(case.dtype):
-        whole, parts = timed("evaluation", stages.value_and_gradient, inputs), {}
+        whole = timed("evaluation", stages.value_and_gradient, inputs)
+        parts: dict[str, timing.Timed] = {}
         for name in PHASES:
             earlier = (part.output for part in parts.values())
             parts[name] = timed(name, getattr(stages, name), inputs, *earlier)

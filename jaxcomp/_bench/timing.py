@@ -25,7 +25,8 @@ class Timed(NamedTuple):
 
 def best_of(run: Callable[[], Any], budget: float, least: int = 3) -> float:
     """The shortest of as many runs as fit in `budget` seconds. The caller has warmed `run` up."""
-    times, end = [], time.perf_counter() + budget
+    times: list[float] = []
+    end = time.perf_counter() + budget
     while len(times) < least or time.perf_counter() < end:
         start = time.perf_counter()
         jax.block_until_ready(run())

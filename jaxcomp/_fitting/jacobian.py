@@ -42,7 +42,7 @@ def tables(model: Model, theta: Array, size: int) -> tuple[Factored, Factored]:
     of_table, of_envelope = stored(of_table), stored(of_envelope)
     scale = of_variances.T / jnp.where(variances > 0, variances, 1)  # (P, terms)
     owners = np.repeat(np.eye(len(model.layout.slots)), np.diff(offsets), 0).astype(x.dtype)
-    leaf = matmul(scatter, owners)  # (P, slots)
+    leaf = matmul(scatter, jnp.asarray(owners))  # (P, slots)
     inside, enveloped = (
         matmul(leaf, a.T.astype(x.dtype)) for a in (grouping.factors, grouping.envelopes)
     )

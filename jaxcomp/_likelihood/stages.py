@@ -103,7 +103,7 @@ class Stages(NamedTuple):
         level = params.noise_variance + (0 if errors is None else errors**2)
         return factored.build(banks, params.variances, level, factored.group(tree), x, lags)
 
-    def _matrix(self, cov: Any, seen: Array) -> Array | None:
+    def _matrix(self, cov: Any, seen: Array) -> Any:
         if self.core == "grid":
             return lattice.matrix(cov, None, seen)
         return dense.assemble(cov[0], cov[1], seen) if self.core == "pairwise" else None

@@ -6,7 +6,7 @@ and Bᵀv the entries of their convolution past the n-th. The term of rank one, 
 Sherman–Morrison. Missing points may only pad the end of the series.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -82,7 +82,7 @@ def recursion(column: Array, seen: Array) -> tuple[Array, Array, Array]:
     place = jnp.arange(len(column), dtype=jnp.int32)
     count = seen.sum(dtype=jnp.int32)
 
-    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], Array]:
+    def step(state: Any, _: None) -> tuple[Any, Array]:
         k, forward, backward, variance = state
         residual = lax.dynamic_index_in_dim(forward, k, 0, False, allow_negative_indices=False)
         reflection = jnp.where(k < count, -residual / variance, 0)
