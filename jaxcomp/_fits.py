@@ -15,6 +15,9 @@ from jaxcomp._grammar import Kernel, count_parameters
 from jaxcomp._kernels import WN
 from jaxcomp._params import Params, unflatten
 
+# The best of hundreds of trees owes part of its lead to luck, and flatter weights forecast better.
+_TEMPERATURE = 4
+
 
 class Status(IntEnum):
     """How the fit of one candidate to one series ended."""
@@ -93,9 +96,10 @@ class Fits:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The softmax of the score; all zero for a series with no fit."""
+        """The softmax of the score, tempered after `discover`; zero for a series with no fit."""
         top = np.nan_to_num(self.score.max(1, keepdims=True), neginf=0)
-        weights = np.exp(self.score - top)
+        temperature = _TEMPERATURE if self.settings.method == "discover" else 1
+        weights = np.exp((self.score - top) / temperature)
         return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1))
 
     def tree(self, row: int, slot: int) -> Kernel:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcomp import _jobs
 from jaxcomp._blocks import Block, Placed, collect
-from jaxcomp._discover.beam import BREADTHS, Beam, Node, OutOfTime
+from jaxcomp._discover.beam import BREADTHS, KEPT, Beam, Node, OutOfTime
 from jaxcomp._fits import Fits, Settings, bic, free_parameters
 from jaxcomp._fitting import batch
 from jaxcomp._fitting.chunks import Chunk, Data
@@ -22,7 +22,6 @@ from jaxcomp._search import as_jobs
 
 __all__ = ["KERNELS", "MAX_DEPTH", "discover"]
 
-_KEPT = 20  # The trees that a result holds for each series.
 _SLACK = 2.0  # Nats that a fit may lose between the grid and the true x before it is refitted.
 
 
@@ -59,7 +58,7 @@ def _block(beam: Beam, rows: np.ndarray, dtype: str) -> Block:
     chunk = beam.runner.chunk
     members: dict[Kernel, list[tuple[int, int, Node]]] = defaultdict(list)
     for row in range(len(rows)):
-        for slot, node in enumerate(beam.ranked(row)[:_KEPT]):
+        for slot, node in enumerate(beam.kept(row)):
             members[node.tree].append((row, slot, node))
     placed = {}
     for tree, found in members.items():
@@ -70,7 +69,7 @@ def _block(beam: Beam, rows: np.ndarray, dtype: str) -> Block:
         fits = [(tree, series, fit) for tree, (series, _, fit) in placed.items()]
         settled = batch.settle(beam.runner.off_the_grid(), fits, _SLACK)
         placed = {t: p._replace(fit=f) for (t, p), f in zip(placed.items(), settled, strict=True)}
-    block = collect(chunk, rows, placed, _KEPT, dtype)
+    block = collect(chunk, rows, placed, KEPT, dtype)
     return block._replace(paths=tuple(_path(beam, block, row) for row in range(len(rows))))
 
 
@@ -78,7 +77,7 @@ def _path(beam: Beam, block: Block, row: int) -> tuple[tuple[str, float], ...]:
     """The trees that led to the winner, each with its BIC in the data's units."""
     chunk, steps = beam.runner.chunk, []
     n, columns = chunk.count[row], beam.runner.columns
-    ranked = beam.ranked(row)[:_KEPT]
+    ranked = beam.kept(row)
     if not ranked:
         return ()
     sizes = np.array([free_parameters(node.tree, columns) for node in ranked])

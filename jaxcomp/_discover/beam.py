@@ -1,5 +1,6 @@
 """Beam search on a chunk of series. Each level's candidates, for all series, are one batch."""
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,14 +11,14 @@ import numpy as np
 
 from jaxcomp._discover import moves
 from jaxcomp._discover.changes import changepoints
-from jaxcomp._edits import Edge, parents
-from jaxcomp._fits import free_parameters
+from jaxcomp._edits import parents
+from jaxcomp._fits import bic, free_parameters
 from jaxcomp._fitting import family, starts
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.family import Effort
 from jaxcomp._fitting.periods import FLAT, Peaks
 from jaxcomp._fitting.pool import Pool, strongest
-from jaxcomp._fitting.race import Race, best, distinct, finish
+from jaxcomp._fitting.race import Race, best, finish
 from jaxcomp._fitting.runner import Job, Runner
 from jaxcomp._fitting.space import Space
 from jaxcomp._grammar import Kernel
@@ -41,7 +42,10 @@ BREADTHS = {
     "default": Breadth(_SEEDS, 2, 2, 14, 2, 4, 4, 1),
     "high": Breadth(family.EFFORTS["default"], 4, 6, 64, 4, 12, 15, 3),
 }
-SURCHARGE = 0.5
+KEPT = 24  # The trees that a result holds for each series.
+# A period or a changepoint is the best of about n places, so noise gains more from one than BIC
+# allows for. Each counts as this much more than one parameter.
+_SURCHARGE = 0.5
 
 
 class OutOfTime(Exception):
@@ -81,9 +85,18 @@ class Beam:
         self.changes = changepoints(runner.chunk.exact_x, runner.chunk.table.y)
 
     def ranked(self, row: int) -> list[Node]:
-        """The trees of one series, best first, without those that owe their BIC to the search."""
-        nodes = sorted(self.nodes[row].values(), key=lambda node: node.cost)
-        return nodes
+        return sorted(self.nodes[row].values(), key=lambda node: node.cost)
+
+    def kept(self, row: int) -> list[Node]:
+        """A series' best trees, without any that BIC prefers only for want of the surcharge."""
+        nodes, n = self.ranked(row), self.runner.chunk.count[row]
+        searched = [self._searched(node.tree) for node in nodes]
+        scores = [
+            bic(node.fit.log_likelihood, free_parameters(node.tree, self.runner.columns), n)
+            for node in nodes
+        ]
+        honest = [s <= searched[0] or b > scores[0] for s, b in zip(searched, scores, strict=True)]
+        return list(itertools.compress(nodes, honest))[:KEPT]
 
     def resume(self, jobs: Sequence[Job]) -> None:
         for job, fit in zip(jobs, self.runner.descend(jobs, 20, 0.02), strict=True):
@@ -125,16 +138,12 @@ class Beam:
             self._record(tree, self.rows, fit, origins)
         self._pause()
 
-    def _price(self, tree: Kernel, rows: np.ndarray) -> np.ndarray:
-        """Half the BIC's penalty, and more for each period and changepoint.
+    def _searched(self, tree: Kernel) -> int:
+        return len(starts.places(tree, self.runner.columns, "period", "frequency", "location"))
 
-        Those are the best of about n places tried, so noise alone gains more from them than BIC
-        allows for.
-        """
-        columns = self.runner.columns
-        searched = len(starts.places(tree, columns, "period", "frequency", "location"))
-        count = free_parameters(tree, columns) + SURCHARGE * searched
-        return np.asarray(0.5 * count * np.log(self.runner.chunk.count[rows]))
+    def _price(self, tree: Kernel, rows: np.ndarray) -> np.ndarray:
+        count = free_parameters(tree, self.runner.columns) + _SURCHARGE * self._searched(tree)
+        return bic(0, count, self.runner.chunk.count[rows]) / 2
 
     def _record(
         self, tree: Kernel, rows: np.ndarray, fit: Outcome, origins: Sequence[Node | None]
@@ -214,7 +223,7 @@ class Beam:
                 yield _Batch(Job(tree, rows, retuned), origins)
 
     def _scan(self, jobs: Sequence[Job]) -> list[dict[int, Peaks]]:
-        """For each fit, the periods that it leaves unexplained, and the best that the seeds found."""
+        """For each fit, the periods that it leaves unexplained, then the seeds' best."""
         cycles = [base for base in self.space.bases if starts.is_cycle(base)]
         columns = sorted({base.column or 0 for base in cycles})
         if not columns:

@@ -53,7 +53,6 @@ def _terms(space: Space, tree: Kernel) -> Iterator[Kernel]:
     bases = space.bases
     curves = [b for b in bases if has_role(b, "length") and not is_cycle(b)]
     changes = [b for b in bases if has_role(b, "location")]
-    # With the mean removed, a level before a point and a level after it differ.
     yield from (b for b in bases if not b.kind.white)
     yield from (WN * b for b in bases if b.kind.envelope and WN in bases)
     for cycle in (b for b in bases if has_role(b, "period")):
@@ -72,12 +71,14 @@ def _alike(leaf: Leaf, base: Leaf) -> bool:
 
 
 def allowed(space: Space, tree: Kernel) -> bool:
-    """Whether it fits the layout, and is no longer way of writing a smaller tree."""
+    """Whether it fits the layout, and says something that no smaller tree says."""
     terms = [tuple(sorted((tree.leaves[i] for i in term), key=order)) for term in tree.terms]
     for term in terms:
         curves = [f.column for f in term if has_role(f, "length")]
         stationary = [f for f in term if f.kind.stationary]
-        if len(set(curves)) < len(curves):
+        lines = [f for f in term if f.kind.additive]
+        # A line times a line is a parabola, which forecasts wildly.
+        if len(set(curves)) < len(curves) or len(set(lines)) < len(lines):
             return False
         if WN in term and (len(term) == 1 or len(stationary) > 1):
             return False

@@ -56,11 +56,12 @@ def limits(step: Any, dtype: Any, prior: bool) -> Any:
     table = {
         "held": (-_FAR, _FAR, 1, 0, 0),
         "noise": (log(floor), log(4), 3, -2, 1 / 3**2),
-        "variance": (OFF, log(1e6), 3, -1.5, 1 / 1.5**2),
+        "variance": (OFF, log(1e6), 3, -1.5, 1 / 2.5**2),
         "offset": (-_FAR, _FAR, 0.5, 0, 0),
         "length": (log_step - log(2), log(1e3), 1.5, -0.5, 1 / 1.5**2),
         "period": (1.5, nyquist, 0.3, 0, 0),
-        "shape": (log(0.3), log(30), 1.5, 0, 1),
+        # Without a prior, a sharper cycle would fit noise. With one, it can fit a yearly spike.
+        "shape": (log(0.12 if prior else 0.3), log(30), 1.5, 0, 1),
         "frequency": (0, nyquist, 0.3, 0, 0),
         "bandwidth": (log_step - log(4), log(1e3), 1.5, 0, 1 / 1.5**2),
         "location": (0.02, 0.98, 0.05, 0, 0),

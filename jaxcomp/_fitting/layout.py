@@ -108,7 +108,7 @@ def open_ended(bases: Sequence[Leaf], depth: int, columns: int) -> Layout:
     counts: Counter[Slot] = Counter({Slot(WN.kind, columns): 1})
     for slot, leaves in Counter(_slot(leaf, columns) for leaf in bases).items():
         roles = {role for _, role in slot.kind.parameters}
-        share = 1 / 8 if not roles else 1 / 4 if "location" in roles else 3 / 8
+        share = 1 / 8 if not roles else 1 / 4 if roles & {"length", "location"} else 3 / 8
         counts[slot] = min(depth, max(leaves, math.ceil(depth * max(share, 1 / len(bases)))))
     terms = min(depth, 2 + depth // 2)
     most = max(len(slot.kind.parameters) * slot.width for slot in counts)
@@ -118,18 +118,17 @@ def open_ended(bases: Sequence[Leaf], depth: int, columns: int) -> Layout:
 
 def assign(trees: Iterable[Kernel], columns: int) -> dict[Kernel, Layout]:
     """A layout for each tree: a standard one if it fits, so that searches share programs."""
-    found = {
-        tree: next((s for s in _standard(columns) if pack(s, tree) is not None), None)
-        for tree in trees
-    }
+    trees, families = list(trees), [COMPOSITIONS, SPECTRAL_MIXTURES]
+    if columns > 1:  # There an unused slot costs its parameters once for each column.
+        families = [tuple(tree for tree in family if tree in trees) for family in families]
+    standard = [_standard(family, columns) for family in families if family]
+    found = {tree: next((s for s in standard if pack(s, tree) is not None), None) for tree in trees}
     rest = [tree for tree, layout in found.items() if layout is None]
     other = enclosing(rest, columns) if rest else None
     return {tree: layout or other for tree, layout in found.items()}  # type: ignore[misc]
 
 
-@cache
-def _standard(columns: int) -> tuple[Layout, ...]:
-    return enclosing(COMPOSITIONS, columns), enclosing(SPECTRAL_MIXTURES, columns)
+_standard = cache(enclosing)
 
 
 def _ordered(counts: Counter[Slot]) -> tuple[Slot, ...]:

@@ -8,7 +8,7 @@ from jaxcomp._fitting.layout import Layout
 from jaxcomp._grammar import Leaf, order
 from jaxcomp._parsing import parse
 
-KERNELS = ("LIN", "RBF", "PER", "MAT12", "WN", "BEFORE", "AFTER")
+KERNELS = ("LIN", "RBF", "PER", "MAT12", "MAT32", "WN", "BEFORE", "AFTER")
 MAX_DEPTH = 8
 _DEEPEST = 16
 

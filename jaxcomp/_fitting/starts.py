@@ -117,9 +117,11 @@ def overtones(tree: Kernel, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
     result = [np.empty((len(theta), 0, theta.shape[1]))]
     for place in places(tree, step.shape[1], "period"):
         moved = np.repeat(theta[:, None], len(ratios), 1)
-        frequency = moved[..., place] * ratios
-        allowed = (frequency >= 1.4) & (frequency <= 0.52 / step[:, layout[place].column, None])
-        moved[..., place] = np.where(allowed, frequency, np.nan)
+        frequency, rate = moved[..., place] * ratios, 1 / step[:, layout[place].column, None]
+        # A harmonic past half a cycle a step shows in the data as its alias.
+        alias = np.abs(frequency - rate * np.round(frequency / rate))
+        frequency = np.where(frequency <= 0.52 * rate, frequency, alias)
+        moved[..., place] = np.where(frequency >= 1.4, frequency, np.nan)
         for shape in places(tree, step.shape[1], "shape"):
             if layout[shape].leaf == layout[place].leaf:
                 # Near its peaks PER depends on period × lengthscale alone.
