@@ -68,7 +68,9 @@ def main():
         (one,), both = fresh(control, cores[:1]), fresh(control, cores[:1], cores[1:2])
         print(f"Two independent processes get {2 * one / max(both):.2f} times the work of one.")
         del os.environ["OPENBLAS_NUM_THREADS"]
-        one, two = (fresh(search, (cores[:k], 64, 3))[0][0] for k in (1, 2))
+        rounds = [[fresh(search, (cores[:k], 64, 2))[0][0] for k in (1, 2)] for _ in range(3)]
+        print("Each round:", ", ".join(f"{one:.2f} and {two:.2f} s" for one, two in rounds))
+        one, two = np.median(rounds, 0)
         print(f"64 series: {one:.2f} s on one core, {two:.2f} s on two: {one / two:.2f} times.")
     elif given.what == "series":
         for count in given.counts:
