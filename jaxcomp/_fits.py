@@ -17,6 +17,8 @@ from jaxcomp._params import Params, unflatten
 
 # The best of hundreds of trees owes part of its lead to luck, and flatter weights forecast better.
 _TEMPERATURE = 4
+# BIC suits naming a structure. For forecasts it drops weak trends and cycles too readily.
+_REFUND = 0.5
 
 
 class Status(IntEnum):
@@ -96,10 +98,14 @@ class Fits:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The softmax of the score, tempered after `discover`; zero for a series with no fit."""
-        top = np.nan_to_num(self.score.max(1, keepdims=True), neginf=0)
-        temperature = _TEMPERATURE if self.settings.method == "discover" else 1
-        weights = np.exp((self.score - top) / temperature)
+        """The softmax of the score, flatter after `discover`; zero for a series with no fit."""
+        gap = self.score - np.nan_to_num(self.score.max(1, keepdims=True), neginf=0)
+        if self.settings.method == "discover":
+            winners = self.n_params[np.arange(len(self)), self.score.argmax(1), None]
+            refund = _REFUND * bic(0, self.n_params - winners, self.n[:, None]) / 2
+            # The second part keeps every other tree just below the winner.
+            gap = np.minimum((gap + refund) / _TEMPERATURE, gap / 100)
+        weights = np.exp(gap)
         return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1))
 
     def tree(self, row: int, slot: int) -> Kernel:

@@ -3,15 +3,17 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from jaxcomp._fits import Fits
-from jaxcomp._fitting import batch, chunks, devices, objective, programs
-from jaxcomp._fitting.objective import Route
+from jaxcomp._fitting import batch, chunks, devices, programs
 from jaxcomp._fitting.programs import Lanes, Program
 from jaxcomp._fitting.runner import Job, Runner
+from jaxcomp._likelihood import dense
+from jaxcomp._numerics import stored
 from jaxcomp._process import Posterior, condition
 from jaxcomp._search import as_jobs
 
@@ -103,11 +105,14 @@ def _posteriors(program: Program, tables: Any, lanes: Lanes, count: Array) -> Po
 
     def one(lane: Lanes) -> Posterior:
         model, theta = program.model(table, lane)._replace(jitter=0.0), lane.theta
-        x, new = model.series.x, points[lane.series]
-        matrix = objective.matrix(model, Route("pairwise"), theta)
-        cross = model.signal(theta, model.leaves(theta, x[:, None], new[None]))
-        prior = model.signal(theta, model.leaves(theta, new, new))
-        parts = matrix, model.series.y, cross, prior, model.noise(theta, new)
+        x, y, n = model.series.x, model.series.y, len(model.series.y)
+        # Old and new points go through the kernels together, which halves what is compiled.
+        both = jnp.concatenate([x, points[lane.series]])
+        rows = stored(model.signal(theta, model.leaves(theta, x[:, None], both[None])))
+        prior = model.signal(theta, model.leaves(theta, both, both))
+        noise = stored(model.noise(theta, both))
+        matrix = dense.assemble(rows[:, :n], noise[:n] + model.series.known_noise, ~jnp.isnan(y))
+        parts = matrix, y, rows[:, n:], prior[n:], noise[n:]
         # One matrix at a time on a CPU, where batched LAPACK calls can deadlock.
         return lax.platform_dependent(*parts, cpu=sequential_vmap(_solve), default=_solve)
 

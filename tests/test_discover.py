@@ -60,10 +60,15 @@ def test_every_likelihood_can_be_recomputed(found, row):
     oracle.assert_likelihoods(found[row], X, Y[row])
 
 
-def test_weights_are_the_tempered_softmax_of_bic(found):
-    one = found[0]
-    expected = np.exp(-(one.bic - one.bic.min()) / 8)
-    np.testing.assert_allclose(one.weights, expected / expected.sum())
+@pytest.mark.parametrize("row", range(4))
+def test_weights_follow_bic_with_half_its_penalty_and_the_winner_leads(found, row):
+    winner, *others = found[row].ranking
+    half = np.array([c.bic - c.n_params * np.log(120) / 2 for c in (winner, *others)])
+    expected = np.minimum(np.exp((half[0] - half[1:]) / 8), 1)
+    ratios = np.array([c.weight for c in others]) / winner.weight
+    np.testing.assert_allclose(ratios, expected, rtol=0.1)
+    assert ratios.max() < 1
+    assert found[row].weights.sum() == pytest.approx(1)
 
 
 def test_the_path_leads_from_noise_to_the_winner(found):
