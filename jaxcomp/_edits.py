@@ -44,7 +44,7 @@ _Tagged = tuple[Kernel, tuple[int | None, ...]]
 @lru_cache(maxsize=4096)
 def parents(tree: Kernel) -> tuple[Edge, ...]:
     """An edge from each tree that has one leaf fewer."""
-    edges = {}
+    edges: dict[Kernel | None, Edge] = {}
     for index in reversed(range(len(tree.leaves))):
         smaller = _substitute(_tag(tree), index, None)
         parent, kept = smaller or (None, ())

@@ -76,7 +76,7 @@ def _block(beam: Beam, rows: np.ndarray, dtype: str) -> Block:
 def _path(beam: Beam, block: Block, row: int) -> tuple[tuple[str, float], ...]:
     """The trees that led to the winner, each with its BIC in the data's units."""
     chunk, steps = beam.runner.chunk, []
-    n, columns = chunk.count[row], beam.runner.columns
+    n, columns = chunk.n[row], beam.runner.columns
     ranked = beam.kept(row)
     if not ranked:
         return ()

@@ -79,7 +79,7 @@ class Beam:
     ) -> None:
         self.runner, self.space, self.breadth = runner, space, breadth
         self.deadline, self.report = deadline, report
-        self.rows, self.step = np.arange(len(runner.chunk.count)), runner.chunk.table.step
+        self.rows, self.step = np.arange(len(runner.chunk.n)), runner.chunk.table.step
         self.nodes: list[dict[Kernel, Node]] = [{} for _ in self.rows]
         self.pool = Pool(runner, breadth.seeds.peaks)
         self.changes = changepoints(runner.chunk.exact_x, runner.chunk.table.y)
@@ -89,7 +89,7 @@ class Beam:
 
     def kept(self, row: int) -> list[Node]:
         """A series' best trees, without any that BIC prefers only for want of the surcharge."""
-        nodes, n = self.ranked(row), self.runner.chunk.count[row]
+        nodes, n = self.ranked(row), self.runner.chunk.n[row]
         searched = [self._searched(node.tree) for node in nodes]
         scores = [
             bic(node.fit.log_likelihood, free_parameters(node.tree, self.runner.columns), n)
@@ -143,13 +143,13 @@ class Beam:
 
     def _price(self, tree: Kernel, rows: np.ndarray) -> np.ndarray:
         count = free_parameters(tree, self.runner.columns) + _SURCHARGE * self._searched(tree)
-        return bic(0, count, self.runner.chunk.count[rows]) / 2
+        return bic(0, count, self.runner.chunk.n[rows]) / 2
 
     def _record(
         self, tree: Kernel, rows: np.ndarray, fit: Outcome, origins: Sequence[Node | None]
     ) -> None:
         costs = fit.loss + self._price(tree, rows)
-        for i in np.flatnonzero(np.isfinite(costs)):
+        for i in np.flatnonzero(np.isfinite(costs)).tolist():
             old, origin = self.nodes[rows[i]].get(tree), origins[i]
             if old is None or costs[i] < old.cost - 1e-3:
                 origin = origin.parent if origin and origin.tree == tree else origin

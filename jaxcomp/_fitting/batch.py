@@ -76,7 +76,7 @@ def in_data_units(
     frame = coordinates.Frame(*(part[rows] for part in chunk.table.frame))
     theta = coordinates.with_jitter(fit.theta, len(tree.terms), dtype)
     values = coordinates.to_values(tree, theta, frame, chunk.y_scale[rows])
-    density = fit.log_likelihood - chunk.count[rows] * np.log(chunk.y_scale[rows])
+    density = fit.log_likelihood - chunk.n[rows] * np.log(chunk.y_scale[rows])
     ok = np.isfinite(fit.loss) & np.isfinite(values).all(1)
     return np.where(ok[:, None], values, np.nan), np.where(ok, density, -np.inf)
 

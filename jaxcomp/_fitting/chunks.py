@@ -39,7 +39,7 @@ class Shape(NamedTuple):
 class Chunk(NamedTuple):
     table: Series  # on the grid, where the points are near one
     shape: Shape
-    count: np.ndarray
+    n: np.ndarray  # the points that each series has
     mean: np.ndarray
     y_scale: np.ndarray
     exact_x: np.ndarray
@@ -54,8 +54,8 @@ def bucket(n: int) -> int:
 def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
     """The rows of each shape. Series with no points have none."""
     sizes, stretches = [], []
-    for rows in blocks(len(data.y), max(1, _BLOCK // data.y.shape[1])):
-        x, _, _, count = _sorted(data.rows(rows))
+    for part in blocks(len(data.y), max(1, _BLOCK // data.y.shape[1])):
+        x, _, _, count = _sorted(data.rows(part))
         cells, _, on_grid = _find_grid(_standardise(x)[0], count)
         full = (cells[:, -1] == count - 1) & ((np.diff(cells) > 0).sum(1) == count - 1)
         stretch = np.where(full, 1, 2 << np.digitize(cells[:, -1] / count.clip(1), (2, 4)))
@@ -63,7 +63,7 @@ def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
         stretches.append(np.where(grids & on_grid & (count > _SMALL), stretch, 0))
     count, stretch = np.concatenate(sizes), np.concatenate(stretches)
     size = np.array([bucket(n) if n else 0 for n in range(data.y.shape[1] + 1)])[count]
-    groups = {}
+    groups: dict[Shape, np.ndarray] = {}
     for kind in np.unique(stretch):
         into = 0
         for n in np.unique(size[(stretch == kind) & (count > 0)])[::-1]:

@@ -139,7 +139,7 @@ def _donors(tree: Kernel, family: list[Kernel]) -> list[Kernel]:
 
 def nest(runner: Runner, fits: dict[Kernel, Outcome], trees: list[Kernel], rules: Race) -> None:
     """See that no sum scores below a sum of some of its terms."""
-    rows, jobs = np.arange(len(runner.chunk.count)), []
+    rows, jobs = np.arange(len(runner.chunk.n)), []
     for tree in (tree for tree in trees if isinstance(tree, Sum)):
         parts = [edge for part in fits if (edge := as_part_of(tree, part))]
         options = [

@@ -27,7 +27,7 @@ class _Scan(NamedTuple):
 class Pool:
     def __init__(self, runner: Runner, size: int) -> None:
         self.runner, self.size = runner, size
-        self.rows = np.arange(len(runner.chunk.count))
+        self.rows = np.arange(len(runner.chunk.n))
         self.shared: dict[int, list[Peaks]] = {}
 
     def prepare(
@@ -35,8 +35,9 @@ class Pool:
     ) -> Iterator[tuple[Edge, np.ndarray, dict[int, Peaks] | None]]:
         """Each edge with a fit of its parent, and the peaks at which a new cycle should start."""
         columns = self.runner.columns
-        thetas = {(None, False): np.zeros((len(self.rows), 1))}
-        thetas |= {(e.parent, False): fits[e.parent].theta for e in edges if e.parent}  # type: ignore[misc]
+        thetas: dict[tuple[Kernel | None, bool], np.ndarray] = {}
+        thetas[None, False] = np.zeros((len(self.rows), 1))
+        thetas |= {(e.parent, False): fits[e.parent].theta for e in edges if e.parent}
         cyclic = [e for e in edges if starts.is_cycle(e.child.leaves[e.newcomers[0]])]
         # A fitted RBF can swallow a cycle whole, so smooth parents are also tried held stiff.
         smooth = dict.fromkeys(
@@ -65,7 +66,7 @@ class Pool:
                 self.shared.setdefault(scan.column, []).append(peaks)
         for edge in edges:
             if edge not in cyclic:
-                yield edge, thetas[edge.parent, False], None  # type: ignore[index]
+                yield edge, thetas[edge.parent, False], None
         for (edge, stiff), scans in wanted.items():
             peaks_of = {
                 s.column: found[s]
@@ -73,7 +74,7 @@ class Pool:
                 else self.with_shared(found[s], s.column, self.rows)
                 for s in scans
             }
-            yield edge, thetas[edge.parent, stiff], peaks_of  # type: ignore[index]
+            yield edge, thetas[edge.parent, stiff], peaks_of
 
     def with_shared(self, own: Peaks, column: int, rows: np.ndarray) -> Peaks:
         """Some series' own peaks, then half as many again from all the scans so far."""

@@ -32,7 +32,7 @@ def race(
     runner: Runner, jobs: Sequence[Job], rules: Race, holders: Sequence[Outcome] | None = None
 ) -> list[Outcome]:
     """The best fit (series,) of each job. Holders are earlier fits, whose basins are avoided."""
-    held: Sequence[Outcome | None] = holders or [None] * len(jobs)
+    held: list[Outcome | None] = [*holders] if holders else [None] * len(jobs)
     columns = runner.columns
     trials = [
         job._replace(theta=distinct(job.tree, scored, rules.tried, columns, holder).theta)

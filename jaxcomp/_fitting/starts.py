@@ -193,7 +193,7 @@ def shaken(
             case "noise":
                 value, chosen = theta[:, :1] + 3 * u - 2.5, u > 0
             case "variance":
-                chosen = redrawn[:, tree.terms[place - 1]].any(1)
+                chosen = np.asarray(redrawn[:, tree.terms[place - 1]].any(1))
                 value = theta[:, :1] * (1 - u) + rng.normal(size=count)
             case "period" | "frequency":
                 value = np.where(rng.random(count) < 0.5, u, u**3) * 0.5 / np.exp(log_step)
