@@ -81,7 +81,13 @@ class Hardware(NamedTuple):
                 return 2 if layout.groups > 2 else 16 if n <= 256 else 4
             return max(1, min(16, _floor2(8192 // (n * n))))
         fitting = _floor2(self.memory // 4 // lane_bytes(route, layout, n))
-        return max(1, min(fitting, 8 * chunk, 16384))
+        # A stage has a few lanes for each series, so wider blocks end with most places idle.
+        busy = chunk if route.core == "toeplitz" else chunk // 2
+        return max(1, min(fitting, max(busy, min(8 * chunk, 256))))
+
+    def recurses(self, n: int, chunk: int) -> bool:
+        """Whether the Toeplitz core pays. An accelerator needs work to hide its n serial steps."""
+        return self.cpu or chunk * n * n > 1 << 21
 
     def capacity(self, width: int) -> int:
         """Lanes in one device's queue."""

@@ -119,6 +119,7 @@ class Runner:
         else:
             # The recursion is too ill-conditioned for float32, and error bars break the pattern.
             toeplitz &= self.dtype == np.float64 and _is_toeplitz(tree)
+            toeplitz &= self.hardware.recurses(n, self.size)
             route = Route("toeplitz" if toeplitz and not self.chunk.uneven_errors else "grid", n)
         return Program(layout, route, self.hardware.width(route, layout, n, self.size))
 
