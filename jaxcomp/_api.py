@@ -13,6 +13,7 @@ from jaxcomp._grammar import Kernel
 from jaxcomp._inputs import prepare
 from jaxcomp._jobs import Options
 from jaxcomp._kernels import COMPOSITIONS, SPECTRAL_MIXTURES
+from jaxcomp._parsing import as_tree
 from jaxcomp._result import Result
 from jaxcomp._validation import check_candidates, check_settings
 
@@ -82,14 +83,16 @@ def discover(
     Interrupted, it returns the best so far with a warning. `result.path` is the way that it took.
 
     Args:
-        kernels: the base kernels to build from, as in ["LIN", "RBF", "PER"].
+        kernels: the base kernels to build from, as in ["LIN", "RBF", "PER"] or "LIN,RBF,PER".
         max_depth: the most base kernels in a tree.
         time_budget: seconds for the whole batch, after which it ends with the best so far.
         prior: fit under weak log-normal priors. False is maximum likelihood.
 
     The other arguments are those of `search`.
     """
-    bases = check_candidates(_discover.KERNELS if kernels is None else kernels)
+    if isinstance(kernels, Kernel | str):
+        kernels = filter(None, str(kernels).split(","))
+    bases = dict.fromkeys(map(as_tree, _discover.KERNELS if kernels is None else kernels))
     depth = _discover.MAX_DEPTH if max_depth is None else max_depth
     if not isinstance(depth, Integral):
         raise ValueError(f"max_depth is a whole number of base kernels; got {depth!r}.")

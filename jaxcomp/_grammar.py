@@ -77,7 +77,7 @@ class Kernel:
         """What functions drawn from this kernel look like, in words."""
         phrases = [_phrase([self.leaves[i] for i in term]) for term in self.terms]
         counted = [
-            phrase if (count := phrases.count(phrase)) == 1 else f"{phrase} ({count} of them)"
+            phrase if (count := phrases.count(phrase)) == 1 else f"{count} terms, each {phrase}"
             for phrase in dict.fromkeys(phrases)
         ]
         return ", plus ".join(counted)

@@ -51,13 +51,26 @@ def _in_order(new: Data, ids: tuple[str, ...], wanted: tuple[str, ...]) -> Data:
 
 def _without_repeats(new: Data, old: Data) -> Data:
     """A file that has grown still holds its old rows, which must not count twice."""
-    known = np.zeros(new.y.shape, bool)
+    known, measured = np.zeros((2, *new.y.shape), bool)
     for row in range(len(new.y)):
-        had, given = (np.column_stack([data.x[row], data.y[row]]).tolist() for data in (old, new))
-        points = {tuple(f"{value:.14g}" for value in point) for point in had}
-        known[row] = [tuple(f"{value:.14g}" for value in point) in points for point in given]
+        had, given = set(_points(old, row)), _points(new, row)
+        places = {point[:-1] for point in had if point[-1] != "nan"}
+        known[row] = [point in had for point in given]
+        measured[row] = [point[:-1] in places for point in given]
     if count := int((known & ~np.isnan(new.y)).sum()):
         warnings.warn(f"{count:,} of these points are in the result already.", stacklevel=4)
+    if count := int((measured & ~known & ~np.isnan(new.y)).sum()):
+        warnings.warn(
+            f"{count:,} of these points give another value at an x that the result has. Both are "
+            "kept, as repeated measurements. If they are corrections, fit the data afresh.",
+            stacklevel=4,
+        )
     kept = ~known.all(0)
     errors = None if new.y_error is None else new.y_error[:, kept]
     return Data(new.x[:, kept], np.where(known, np.nan, new.y)[:, kept], errors)
+
+
+def _points(data: Data, row: int) -> list[tuple[str, ...]]:
+    """Each point's x and y, to the digits that survive a trip through a file."""
+    points = np.column_stack([data.x[row], data.y[row]]).tolist()
+    return [tuple(f"{value:.14g}" for value in point) for point in points]

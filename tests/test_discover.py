@@ -78,6 +78,17 @@ def test_the_path_leads_from_noise_to_the_winner(found):
     assert path[0][1] > best.bic + 100
 
 
+def test_no_path_visits_a_tree_twice():
+    for one in jc.discover(X, np.stack([X**2, X**3, np.exp(X / 30), np.sqrt(X)])):
+        assert len(dict(one.path)) == len(one.path) > 1
+
+
+@pytest.mark.parametrize("kernels", [[], ["LIN+PER"], ""])
+def test_kernels_must_be_base_kernels(kernels):
+    with pytest.raises(ValueError, match="kernels lists base kernels"):
+        jc.discover(X, Y[0], kernels=kernels)
+
+
 def test_a_series_alone_is_as_in_a_batch_and_new_trees_compile_nothing(found, compilations):
     found.predict(X[:5])
     with compilations() as names:
@@ -116,7 +127,7 @@ def test_each_column_gets_its_own_kernel_from_the_allowed_list():
     rng = np.random.default_rng(2)
     x = rng.uniform(0, 5, (32, 2))
     y = x[:, 0] + 2 * np.sin(1.5 * x[:, 1]) + 0.05 * rng.normal(size=32)
-    result = jc.discover(x, y, kernels=[LIN, RBF], max_depth=2)
+    result = jc.discover(x, y, kernels="LIN, RBF", max_depth=2)
     assert result.best.kernel == LIN[0] + RBF[1]
     assert max(len(tree.leaves) for tree in result.candidates) == 2
 

@@ -185,7 +185,7 @@ def test_an_endless_enumeration_is_refused(monkeypatch):
         ("LIN*WN", "noise whose amplitude grows or shrinks"),
         ("CONST*PER", "a repeating pattern"),
         ("RBF*AFTER", "a smooth curve from a changepoint on"),
-        ("SM(3)", "a wave that drifts in phase (3 of them)"),
+        ("SM(3)", "3 terms, each a wave that drifts in phase"),
         ("LIN[0]+PER[1]", "a linear trend in column 0, plus a repeating pattern in column 1"),
     ],
 )

@@ -43,6 +43,11 @@ print([part.tolist() for part in jaxcomp.load(sys.argv[1]).predict([2020.0, 2021
     assert loaded.update(ALL_SALES[120:]).n == 132
 
 
+def test_a_second_value_at_a_known_date_is_kept_with_a_warning():
+    with pytest.warns(UserWarning, match="1 of these points give another value"):
+        assert sales_result().update(ALL_SALES[119:123] + 1).n == 124
+
+
 def test_version_1_still_loads_and_predicts_as_its_numbers_imply(tmp_path):
     """Two series of month ends, fitted with LIN and LIN+PER on a log scale."""
     result = jc.load(VERSION_1)

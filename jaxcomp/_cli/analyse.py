@@ -49,7 +49,7 @@ def analyse(
     if out:
         out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
     study = experiments.analyse(
-        experiment, responses, shown, memory_noise=memory_noise, baseline=baseline, progress=True
+        experiment, responses, shown, memory_noise=memory_noise, baseline=baseline, progress=None
     )
     click.echo(json.dumps(study.to_dict()) if as_json else f"{study}\n\n{study.by_participant()}")
     if out:

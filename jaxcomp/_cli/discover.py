@@ -23,9 +23,8 @@ options = source.stacked(
 
 
 def run(data: Dataset, given: dict[str, Any]) -> Result:
-    kernels = given["kernels"] and given["kernels"].split(",")
-    budgets = {name: given[name] for name in ("max_depth", "time_budget", "prior")}
-    return _api.discover(data, kernels=kernels, **budgets, **outputs.fit_settings(given))
+    own = {name: given[name] for name in ("kernels", "max_depth", "time_budget", "prior")}
+    return _api.discover(data, **own, **outputs.fit_settings(given))
 
 
 @click.command()
@@ -45,9 +44,10 @@ def discover(**given: Any) -> None:
     if batched or given["as_json"]:
         outputs.show(result, given["as_json"])
     else:
+        rows = ranking.single_rows(fits, 0, labels)[:_SHOWN]
         blocks = [
             ranking.table(ranking.PATH_HEADINGS, ranking.path_rows(fits)),
-            ranking.table(ranking.HEADINGS, ranking.single_rows(fits, 0, labels)[:_SHOWN]),
+            "\n".join([ranking.table(ranking.HEADINGS, rows), *ranking.weighting(fits)]),
             "\n".join(map(printable, result.describe().splitlines())),
         ]
         click.echo("\n\n".join(filter(None, blocks)))

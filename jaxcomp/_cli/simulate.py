@@ -65,7 +65,7 @@ def simulate(
         own["lists"] = 1 if every and not DESIGNS[name].has_lists else lists
         if name == "2b":
             own["stimuli"] = experiments.Stimuli.concatenate(real) if real else None
-        studies.append(study := experiments.simulate(name, progress=True, **own))
+        studies.append(study := experiments.simulate(name, progress=None, **own))
         if not as_json:
             click.echo(f"{study}\n")
         if out:
@@ -107,9 +107,9 @@ def power(
     """How many participants and trials tell the families apart in an experiment."""
     from jaxcomp import experiments
 
-    study = experiments.simulate(experiment, progress=True, **options.read_design(settings))
+    study = experiments.simulate(experiment, progress=None, **options.read_design(settings))
     table = experiments.power(
-        study, participants, trials or None, repeats=repeats, seed=settings["seed"], progress=True
+        study, participants, trials or None, repeats=repeats, seed=settings["seed"], progress=None
     ).reset_index()
     if as_json:
         click.echo(table.to_json(orient="records"))

@@ -68,7 +68,7 @@ def recover(
 
     x, prior = np.linspace(0, 10, points), options.read_prior(prior)
     found = experiments.recover_structures(
-        _kernels(kernels), x, prior=prior, progress=True, **settings
+        _kernels(kernels), x, prior=prior, progress=None, **settings
     )
     reached = float((found.draws["surplus"] >= 0).mean())
     if as_json:

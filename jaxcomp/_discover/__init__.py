@@ -75,7 +75,8 @@ def _block(beam: Beam, rows: np.ndarray, dtype: str) -> Block:
 
 def _path(beam: Beam, block: Block, row: int) -> tuple[tuple[str, float], ...]:
     """The trees that led to the winner, each with its BIC in the data's units."""
-    chunk, steps = beam.runner.chunk, []
+    chunk = beam.runner.chunk
+    steps: dict[str, float] = {}
     n, columns = chunk.n[row], beam.runner.columns
     ranked = beam.kept(row)
     if not ranked:
@@ -87,6 +88,10 @@ def _path(beam: Beam, block: Block, row: int) -> tuple[tuple[str, float], ...]:
     while node:
         density = node.fit.log_likelihood - n * np.log(chunk.y_scale[row])
         value = kept.get(id(node), bic(density, free_parameters(node.tree, columns), n))
-        steps.append((str(node.tree), float(value)))
+        if (name := str(node.tree)) in steps:  # A detour that came back to this tree is cut out.
+            while next(reversed(steps)) != name:
+                steps.popitem()
+        else:
+            steps[name] = float(value)
         node = node.parent
-    return tuple(reversed(steps))
+    return tuple(reversed(steps.items()))

@@ -74,6 +74,12 @@ def path_rows(fits: Fits) -> list[tuple[str, ...]]:
     return [(str(step), tree, f"{bic:.1f}") for step, (tree, bic) in enumerate(steps, 1)]
 
 
+def weighting(fits: Fits) -> list[str]:
+    """A word on the weights, where they do not follow the ranking."""
+    flatter = "The weights are for forecasting: flatter than BIC's, and kinder to larger trees."
+    return [flatter] if fits.settings.method == "discover" else []
+
+
 def percent(share: float) -> str:
     return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"
 
@@ -86,9 +92,12 @@ def evidence(fits: Fits, row: int) -> list[str]:
         return []
     close = [slot for slot in slots if score[slots[0]] - score[slot] < _CLOSE]
     if len(close) > 1:
-        named = [f"{fits.tree(row, slot)} ({fits.weights[row, slot]:.0%})" for slot in close]
+        # Not the weights, which `discover` flattens for forecasting.
+        odds = np.exp(score[slots] - score[slots[0]])
+        shares = odds / odds.sum()
+        named = [f"{fits.tree(row, s)} ({p:.0%})" for s, p in zip(close, shares, strict=False)]
         listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if named[3:] else "")
-        return [f"The evidence is close. Forecasts average over {listed}."]
+        return [f"The evidence is close between {listed}."]
     by_bic = fits.settings.criterion == "bic"
     gap = number((1 + by_bic) * (score[slots[0]] - score[slots[1]]))
     return [

@@ -153,11 +153,11 @@ def _test(one: Answers, test: Backtest | None) -> list[Section]:
 def _candidates(one: Answers, horizon: int, level: float) -> list[Section]:
     fits, _, labels = one._parts
     table = ranking.HEADINGS, ranking.single_rows(fits, 0, labels)
-    text = ranking.evidence(fits, 0)
+    text = ranking.evidence(fits, 0) + ranking.weighting(fits)
     sections = [Section("Ranking", text, _picture(plot.ranking, one), table, "All candidates")]
     if fits.columns == 1:
         ahead = max(horizon, 3 * _forecast.default_horizon(fits.n))
-        text = ["How each candidate continues the series, best first."]
+        text = [f"How each candidate continues the series for {ahead} steps, best first."]
         sections.append(
             Section("Completions", text, _picture(plot.completions, one, ahead, level=level))
         )

@@ -38,7 +38,7 @@ class Observers:
     compositions: Sequence[Kernel] = COMPOSITIONS
     mixtures: Sequence[Kernel] = SPECTRAL_MIXTURES
     effort: str = "default"
-    progress: bool = False
+    progress: bool | None = False
     tally: Tally = field(default_factory=Tally, compare=False, repr=False)
 
     def __post_init__(self) -> None:

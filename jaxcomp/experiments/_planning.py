@@ -55,7 +55,7 @@ def recover_structures(
     prior: Prior | None = None,
     criterion: str = "bic",
     seed: int = 0,
-    progress: bool = False,
+    progress: bool | None = False,
 ) -> Recovery:
     """Draw noisy functions from each of `kernels`, and let all the kernels compete for them.
 
@@ -127,7 +127,7 @@ def power(
     noise: float | None = None,
     repeats: int = 20,
     seed: int = 0,
-    progress: bool = False,
+    progress: bool | None = False,
 ) -> pd.DataFrame:
     """How often a study of each size finds the generating family, with an interval above zero.
 
@@ -138,7 +138,7 @@ def power(
     trials = sorted({-(-longest // part) for part in (4, 2, 1)}) if trials is None else trials
     sizes = pd.MultiIndex.from_product([participants, trials], names=["participants", "trials"])
     rows = []
-    for people, length in tqdm(sizes, "power", disable=not progress):
+    for people, length in tqdm(sizes, "power", disable=None if progress is None else not progress):
         draws = recover_families(study, people, length, noise, repeats, seed).draws
         right = draws["decisive"] & (draws["found"] == draws["generating"])
         rows.append(right.groupby(draws["generating"], sort=False).mean().to_numpy())

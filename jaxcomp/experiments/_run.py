@@ -34,7 +34,7 @@ def simulate(
     lists: int = 1,
     quick: bool = False,
     seed: int = 0,
-    progress: bool = False,
+    progress: bool | None = False,
 ) -> Study:
     """Run experiment "1a", "1b", "2a", "2b" or 3 to 8 with simulated participants.
 
@@ -88,7 +88,7 @@ def analyse(
     *,
     memory_noise: float = 0.05,
     baseline: float | None = None,
-    progress: bool = False,
+    progress: bool | None = False,
 ) -> Study:
     """Compare the families on responses, given in the form of a simulation's `trials`.
 
@@ -111,7 +111,7 @@ def _predict(
     stimuli: Any,
     memory_noise: float,
     baseline: float | None,
-    progress: bool,
+    progress: bool | None,
     tally: Tally,
 ) -> Predictions:
     observers = Observers(memory_noise, design.baseline if baseline is None else baseline)
