@@ -25,12 +25,13 @@ class Effort(NamedTuple):
     again: Race
     shakes: int  # random starts in each revisit
     sweeps: int = 1
+    beats: int = 0  # the longest period, in steps, that is tried as an alias of a slow curve
 
 
 EFFORTS = {
     "low": Effort(2, Race(2, 2, 1, 0, 15, 0.02), 0, Race(1, 2, 1, 2), 0),
     "default": Effort(4, Race(4, 3, 1, 3), 2, Race(2, 3, 1, 3), 0),
-    "high": Effort(8, Race(12, 6, 4, 10, 100, 5e-4), 3, Race(8, 6, 3, 10, 100, 5e-4), 40, 2),
+    "high": Effort(8, Race(12, 6, 4, 10, 100, 5e-4), 3, Race(8, 6, 3, 10, 100, 5e-4), 40, 2, 14),
 }
 
 
@@ -109,6 +110,7 @@ def fit_family(
                 starts.overtones(tree, news[tree], step),
                 starts.neighbours(tree, news[tree], runner.columns),
                 starts.crossings(tree, news[tree], runner.columns),
+                starts.beats(tree, news[tree], step, effort.beats),
                 shaken(tree, turn, effort.shakes),
                 *(
                     starts.transplant(tree, fits[tree].theta, donor, news[donor], runner.columns)

@@ -26,6 +26,7 @@ _NEUTRAL = {
 _CROSSINGS = (-1.3, -0.9, -0.45, 0.0, 0.45, 0.9, 1.3)
 _DRIFTS = (9.0, 6.0, 13.0, 4.5, 7.4, 11.0)  # Periods, in lengthscales.
 _NUDGES = (-0.5, -0.25, -0.11, 0.11, 0.25, 0.5)  # In cycles over the span.
+_BEATS = (-1.5, -0.9, -0.4, 0.4, 0.9, 1.5)  # In cycles over the span, too.
 _SLOW = (1.52, 1.64, 1.77, 1.9, 2.05, 2.5)
 
 
@@ -122,11 +123,10 @@ def overtones(tree: Kernel, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
         alias = np.abs(frequency - rate * np.round(frequency / rate))
         frequency = np.where(frequency <= 0.52 * rate, frequency, alias)
         moved[..., place] = np.where(frequency >= 1.4, frequency, np.nan)
-        for shape in places(tree, step.shape[1], "shape"):
-            if layout[shape].leaf == layout[place].leaf:
-                # Near its peaks PER depends on period × lengthscale alone.
-                sharper = np.minimum(moved[..., shape], 0.5) + np.log(ratios)
-                moved[..., shape] = np.maximum(sharper, -0.8)
+        for shape in _shapes_of(tree, step.shape[1], place):
+            # Near its peaks PER depends on period × lengthscale alone.
+            sharper = np.minimum(moved[..., shape], 0.5) + np.log(ratios)
+            moved[..., shape] = np.maximum(sharper, -0.8)
         result.append(moved)
     return np.concatenate(result, 1)
 
@@ -147,17 +147,35 @@ def neighbours(tree: Kernel, theta: np.ndarray, columns: int) -> np.ndarray:
     A sharp cycle has optima a fraction of a cycle apart. In a tree with no smooth part, one that
     barely repeats can also stand in for a smooth curve.
     """
-    layout, result = entries(tree, columns), [np.empty((len(theta), 0, theta.shape[1]))]
+    result = [np.empty((len(theta), 0, theta.shape[1]))]
     slow = () if places(tree, columns, "length") else _SLOW
     for place in places(tree, columns, "period"):
         moved = np.repeat(theta[:, None], len(_NUDGES) + len(slow), 1)
         moved[:, : len(_NUDGES), place] += _NUDGES
         moved[:, len(_NUDGES) :, place] = slow
         moved[moved[..., place] < 1.4] = np.nan
-        for shape in places(tree, columns, "shape"):
-            if layout[shape].leaf == layout[place].leaf:
-                moved[..., shape] = np.minimum(moved[..., shape] - 0.3, -0.7)
+        for shape in _shapes_of(tree, columns, place):
+            moved[..., shape] = np.minimum(moved[..., shape] - 0.3, -0.7)
         result.append(moved)
+    return np.concatenate(result, 1)
+
+
+def beats(tree: Kernel, theta: np.ndarray, step: np.ndarray, longest: int) -> np.ndarray:
+    """The fit with one sharp cycle just off a whole number of steps, up to `longest`.
+
+    The harmonic of that number then aliases to a slow curve, which a tree with no smooth part gains
+    much from. Such optima are too narrow for the scan.
+    """
+    columns = step.shape[1]
+    layout, result = entries(tree, columns), [np.empty((len(theta), 0, theta.shape[1]))]
+    pairs = list(itertools.product(range(3, longest + 1), _BEATS))
+    for place in places(tree, columns, "period") if pairs else ():
+        if not places(tree, columns, "length"):
+            steps, slow = np.transpose(pairs)
+            moved = np.repeat(theta[:, None], len(pairs), 1)
+            moved[..., place] = (1 / step[:, layout[place].column, None] + slow) / steps
+            moved[..., _shapes_of(tree, columns, place)] = -1.2
+            result.append(moved)
     return np.concatenate(result, 1)
 
 
@@ -207,6 +225,11 @@ def shaken(
                 value = _NEUTRAL[entry.role] + 3 * u - 1.4
         result[..., place] = np.where(chosen, value, result[..., place])
     return result
+
+
+def _shapes_of(tree: Kernel, columns: int, period: int) -> list[int]:
+    layout = entries(tree, columns)
+    return [i for i in places(tree, columns, "shape") if layout[i].leaf == layout[period].leaf]
 
 
 def _shapes(
