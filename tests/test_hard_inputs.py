@@ -56,8 +56,8 @@ def test_unix_time_in_float32(base):
     assert_period(moved, 12)
     assert moved.best.kernel == base.best.kernel
     assert moved.best.log_likelihood == pytest.approx(base.best.log_likelihood, abs=0.5)
-    # Rounding moves the likelihoods of ill-conditioned fits by a few nats in float32.
-    oracle.assert_likelihoods(moved, X + 1.7e9, Y, atol=4)
+    # Rounding moves the likelihoods of ill-conditioned fits by about a nat in float32.
+    oracle.assert_likelihoods(moved, X + 1.7e9, Y, atol=2.5)
     exact = oracle.log_likelihood(moved.best.to_dict(), X + 1.7e9, Y - moved.mean)
     assert moved.best.log_likelihood == pytest.approx(exact, abs=1)
     np.testing.assert_allclose(moved.predict(NEW + 1.7e9), base.predict(NEW), atol=0.01)

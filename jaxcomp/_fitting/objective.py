@@ -69,6 +69,8 @@ def derivatives(model: Model, route: Route, limits: Limits, theta: Array) -> Eva
     # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
     slope += 0.5 * (1 / scale - 1) * matmul(rows, solution.alpha)
     gradient = limits.precision * (result.theta - limits.centre) - slope
+    if theta.dtype == jnp.float32:
+        gradient += jax.grad(_doubt, 1)(model, result.theta)
     curvature = information * (0.5 / scale) + jnp.diag(limits.precision)
     sound = jnp.all(jnp.isfinite(gradient)) & jnp.all(jnp.isfinite(curvature))
     return result._replace(
@@ -96,8 +98,21 @@ def _profile(model: Model, limits: Limits, theta: Array, score: Score) -> tuple[
     moved = Score(score.quadratic * jnp.exp(-shift), score.log_det + n * shift)
     log_likelihood = moved.log_likelihood(n)
     loss = 0.5 * jnp.sum(limits.precision * (theta - limits.centre) ** 2) - log_likelihood
+    if theta.dtype == jnp.float32:
+        loss += _doubt(model, theta)
     loss = jnp.where(jnp.isfinite(loss) & (score.quadratic >= 0), loss, jnp.inf)
     return Evaluation(theta, loss, log_likelihood), jnp.exp(shift)
+
+
+def _doubt(model: Model, theta: Array) -> Array:
+    """The nats that rounding may add to the likelihood, at about n ε for each unit of signal/noise.
+
+    Unless that is charged, fits drift up flat ridges to huge variances and keep their luckiest
+    rounding error.
+    """
+    signal = jnp.sum(jnp.where(model.used, jnp.exp(theta[1 : 1 + len(model.used)]), 0))
+    n = observed(model)[1].sum(dtype=theta.dtype)
+    return n * jnp.finfo(theta.dtype).eps * signal / (jnp.exp(theta[0]) + model.jitter * signal)
 
 
 def _toeplitz(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
