@@ -35,6 +35,13 @@ def test_finds_two_planted_periods(found):
     np.testing.assert_allclose(values(found[1], "period"), [7, 30.4], rtol=0.02)
 
 
+def test_parts_two_periods_that_one_sharp_cycle_could_explain():
+    periods = np.array([[8.03, 31.2], [5.92, 32.7], [8.48, 29.4], [4.01, 25.0]])
+    y = np.sin(2 * np.pi * X[:, None] / periods[:, None]).sum(-1) + NOISE
+    for result, planted in zip(jc.discover(X, y), periods, strict=True):
+        np.testing.assert_allclose(values(result, "period"), planted, rtol=0.02)
+
+
 def test_finds_a_planted_changepoint(found):
     assert values(found[2], "location") == [pytest.approx(70.5, abs=1.5)]
 

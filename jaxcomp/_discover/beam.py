@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcomp._discover import moves
+from jaxcomp._discover import moves, pairs
 from jaxcomp._discover.changes import changepoints
 from jaxcomp._edits import parents
 from jaxcomp._fits import bic, free_parameters
@@ -110,9 +110,9 @@ class Beam:
             effort = self.breadth.seeds
             family.fit_family(self.runner, trees, effort, seed, {}, self._seeded, self.pool)
         idle, active = np.zeros(len(self.rows), int), self.rows
-        for _ in range(2 * self.space.depth):
+        for level in range(2 * self.space.depth):
             before = self._costs()
-            self._level(active)
+            self._level(list(self._propose(active, first=level == 0)))
             idle = np.where(self._costs() < before - 0.1, 0, idle + 1)
             active = self.rows[idle < self.breadth.patience]
             if not len(active):
@@ -157,9 +157,8 @@ class Beam:
                 own = Outcome(*(part[i] for part in fit))
                 self.nodes[rows[i]][tree] = Node(tree, own, costs[i], origin, edited)
 
-    def _level(self, active: np.ndarray) -> None:
+    def _level(self, batches: Sequence[_Batch]) -> None:
         runner, breadth = self.runner, self.breadth
-        batches = list(self._propose(active))
         scored = runner.score([job for job, _ in batches])
         batches = self._select(batches, scored, breadth.tried)[0]
         tried = runner.descend(
@@ -178,8 +177,8 @@ class Beam:
             return [], []
         leaders = [best(outcome) for outcome in outcomes]
         rows = np.concatenate([job.rows for job, _ in batches])
-        pairs = zip(batches, leaders, strict=True)
-        cost = np.concatenate([fit.loss + self._price(j.tree, j.rows) for (j, _), fit in pairs])
+        both = zip(batches, leaders, strict=True)
+        cost = np.concatenate([fit.loss + self._price(j.tree, j.rows) for (j, _), fit in both])
         known = [self.nodes[row].get(job.tree) for job, _ in batches for row in job.rows]
         # A tree that is fitted already needs a start that is nearly as good as that fit.
         cost[cost > [node.cost + 3 if node else np.inf for node in known]] = np.inf
@@ -196,7 +195,7 @@ class Beam:
                 kept.append(_Batch(chosen, [origins[i] for i in index]))
         return kept, fits
 
-    def _propose(self, active: np.ndarray) -> Iterator[_Batch]:
+    def _propose(self, active: np.ndarray, first: bool) -> Iterator[_Batch]:
         """Every edit of each series' best trees that have not been edited yet."""
         groups: dict[Kernel, dict[int, Node]] = defaultdict(dict)
         for row in active:
@@ -221,6 +220,14 @@ class Beam:
                 yield _Batch(Job(edge.child, rows, proposed), origins)
             if (retuned := starts.overtones(tree, theta, step)).size:
                 yield _Batch(Job(tree, rows, retuned), origins)
+        edits = [
+            (edge, job)
+            for job in jobs
+            for edge in moves.edges(self.space, job.tree)
+            if first and pairs.parts_a_cycle(edge, self.runner.columns)
+        ]
+        for (_, job), child in zip(edits, pairs.parted(self.runner, edits), strict=True):
+            yield _Batch(child, list(groups[job.tree].values()))
 
     def _scan(self, jobs: Sequence[Job]) -> list[dict[int, Peaks]]:
         """For each fit, the periods that it leaves unexplained, then the seeds' best."""
