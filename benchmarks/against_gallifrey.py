@@ -20,7 +20,9 @@ import numpy as np
 
 def peer() -> None:
     """Runs in gallifrey's environment: the task comes on standard input."""
-    os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={os.cpu_count()}"
+    x, y, x_new, (particles, rounds, moves, hmc) = json.load(sys.stdin)
+    # It maps each particle to a device of its own.
+    os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={particles}"
     import jax
     import jax.numpy as jnp
     from gallifrey.model import GPConfig, GPModel
@@ -30,7 +32,6 @@ def peer() -> None:
     jax.monitoring.register_event_duration_secs_listener(
         lambda name, took, **_: compiling.append(took) if "backend_compile" in name else None
     )
-    x, y, x_new, (particles, rounds, moves, hmc) = json.load(sys.stdin)
     start, (first, second) = time.perf_counter(), jax.random.split(jax.random.PRNGKey(0))
     model = GPModel(first, jnp.array(x), jnp.array(y), num_particles=particles, config=GPConfig())
     schedule = LinearSchedule().generate(len(x), rounds)
