@@ -220,11 +220,13 @@ class Beam:
                 yield _Batch(Job(edge.child, rows, proposed), origins)
             if (retuned := starts.overtones(tree, theta, step)).size:
                 yield _Batch(Job(tree, rows, retuned), origins)
+        if not first:
+            return
         edits = [
             (edge, job)
             for job in jobs
             for edge in moves.edges(self.space, job.tree)
-            if first and pairs.parts_a_cycle(edge, self.runner.columns)
+            if pairs.parts_a_cycle(edge, self.runner.columns)
         ]
         for (_, job), child in zip(edits, pairs.parted(self.runner, edits), strict=True):
             yield _Batch(child, list(groups[job.tree].values()))

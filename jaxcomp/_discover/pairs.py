@@ -16,6 +16,7 @@ from jaxcomp._fitting.runner import Job, Runner
 from jaxcomp._grammar import Kernel
 
 _SMOOTH = 0.5  # The logarithm of a PER lengthscale with little but its first harmonic.
+_PAIRS = ([0, 1], [0, 2])  # The peaks, by rank, that the two cycles start at.
 
 
 def parts_a_cycle(edge: Edge, columns: int) -> bool:
@@ -44,12 +45,10 @@ def parted(runner: Runner, edits: Sequence[tuple[Edge, Job]]) -> Iterator[Job]:
         start = starts.inherit(edge, theta, columns)
         start[..., _cyclic_variances(edge.child)] = level[..., None] + 0.5
         start[..., starts.places(edge.child, columns, "shape")] = _SMOOTH
-        found = [start.copy(), start.copy()]
-        for second, each in enumerate(found, 1):
-            each[..., starts.places(edge.child, columns, "period")] = peaks.frequency[
-                ..., [0, second]
-            ]
-        yield Job(edge.child, job.rows, np.concatenate(found, 1))
+        start = np.tile(start, (1, len(_PAIRS), 1))
+        frequencies = np.concatenate([peaks.frequency[..., pair] for pair in _PAIRS], 1)
+        start[..., starts.places(edge.child, columns, "period")] = frequencies
+        yield Job(edge.child, job.rows, start)
 
 
 def _cyclic_variances(tree: Kernel) -> list[int]:

@@ -110,9 +110,9 @@ def _doubt(model: Model, theta: Array) -> Array:
     Unless that is charged, fits drift up flat ridges to huge variances and keep their luckiest
     rounding error.
     """
-    signal = jnp.sum(jnp.where(model.used, jnp.exp(theta[1 : 1 + len(model.used)]), 0))
+    noise, terms = model.variances(theta)
     n = observed(model)[1].sum(dtype=theta.dtype)
-    return n * jnp.finfo(theta.dtype).eps * signal / (jnp.exp(theta[0]) + model.jitter * signal)
+    return n * jnp.finfo(theta.dtype).eps * jnp.sum(terms) / noise
 
 
 def _toeplitz(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:

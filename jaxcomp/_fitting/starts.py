@@ -169,13 +169,14 @@ def beats(tree: Kernel, theta: np.ndarray, step: np.ndarray, longest: int) -> np
     columns = step.shape[1]
     layout, result = entries(tree, columns), [np.empty((len(theta), 0, theta.shape[1]))]
     pairs = list(itertools.product(range(3, longest + 1), _BEATS))
-    for place in places(tree, columns, "period") if pairs else ():
-        if not places(tree, columns, "length"):
-            steps, slow = np.transpose(pairs)
-            moved = np.repeat(theta[:, None], len(pairs), 1)
-            moved[..., place] = (1 / step[:, layout[place].column, None] + slow) / steps
-            moved[..., _shapes_of(tree, columns, place)] = -1.2
-            result.append(moved)
+    if not pairs or places(tree, columns, "length"):
+        return result[0]
+    steps, slow = np.transpose(pairs)
+    for place in places(tree, columns, "period"):
+        moved = np.repeat(theta[:, None], len(pairs), 1)
+        moved[..., place] = (1 / step[:, layout[place].column, None] + slow) / steps
+        moved[..., _shapes_of(tree, columns, place)] = -1.2
+        result.append(moved)
     return np.concatenate(result, 1)
 
 
