@@ -20,6 +20,7 @@ from scipy.linalg import lapack  # noqa: E402
 
 import jaxcomp as jc  # noqa: E402
 from jaxcomp._bench import timing, workload  # noqa: E402
+from jaxcomp._kernels.params import index_of  # noqa: E402
 
 STATIONARY, GROWING = jc.RBF * jc.PER, jc.LIN * jc.RBF * jc.PER
 CASES = [  # Each with its batch sizes, and whether the baselines run too.
@@ -47,7 +48,9 @@ def textbook(tree, params, x, y):
 def batched(function, tree, x, y, batch):
     """The call, warmed up, and the first lane's value and gradient."""
     both = jax.value_and_grad(lambda params, y: function(tree, params, x, y))
-    args = jax.device_put((workload.parameters(tree, batch, float), np.tile(y, (batch, 1))))
+    args = jax.device_put(
+        (index_of(tree, 1).unflatten(workload.values(tree, batch)), np.tile(y, (batch, 1)))
+    )
     run = partial(jax.jit(jax.vmap(both)), *args)
     return run, np.hstack([a[0] for a in jax.tree.leaves(run())])
 

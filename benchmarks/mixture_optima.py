@@ -10,8 +10,12 @@ import numpy as np
 from scipy.stats import multivariate_normal
 
 import jaxcomp as jc
-from jaxcomp._fitting import chunks, devices, layout
-from jaxcomp._fitting.runner import Job, Runner
+from jaxcomp._data.series import Data
+from jaxcomp._kernels.layout import assign
+from jaxcomp._records.fits import Settings
+from jaxcomp._runtime import devices
+from jaxcomp._search import chunks
+from jaxcomp._search.runner import Runner, Task
 
 DRAWS, RESTARTS, NOISE = 40, 100, 0.01
 
@@ -28,18 +32,15 @@ def draw(rng: np.random.Generator, x: np.ndarray, components: int) -> tuple[np.n
 
 
 def restarts(rng: np.random.Generator, x: np.ndarray, y: np.ndarray, q: int) -> np.ndarray:
-    data, tree = chunks.Data(np.tile(x[:, None], (len(y), 1, 1)), y), jc.SM(q)
-    (shape,) = chunks.survey(data)
-    chunk, size = chunks.prepare(data, shape, False, "float64", False), (len(y), RESTARTS)
+    data, tree = Data(np.tile(x[:, None], (len(y), 1, 1)), y), jc.SM(q)
+    chunk, size = next(chunks.cut(data, chunks.survey(data), False)), (len(y), RESTARTS)
     theta = [rng.uniform(-6, -1, size), *rng.normal(-np.log(q), 1, (q, *size))]
     for _ in range(q):
         theta += [len(x) / 2 * rng.random(size) ** 2, rng.uniform(np.log(0.01), 0, size)]
     with devices.computing("float64"):
-        runner = Runner(
-            chunk, layout.assign([tree], 1), "float64", devices.hardware().chunk(shape.n, len(y))
-        )
-        (fits,) = runner.descend([Job(tree, np.arange(len(y)), np.stack(theta, -1))], 200, 1e-3)
-    return fits.log_likelihood.max(1) - len(x) * np.log(chunk.y_scale)
+        runner = Runner(chunk, assign([tree], 1), Settings())
+        (fits,) = runner.descend([Task(tree, np.arange(len(y)), np.stack(theta, -1))], 200, 1e-3)
+    return runner.to_density(runner.rows, fits.log_likelihood.max(1))
 
 
 def main() -> None:

@@ -1,15 +1,24 @@
 """Find the structure of a function from its points."""
 
+from jaxcomp._analysis.prediction import Prediction
 from jaxcomp._api import discover, search
-from jaxcomp._covariance import gram
-from jaxcomp._examples import load_example
-from jaxcomp._fits import Status
-from jaxcomp._fitting.devices import use_all_cores
+from jaxcomp._data.examples import load_example
+from jaxcomp._data.inputs import read
+from jaxcomp._fitting.fit import Fit, fit, init_params
 from jaxcomp._fitting.newton import damped_newton
-from jaxcomp._fitting.traced import Fit, fit, init_params
-from jaxcomp._grammar import Kernel
-from jaxcomp._inputs import read
-from jaxcomp._kernels import (
+from jaxcomp._gp.conditioning import Posterior
+from jaxcomp._gp.likelihood import log_marginal_likelihood
+from jaxcomp._gp.posterior import (
+    gram,
+    leave_one_out,
+    posterior,
+    posterior_covariance,
+    sample_posterior,
+    sample_prior,
+)
+from jaxcomp._grammar.parsing import parse
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.base import (
     AFTER,
     BEFORE,
     COMPOSITIONS,
@@ -24,22 +33,13 @@ from jaxcomp._kernels import (
     SM,
     SPECTRAL_MIXTURES,
     WN,
-    define_kernel,
     enumerate_kernels,
 )
-from jaxcomp._likelihood.auto import log_marginal_likelihood
-from jaxcomp._params import Params
-from jaxcomp._parsing import parse
-from jaxcomp._prediction import Prediction
-from jaxcomp._process import (
-    Posterior,
-    leave_one_out,
-    posterior,
-    posterior_covariance,
-    sample_posterior,
-    sample_prior,
-)
+from jaxcomp._kernels.custom import define_kernel
+from jaxcomp._kernels.params import Params
+from jaxcomp._records.fits import Status
 from jaxcomp._result import Candidate, Result, load
+from jaxcomp._runtime.devices import use_all_cores
 
 __all__ = [
     "AFTER",

@@ -2,20 +2,34 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxcomp import _forecast, _prediction, _saving
-from jaxcomp._answers import Answers
-from jaxcomp._explain.ranking import is_spectral, ranked
-from jaxcomp._fits import Status
-from jaxcomp._grammar import Kernel
-from jaxcomp._kernels import LIN, RBF
-from jaxcomp._params import Params
-from jaxcomp._prediction import Prediction
+from jaxcomp._analysis import checks, forecast, parts, prediction
+from jaxcomp._analysis.backtest import Backtest, backtest
+from jaxcomp._analysis.checks import Checks
+from jaxcomp._analysis.fitted import Fitted
+from jaxcomp._analysis.parts import Decomposition
+from jaxcomp._analysis.prediction import Prediction
+from jaxcomp._analysis.update import extend
+from jaxcomp._data.inputs import Inputs
+from jaxcomp._data.validation import check_new_points
+from jaxcomp._grammar.parsing import as_tree
+from jaxcomp._grammar.trees import Kernel, is_spectral
+from jaxcomp._kernels.base import LIN, RBF
+from jaxcomp._kernels.params import Params
+from jaxcomp._present import words
+from jaxcomp._records import saving
+from jaxcomp._records.fits import Fits, Status
+from jaxcomp._search.repeat import refit
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FAMILIES = ("compositional", "spectral", "rbf", "linear")
 
@@ -57,12 +71,21 @@ class Candidate:
         }
 
 
-class Result(Answers):
+class Result:
     """Fitted candidates for one series or a batch. `search` and `discover` make it.
 
     Arrays are (candidates,) for one series and (batch, candidates) for a batch, in the order of
     ``candidates``. ``result[i]`` is series i of a batch.
     """
+
+    def __init__(self, fits: Fits) -> None:
+        self._fits = fits
+        self._backtests: dict[tuple[Fits, int, int, float], Backtest] = {}
+
+    @property
+    def ids(self) -> tuple[str, ...] | None:
+        """The names of a batch's series, if they came with names. `result[name]` selects one."""
+        return self._fits.labels.ids
 
     @property
     def candidates(self) -> tuple[Kernel, ...]:
@@ -119,7 +142,7 @@ class Result(Answers):
     def ranking(self) -> tuple[Candidate, ...]:
         """The candidates of a single series, best first."""
         self._single("ranking")
-        return tuple(map(self._candidate, ranked(self._fits, 0)))
+        return tuple(map(self._candidate, self._fits.ranked(0)))
 
     @property
     def best(self) -> Candidate:
@@ -144,18 +167,119 @@ class Result(Answers):
                 best.setdefault(family, candidate)
         return {family: best[family] for family in _FAMILIES if family in best}
 
-    def predict(self, x_new: Any, candidate: Kernel | str | None = None) -> Prediction:
+    def predict(self, x_new: ArrayLike, candidate: Kernel | str | None = None) -> Prediction:
         """The posterior at x_new, averaged over the candidates by weight, or from one of them."""
         weights = self._fits.weights if candidate is None else 1.0 * self._slots_of(candidate)
-        predict = _forecast.predict_from_log if self._labels.log else _prediction.predict
+        predict = forecast.predict_from_log if self._fits.labels.log else prediction.predict
         mixed = predict(self._fits, self._points(x_new), weights)
         return Prediction(*map(self._per_series, mixed))
 
-    def predict_each(self, x_new: Any) -> Prediction:
+    def predict_each(self, x_new: ArrayLike) -> Prediction:
         """Every candidate's posterior: (candidates, m), or (batch, candidates, m)."""
-        each = _prediction.predict_each(self._fits, self._points(x_new))
-        each = _forecast.from_log(each) if self._labels.log else each
+        each = prediction.predict_each(self._fits, self._points(x_new))
+        each = forecast.from_log(each) if self._fits.labels.log else each
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
+
+    def forecast(
+        self,
+        horizon: int | None = None,
+        *,
+        x_new: ArrayLike | None = None,
+        level: float = 0.95,
+        quantiles: Sequence[float] = (),
+        samples: int = 0,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """New observations, `horizon` steps on or at `x_new`, averaged over the candidates.
+
+        Returns a DataFrame of x, mean, lower and upper (after id, for a batch), then a column for
+        each of the `quantiles` and for each of `samples` whole paths.
+        """
+        level = forecast.check_level(level)
+        if horizon is not None and x_new is None:
+            x = forecast.future(self._fits, horizon)
+        elif x_new is not None and horizon is None:
+            x = self._points(x_new)
+        else:
+            raise ValueError("Give either a horizon or x_new.")
+        return forecast.forecast_table(self._fits, x, level, quantiles, samples, seed)
+
+    def decompose(
+        self, x_new: ArrayLike | None = None, candidate: Kernel | str | None = None
+    ) -> Decomposition:
+        """The additive parts of the best candidate, or of another, at the data or at `x_new`."""
+        fitted = self._fitted("decompose()", candidate)
+        return parts.decompose(
+            fitted, self._fits.labels, None if x_new is None else self._points(x_new)[0]
+        )
+
+    def describe(self) -> str:
+        """The best fit in plain sentences with its numbers, one line for each part."""
+        self._single("describe()")
+        return "\n".join(words.describe(self._fits))
+
+    def check(self, level: float = 0.95, candidate: Kernel | str | None = None) -> Checks:
+        """Residuals, their autocorrelation, coverage and `warnings`, of the best fit or another."""
+        fitted = self._fitted("check()", candidate)
+        return checks.check(fitted, self._fits.labels, forecast.check_level(level))
+
+    def backtest(
+        self, horizon: int, folds: int = 3, *, level: float = 0.95, progress: bool | None = None
+    ) -> Backtest:
+        """Repeat the search without the last 1, 2, ... `folds` horizons, and forecast each."""
+        return self._backtest(self._fits, horizon, folds, forecast.check_level(level), progress)
+
+    def update(
+        self,
+        x: Inputs,
+        y: ArrayLike | None = None,
+        *,
+        y_error: ArrayLike | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """A new result with these points added, whose fits start from the present parameters."""
+        data = extend(self._fits.data, self._fits.labels, x, y, y_error)
+        return type(self)(refit(self._fits, data, warm=True, progress=progress))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result and its data to one file, for `jaxcomp.load`."""
+        saving.save(path, self._fits)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        horizon: int | None = None,
+        level: float = 0.95,
+        folds: int = 3,
+        progress: bool | None = None,
+    ) -> None:
+        """Write one self-contained HTML page. Its backtest costs `folds` more fits; 0 omits it."""
+        from jaxcomp._present.report import write_report
+
+        level = forecast.check_level(level)
+        test = partial(self._backtest, level=level, progress=progress)
+        write_report(path, self._fits, horizon, level, folds, test)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The ranking as a DataFrame: a row for each candidate of each series, best first."""
+        import pandas as pd
+
+        fits = self._fits
+        order = np.argsort(-fits.score, 1, kind="stable")
+        rows, ranks = np.nonzero(np.take_along_axis(fits.tree_index, order, 1) >= 0)
+        chosen = rows, order[rows, ranks]
+        columns = {"id": np.array(self.ids or range(len(fits)))[rows]} if self._fits.batched else {}
+        columns |= {
+            "rank": ranks + 1,
+            "kernel": np.array([str(tree) for tree in fits.trees])[fits.tree_index[chosen]],
+            "weight": fits.weights[chosen],
+            "bic": fits.bic[chosen],
+            "log_likelihood": fits.log_likelihood[chosen],
+            "n_params": fits.n_params[chosen],
+            "status": np.array([status.name.lower() for status in Status])[fits.status[chosen]],
+        }
+        return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
         """A single series' result as plain data for JSON, with the candidates best first."""
@@ -164,7 +288,7 @@ class Result(Answers):
         path = {"path": [{"kernel": k, "bic": bic} for k, bic in self.path]} if self.path else {}
         return (
             head
-            | self._labels.to_dict()
+            | self._fits.labels.to_dict()
             | {"candidates": [c.to_dict() for c in self.ranking]}
             | path
         )
@@ -172,8 +296,8 @@ class Result(Answers):
     def __len__(self) -> int:
         return len(self._fits)
 
-    def __getitem__(self, index: Any) -> "Result":
-        if not self._batched:
+    def __getitem__(self, index: int | str | slice | np.ndarray) -> "Result":
+        if not self._fits.batched:
             raise TypeError(
                 "This result is for a single series. Use .best, .ranking or .candidate()."
             )
@@ -181,18 +305,52 @@ class Result(Answers):
             if index not in (self.ids or ()):
                 raise KeyError(f"There is no series {index!r}. result.ids lists their names.")
             index = (self.ids or ()).index(index)
-        return self._rows(index)
+        return type(self)(self._fits.rows(index))
 
     def __iter__(self) -> Iterator["Result"]:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
-        if self._batched:
+        if self._fits.batched:
             return f"<Result: {len(self)} series, {len(self.candidates)} candidates>"
         return f"<Result: {self.best.kernel} wins, of {len(self.candidates)} candidates>"
 
+    def _repr_html_(self) -> str:
+        from jaxcomp._present.page import notebook_html
+
+        return notebook_html(self._fits)
+
+    def _points(self, x_new: ArrayLike) -> np.ndarray:
+        return check_new_points(
+            self._fits.labels.to_numbers(x_new), self._fits.data, self._fits.batched
+        )
+
+    def _single(self, name: str) -> None:
+        if self._fits.batched:
+            raise ValueError(f"This result holds a batch. Pick a series first: result[i].{name}")
+
+    def _slots_of(self, kernel: Kernel | str) -> np.ndarray:
+        trees = self._fits.trees
+        if (tree := as_tree(kernel)) not in trees:
+            names = ", ".join(map(str, trees[:20]))
+            raise ValueError(f"{tree} was not fitted. Choose among the candidates: {names}.")
+        return np.asarray(self._fits.tree_index == trees.index(tree))
+
+    def _fitted(self, name: str, candidate: Kernel | str | None) -> Fitted:
+        self._single(name)
+        slot = None if candidate is None else int(self._slots_of(candidate)[0].argmax())
+        return Fitted.of(self._fits, 0, slot)
+
+    def _backtest(
+        self, fits: Fits, horizon: int, folds: int, level: float, progress: bool | None
+    ) -> Backtest:
+        asked = fits, horizon, folds, level
+        if asked not in self._backtests:  # A report asks again for what a command has printed.
+            self._backtests[asked] = backtest(*asked, progress)
+        return self._backtests[asked]
+
     def _per_series(self, array: np.ndarray) -> Any:
-        return array if self._batched else array[0]
+        return array if self._fits.batched else array[0]
 
     def _per_candidate(self, array: np.ndarray, absent: float) -> np.ndarray:
         if self._fits.settings.method != "search":
@@ -220,8 +378,8 @@ class Result(Answers):
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """Read a result that `Result.save` or `--save` wrote."""
-    return Result(*_saving.load(path))
+    """Read a result that `Result.save` or a command wrote."""
+    return Result(saving.load(path))
 
 
 def _plain(value: Any) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxcomp._api import discover, search
-from jaxcomp._covariance import leaf_values
-from jaxcomp._grammar import Kernel, Leaf
-from jaxcomp._kernels import LIN, RBF
-from jaxcomp._params import Params
+from jaxcomp._grammar.trees import Kernel, Leaf
+from jaxcomp._kernels.base import LIN, RBF
+from jaxcomp._kernels.covariance import leaf_values
+from jaxcomp._kernels.params import Params
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -48,20 +49,22 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
         self.center = center
         self.seed = seed
 
-    def fit(self, X: Any, y: Any) -> "CompositionalRegressor":
-        X, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
+    def fit(self, X: ArrayLike, y: ArrayLike) -> "CompositionalRegressor":
+        inputs, y = validate_data(
+            self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2
+        )
         options: dict[str, Any] = {"effort": self.effort, "center": self.center, "seed": self.seed}
         if isinstance(self.candidates, str) and self.candidates == "discover":
-            self.result_ = discover(X, y, **options)
+            self.result_ = discover(inputs, y, **options)
         else:
             # A cycle in every feature at once is rare, and has many parameters to fit.
-            usual = None if X.shape[1] == 1 else (LIN, RBF, LIN + RBF)
+            usual = None if inputs.shape[1] == 1 else (LIN, RBF, LIN + RBF)
             trees = usual if self.candidates is None else self.candidates
-            self.result_ = search(X, y, trees, criterion=self.criterion, **options)
+            self.result_ = search(inputs, y, trees, criterion=self.criterion, **options)
         self.kernel_ = self.result_.best.kernel
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The mean over candidates and, if asked, the standard deviation of a new observation."""
         check_is_fitted(self)
         prediction = self.result_.predict(validate_data(self, X, reset=False, dtype=np.float64))
@@ -112,12 +115,14 @@ class _Base(kernels.Kernel):
         self.leaf = leaf
         self.values = values
 
-    def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Any:
         X = np.atleast_2d(X)
         gram = self._between(X[:, None], (X if Y is None else np.atleast_2d(Y))[None])
         return (gram, np.empty((*gram.shape, 0))) if eval_gradient else gram
 
-    def diag(self, X: Any) -> np.ndarray:
+    def diag(self, X: ArrayLike) -> np.ndarray:
         return self._between(X, X)
 
     def is_stationary(self) -> bool:
@@ -126,7 +131,7 @@ class _Base(kernels.Kernel):
     def __repr__(self) -> str:
         return f"{self.leaf}({', '.join(f'{k}={v}' for k, v in self.values.items())})"
 
-    def _between(self, a: Any, b: Any) -> np.ndarray:
+    def _between(self, a: ArrayLike, b: ArrayLike) -> np.ndarray:
         with jax.enable_x64():
             factor = {name: jax.numpy.asarray(value, float) for name, value in self.values.items()}
             points = (jax.numpy.asarray(side, float) for side in (a, b))

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcomp._covariance import as_floats, signal
-from jaxcomp._grammar import Kernel
-from jaxcomp._params import Params
+from jaxcomp._gp.arguments import as_covariance, as_floats
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.params import Params
 
 try:
     import equinox
@@ -30,4 +30,5 @@ class _Tree(kernels.Kernel):
     params: Params
 
     def evaluate(self, X1: Array, X2: Array) -> Array:
-        return signal(self.tree, *as_floats(self.params, jnp.atleast_1d(X1), jnp.atleast_1d(X2)))
+        a, b = as_floats(jnp.atleast_1d(X1), jnp.atleast_1d(X2))
+        return as_covariance(self.tree, self.params, a[None]).signal(a, b)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import jaxcomp as jc
-from jaxcomp._fits import Fits, Settings
-from jaxcomp._inputs import prepare
+from jaxcomp._data.inputs import prepare
+from jaxcomp._records.fits import Fits, Settings
 
 MONTHS = pd.date_range("2010-01-01", periods=132, freq="MS")
 _T = np.arange(132)
@@ -40,5 +40,7 @@ def with_parameters(x, y, fits, log=False):
         log_likelihood=np.array([[score for _, score in fits.values()]], float),
         status=np.zeros((1, len(fits)), np.int8),
         settings=Settings(criterion="lml"),
+        labels=labels,
+        batched=False,
     )
-    return jc.Result(record, False, labels)
+    return jc.Result(record)

@@ -98,6 +98,11 @@ def periods(candidate):
     ]
 
 
+def differences(function, point, h=1e-6):
+    steps = h * np.eye(len(point))
+    return np.array([function(point + s) - function(point - s) for s in steps]) / (2 * h)
+
+
 def _observed(fit, x, y, y_error):
     seen = ~np.isnan(np.asarray(y, float))
     x, y, errors = (np.asarray(v, float)[seen] for v in (x, y, np.broadcast_to(y_error, len(y))))

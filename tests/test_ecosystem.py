@@ -16,8 +16,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxcomp as jc
 import jaxcomp.sklearn
 import jaxcomp.tinygp
-from jaxcomp._grammar import count_parameters
-from jaxcomp._params import unflatten
+from jaxcomp._grammar.trees import count_parameters
+from jaxcomp._kernels.params import index_of
 from jaxcomp.sklearn import CompositionalRegressor
 
 X = 2010 + np.arange(120)[:, None] / 12
@@ -41,7 +41,9 @@ def test_in_a_pipeline_under_cross_validation():
 )
 def test_exports_have_the_same_covariance(x64, text, columns):
     tree, random = jc.parse(text), np.random.default_rng(0)
-    params = unflatten(tree, random.uniform(0.5, 2, count_parameters(tree, columns)), columns)
+    params = index_of(tree, columns).unflatten(
+        random.uniform(0.5, 2, count_parameters(tree, columns))
+    )
     a, b = random.uniform(0, 3, (2, 6, columns))
     kernel = jaxcomp.sklearn.export_kernel(tree, params)
     np.testing.assert_allclose(kernel(a, b), jc.gram(tree, params, a, b), atol=1e-12)

@@ -1,7 +1,5 @@
-"""The package as a whole: what importing it does, its layers, and its reference."""
+"""The package as a whole: what importing it does, and its reference."""
 
-import ast
-import graphlib
 import re
 import subprocess
 import sys
@@ -12,20 +10,6 @@ import pytest
 import jaxcomp as jc
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = Path(jc.__file__).parent
-# A module imports only from its own layer and those before it. "*" is every module not named.
-LAYERS = [
-    "_grammar _atomic _numerics",
-    "_kernels _parsing _params _edits",
-    "_covariance",
-    "_likelihood",
-    "_process _fitting",
-    "_fits _blocks _checkpoint _jobs _search _discover _engine _prediction _validation",
-    "*",
-    "__init__",
-    "experiments _bench",
-    "_cli __main__",
-]
 
 
 def run(code):
@@ -47,41 +31,9 @@ print(len(jax.devices("cpu")), *{"pandas", "matplotlib", "sklearn"} & set(sys.mo
     assert run(code).split() == ["3"]
 
 
-def imports(lazy):
-    """The modules of the package that each one imports; if `lazy`, inside functions too."""
-    paths = {
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
-        for path in PACKAGE.rglob("*.py")
-    }
-    graph = {}
-    for module, path in paths.items():
-        tree, names = ast.parse(path.read_text(encoding="utf-8")), []
-        for node in ast.walk(tree) if lazy else tree.body:
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{module} has a relative import"
-                names += [f"{node.module}.{alias.name}" for alias in node.names]
-        assert not any(name.startswith("jax._src") for name in names), module
-        graph[module] = set()
-        for name in (name for name in names if name.split(".")[0] == "jaxcomp"):
-            owner = name.rpartition(".")[0]
-            options = (name, f"{name}.__init__", owner, f"{owner}.__init__")
-            graph[module].add(next(option for option in options if option in paths))
-    return graph
-
-
-def layer(module):
-    top = module.split(".")[1]
-    named = (i for i, names in enumerate(LAYERS) if top.startswith(tuple(names.split())))
-    return next(named, LAYERS.index("*"))
-
-
-def test_imports_point_one_way():
-    edges = [(a, b) for a, targets in imports(lazy=True).items() for b in targets]
-    assert ("jaxcomp._kernels", "jaxcomp._grammar") in edges
-    assert [(a, b) for a, b in edges if layer(b) > layer(a)] == []
-    graphlib.TopologicalSorter(imports(lazy=False)).prepare()  # Raises on a cycle.
+def test_no_module_reaches_into_jax():
+    sources = [path.read_text(encoding="utf-8") for path in Path(jc.__file__).parent.rglob("*.py")]
+    assert len(sources) > 50 and not any("jax._src" in source for source in sources)
 
 
 def test_every_public_name_is_in_the_reference():

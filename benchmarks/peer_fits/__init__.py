@@ -7,7 +7,7 @@ log likelihood.
 
 import numpy as np
 
-from jaxcomp._params import entries
+from jaxcomp._kernels.params import index_of
 
 
 def box(tree, x):
@@ -27,7 +27,7 @@ def box(tree, x):
         "frequency": np.array([1e-6, 0.5 / step, 0, 0.25 / step]) / 100,
         "bandwidth": np.log([1e-6, step**-2, 0.1, 10]),
     }
-    rows = np.array([table[entry.role] for entry in entries(tree, 1)]).T
+    rows = np.array([table[entry.role.name] for entry in index_of(tree, 1).entries]).T
     return rows[:2], rows[2:]
 
 
@@ -39,7 +39,7 @@ def random_starts(tree, x, starts):
 def rates(tree):
     """Adam's step for each parameter. The likelihood's peaks are narrow in a period."""
     small = {"period": 0.02, "frequency": 0.003}
-    return np.array([small.get(entry.role, 0.2) for entry in entries(tree, 1)])
+    return np.array([small.get(entry.role.name, 0.2) for entry in index_of(tree, 1).entries])
 
 
 def compose(tree, values, leaves, scale):

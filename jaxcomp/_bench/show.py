@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from jaxcomp._bench.measure import FORMAT, PHASES
-from jaxcomp._labels import printable
+from jaxcomp._support.text import printable
 
 Record = dict[str, Any]
 _KEYS = {"evaluations": ["core", "dtype", "n", "batch"], "searches": ["dtype", "n", "series"]}
@@ -52,7 +52,7 @@ def text(record: Record) -> str:
     ]
     return _sections(
         f"{_machine(record)}\nMatrix product, GFLOP/s: {peaks}",
-        (f"One likelihood with its gradient, {record['kernel']}", wholes),
+        (f"One {_work(record)}, {record['kernel']}", wholes),
         ("Its phases: share of the time, GFLOP/s, and fraction of the peak", parts),
         ("The search for the 13 compositions", searches),
     )
@@ -78,7 +78,10 @@ def comparison(first: Record, second: Record) -> str:
         tables.append((f"{part.capitalize()}, each at its fastest batch", rows))
     if not any(rows for _, rows in tables):
         raise ValueError("The two files share no case. Run both with the same --n and --dtype.")
-    return _sections(f"A: {_machine(first)}\nB: {_machine(second)}", *tables)
+    head = f"A: {_machine(first)}\nB: {_machine(second)}"
+    if _work(first) != _work(second):
+        head += f"\nThe evaluations differ in work: A times a {_work(first)}, B a {_work(second)}."
+    return _sections(head, *tables)
 
 
 def draw(records: list[Record], figure: Any) -> None:
@@ -94,7 +97,7 @@ def draw(records: list[Record], figure: Any) -> None:
     sizes = sorted({row["n"] for record in records for row in record["evaluations"]})
     times.set_xticks(sizes, map(str, sizes))
     times.set_xticks([], minor=True)
-    times.set(xlabel="points", ylabel="µs for a likelihood and its gradient")
+    times.set(xlabel="points", ylabel="µs for an evaluation")
     times.legend()
     fastest = table.loc[sorted(table.groupby(["core", "dtype", "n"])["microseconds"].idxmin())]
     names = [f"{row.core} {row.dtype} n={row.n}" for row in fastest.itertuples()]
@@ -109,6 +112,11 @@ def draw(records: list[Record], figure: Any) -> None:
     shares.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
     figure.suptitle("\n".join(map(_machine, records)), parse_math=False)
     figure.set_size_inches(12, max(4.5, 1.5 + 0.18 * len(names)))
+
+
+def _work(record: Record) -> str:
+    curved = record.get("work") == "newton step"
+    return "likelihood with its gradient" + " and curvature" * curved
 
 
 def _machine(record: Record) -> str:

@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcomp._fitting import devices
-from jaxcomp._likelihood.common import matmul
+from jaxcomp._runtime import devices
+from jaxcomp._support.compiler import matmul
+from jaxcomp._support.numerics import Pytree
 
 
 class Timed(NamedTuple):
-    output: Any
+    output: Pytree
     seconds: float
     compile_seconds: float
     memory: int  # bytes on each device, by the compiler's count
 
 
-def best_of(run: Callable[[], Any], budget: float, least: int = 3) -> float:
+def best_of(run: Callable[[], Pytree], budget: float, least: int = 3) -> float:
     """The shortest of as many runs as fit in `budget` seconds. The caller has warmed `run` up."""
     times: list[float] = []
     end = time.perf_counter() + budget
@@ -34,17 +35,20 @@ def best_of(run: Callable[[], Any], budget: float, least: int = 3) -> float:
     return min(times)
 
 
-def timed(name: str, function: Callable[..., Any], args: Any, budget: float) -> Timed:
-    """Time a function of arrays whose first axis is split between the devices."""
+def timed(
+    name: str, function: Callable[..., Pytree], args: Pytree, budget: float, shared: int = 0
+) -> Timed:
+    """Time a function. The devices split the first axis of all but the first `shared` arguments."""
     where = devices.hardware()
-    args = jax.block_until_ready(jax.device_put(args, where.split))
+    args = jax.block_until_ready((*args[:shared], *jax.device_put(args[shared:], where.split)))
     start = time.perf_counter()
-    compiled = where.jit(function, name).lower(*args).compile()
+    compiled = where.jit(function, name, shared).lower(*args).compile()
     compile_seconds = time.perf_counter() - start
     with jax.profiler.TraceAnnotation(name):
         output = jax.block_until_ready(compiled(*args))
         seconds = best_of(lambda: compiled(*args), budget)
     use = compiled.memory_analysis()
+    assert use is not None
     memory = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
     return Timed(output, seconds, compile_seconds, memory)
 

@@ -1,13 +1,12 @@
 """Simulated work for timings."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from jaxcomp._grammar import Kernel
-from jaxcomp._kernels import COMPOSITIONS
-from jaxcomp._params import Params, entries, unflatten
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.base import COMPOSITIONS
+from jaxcomp._kernels.params import index_of
 
 _TYPICAL = {"noise": 0.1, "variance": 1, "offset": 0.5, "length": 0.3, "period": 0.17, "shape": 1}
 
@@ -29,17 +28,17 @@ def series(
     return x, y + rng.uniform(0.05, 0.3, (count, 1)) * rng.normal(size=y.shape)
 
 
-def parameters(tree: Kernel, count: int, dtype: Any, seed: int = 0) -> Params:
-    """Parameters with a first axis of `count`, within 20% of typical values."""
-    typical = [_TYPICAL[entry.role] for entry in entries(tree, 1)]
-    values = typical * np.random.default_rng(seed).uniform(0.8, 1.2, (count, len(typical)))
-    return unflatten(tree, values.astype(dtype), 1)
+def values(tree: Kernel, count: int, seed: int = 0) -> np.ndarray:
+    """Flat parameters (count, P), within 20% of typical values."""
+    index = index_of(tree, 1)
+    typical = [_TYPICAL[entry.role.name] for entry in index.entries]
+    return typical * np.random.default_rng(seed).uniform(0.8, 1.2, (count, len(typical)))
 
 
 def _draw(tree: Kernel, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A function with the tree's structure, from random waves, so that it takes O(n)."""
 
-    def waves(frequencies: np.ndarray, sizes: Any) -> np.ndarray:
+    def waves(frequencies: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
         phases = rng.uniform(0, 2 * np.pi, len(frequencies))
         return np.sin(x[:, None] * frequencies + phases) @ (sizes * rng.normal(size=len(phases)))
 

@@ -12,7 +12,7 @@ import platformdirs
 from tqdm import tqdm
 
 import jaxcomp
-from jaxcomp._labels import printable
+from jaxcomp._support.text import printable
 
 # Each command, and the module that defines it under that name.
 _COMMANDS = {

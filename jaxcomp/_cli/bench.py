@@ -9,11 +9,11 @@ from typing import Any
 import click
 import jax
 
-from jaxcomp._atomic import write_atomically
-from jaxcomp._fitting import devices
-from jaxcomp._validation import MAX_POINTS
+from jaxcomp._bench.measure import CORES
+from jaxcomp._data.validation import MAX_POINTS
+from jaxcomp._runtime import devices
+from jaxcomp._support.files import write_atomically
 
-_CORES = ("toeplitz", "grid", "pairwise")
 _DTYPES = ("float64", "float32")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -24,7 +24,7 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--n", type=click.IntRange(16, MAX_POINTS), multiple=True, help="Points.")
 @click.option("--batch", type=click.IntRange(1), multiple=True, help="Lanes on each device.")
 @click.option("--dtype", type=click.Choice(_DTYPES), multiple=True)
-@click.option("--core", type=click.Choice(_CORES), multiple=True)
+@click.option("--core", type=click.Choice(list(CORES)), multiple=True)
 @click.option("--series", type=click.IntRange(0, 100_000), help="Series to search; 0 for none.")
 @click.option("--seconds", type=click.FloatRange(0, 60), default=0.1, help="For each timing.")
 @click.option("--cached", is_flag=True, help="Reuse compiled programs; compile times then shrink.")
@@ -51,10 +51,10 @@ def bench(**given: Any) -> None:
         if given["output"]:
             write_atomically(given["output"], content.encode())
     if path := given["plot"]:
-        from jaxcomp import _drawing
+        from jaxcomp._present import drawing
 
-        show.draw(records, figure := _drawing.blank())
-        write_atomically(path, _drawing.render(figure, path.suffix[1:].lower()))
+        show.draw(records, figure := drawing.blank())
+        write_atomically(path, drawing.render(figure, path.suffix[1:].lower()))
 
 
 def _check(given: dict[str, Any]) -> None:
@@ -79,7 +79,12 @@ def _measure(given: dict[str, Any]) -> dict[str, Any]:
         jax.config.update("jax_enable_compilation_cache", False)
     full, trace, series = given["full"], given["trace"], given["series"]
     cases = measure.plan(
-        given["core"] or _CORES[: 3 if full else 2],
+        given["core"]
+        or [
+            core
+            for core, solver in CORES.items()
+            if solver.needs_grid or (full and core != "reference")
+        ],
         given["dtype"] or list(dict.fromkeys([devices.widest_dtype(), "float32"])),
         given["n"] or ([32 << k for k in range(7)] if full else [32, 128, 512]),
         given["batch"],

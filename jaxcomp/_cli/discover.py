@@ -6,9 +6,10 @@ import click
 
 from jaxcomp import _api
 from jaxcomp._cli import outputs, source
-from jaxcomp._explain import ranking
-from jaxcomp._labels import Dataset, printable
+from jaxcomp._data.labels import Dataset
+from jaxcomp._present import ranking
 from jaxcomp._result import Result
+from jaxcomp._support.text import printable
 
 _SHOWN = 10
 
@@ -40,11 +41,11 @@ def discover(**given: Any) -> None:
     """
     outputs.check(given)
     result = outputs.fitted(run(source.dataset(given), given))
-    fits, batched, labels = result._parts
-    if batched or given["as_json"]:
+    fits = result._fits
+    if fits.batched or given["as_json"]:
         outputs.show(result, given["as_json"])
     else:
-        rows = ranking.single_rows(fits, 0, labels)[:_SHOWN]
+        rows = ranking.single_rows(fits)[:_SHOWN]
         blocks = [
             ranking.table(ranking.PATH_HEADINGS, ranking.path_rows(fits)),
             "\n".join([ranking.table(ranking.HEADINGS, rows), *ranking.weighting(fits)]),

@@ -7,11 +7,13 @@ import click
 import numpy as np
 from click.core import ParameterSource
 
-from jaxcomp import _api, _backtest, _forecast
+from jaxcomp import _api
+from jaxcomp._analysis.backtest import check_room
+from jaxcomp._analysis.forecast import check_level, check_one_column, check_request, default_horizon
 from jaxcomp._cli import discover, outputs, source
-from jaxcomp._kernels import COMPOSITIONS
-from jaxcomp._labels import as_text_cell
+from jaxcomp._kernels.base import COMPOSITIONS
 from jaxcomp._result import Result, load
+from jaxcomp._support.text import as_text_cell
 
 _OPEN = ("kernels", "max_depth", "time_budget")
 _SAVED = (*_OPEN, "compositions", "prior", "log", "effort", "center", "dtype", "checkpoint")
@@ -44,17 +46,17 @@ def forecast(**given: Any) -> None:
     as its first column. The description and any warnings go to standard error.
     """
     outputs.check(given)
-    horizon, level = given["horizon"], _forecast.check_level(given["level"])
+    horizon, level = given["horizon"], check_level(given["level"])
     try:
         quantiles = [float(q) for q in given["quantiles"].split(",")] if given["quantiles"] else []
     except ValueError:
         raise ValueError("--quantiles takes numbers with commas, as in 0.1,0.5,0.9.") from None
-    _forecast.check_request(1 if horizon is None else horizon, 1, quantiles, given["samples"])
+    check_request(1 if horizon is None else horizon, 1, quantiles, given["samples"])
     result = outputs.fitted(_fit(given))
     if given["save"]:  # First, so that a long fit outlives any later refusal.
         outputs.write(result, given | {"plot": None, "report": None})
-    fits, batched, _ = result._parts
-    horizon = horizon or _forecast.default_horizon(fits.n)
+    fits, batched = result._fits, result._fits.batched
+    horizon = horizon or default_horizon(fits.n)
     table = result.forecast(
         horizon, level=level, quantiles=quantiles, samples=given["samples"], seed=given["seed"]
     )
@@ -83,11 +85,11 @@ def _fit(given: dict[str, Any]) -> Result:
             return result.update(source.dataset(given), progress=given["progress"])
         return result
     data = source.dataset(given)
-    _forecast.check_one_column(len(data.labels.x))
+    check_one_column(len(data.labels.x))
     if given["backtest"]:
         counts = np.atleast_1d((~np.isnan(data.y)).sum(-1))
-        horizon = given["horizon"] or _forecast.default_horizon(counts)
-        _backtest.check_room(counts, horizon, given["backtest"])
+        horizon = given["horizon"] or default_horizon(counts)
+        check_room(counts, horizon, given["backtest"])
     if not given["compositions"]:
         return discover.run(data, given)
     if any(given[name] is not None for name in _OPEN):

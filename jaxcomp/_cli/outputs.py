@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from jaxcomp._atomic import write_atomically
 from jaxcomp._cli.source import note, stacked
-from jaxcomp._explain import ranking
-from jaxcomp._fitting.family import EFFORTS
+from jaxcomp._present import ranking
 from jaxcomp._result import Result
+from jaxcomp._search.lineage import EFFORTS
+from jaxcomp._support.files import write_atomically
 
 _PICTURES = (".png", ".svg", ".pdf")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -68,10 +68,11 @@ def write(result: Result, given: dict[str, Any]) -> None:
     if given["save"]:
         result.save(given["save"])
     if given["plot"]:
-        from jaxcomp import _drawing, plot
+        from jaxcomp import plot
+        from jaxcomp._present import drawing
 
-        figure = plot.overview(result, **shown, figure=_drawing.blank())
-        write_atomically(given["plot"], _drawing.render(figure, given["plot"].suffix[1:].lower()))
+        figure = plot.overview(result, **shown, figure=drawing.blank())
+        write_atomically(given["plot"], drawing.render(figure, given["plot"].suffix[1:].lower()))
     if given["report"]:
         folds = {} if given.get("backtest") is None else {"folds": given["backtest"]}
         result.report(given["report"], **shown, **folds, progress=given["progress"])
@@ -81,23 +82,23 @@ def write(result: Result, given: dict[str, Any]) -> None:
 
 def show(result: Result, as_json: bool) -> None:
     """The ranking, on standard output."""
-    fits, batched, labels = result._parts
+    fits, batched = result._fits, result._fits.batched
     if not batched:
-        text = json.dumps(result.to_dict()) if as_json else ranking.single_text(fits, labels)
+        text = json.dumps(result.to_dict()) if as_json else ranking.single_text(fits)
     elif as_json:
-        pairs = zip(ranking.names(fits, labels), result, strict=True)
+        pairs = zip(fits.names, result, strict=True)
         text = json.dumps({"series": [{"id": name} | one.to_dict() for name, one in pairs]})
     else:
-        text = ranking.batch_text(fits, labels)
+        text = ranking.batch_text(fits)
     click.echo(text)
 
 
 def warn_of_misfits(result: Result, level: float = 0.95) -> None:
     """The warnings of `check`, for a series or for the first of a batch."""
-    fits, batched, labels = result._parts
+    fits, batched = result._fits, result._fits.batched
     rows = [row for row in range(min(len(fits), _CHECKED)) if fits.weights[row].any()]
     for row in rows:
-        name = f"{ranking.names(fits, labels)[row]}: " if batched else ""
+        name = f"{fits.names[row]}: " if batched else ""
         for text in (result[row] if batched else result).check(level).warnings:
             warnings.warn(name + text, stacklevel=2)
     if len(fits) > _CHECKED:
@@ -106,10 +107,10 @@ def warn_of_misfits(result: Result, level: float = 0.95) -> None:
 
 def fitted(result: Result) -> Result:
     """The result, after a word about any series that has no fit."""
-    fits, _, labels = result._parts
+    fits = result._fits
     if not fits.weights.any():
         raise ValueError("Nothing was fitted: the search ended before any candidate had a fit.")
-    names = ranking.names(fits, labels)
+    names = fits.names
     if failed := [repr(names[row]) for row in range(len(fits)) if not fits.weights[row].any()]:
         listed = ", ".join(failed[:5]) + (f" and {len(failed) - 5} more" if failed[5:] else "")
         warnings.warn(f"Nothing could be fitted to {listed}.", stacklevel=2)

@@ -6,7 +6,7 @@ import click
 
 from jaxcomp import _api
 from jaxcomp._cli import outputs, source
-from jaxcomp._kernels import COMPOSITIONS
+from jaxcomp._kernels.base import COMPOSITIONS
 
 
 @click.command()

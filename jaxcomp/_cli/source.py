@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from jaxcomp._calendar import Calendar
-from jaxcomp._examples import EXAMPLES, load_example
-from jaxcomp._inputs import read
-from jaxcomp._labels import Dataset, Labels, printable
+from jaxcomp._data.calendar import Calendar
+from jaxcomp._data.examples import EXAMPLES, load_example
+from jaxcomp._data.inputs import read
+from jaxcomp._data.labels import Dataset, Labels
+from jaxcomp._support.text import printable
 
 Command = Callable[..., None]
 

@@ -1,1 +1,1 @@
-"""Fitting: coordinates, starts, the optimiser, and lanes batched over devices."""
+"""One lane's fit: its coordinates, its objective and its Newton steps."""

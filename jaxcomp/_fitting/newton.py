@@ -1,13 +1,13 @@
 """The default optimiser, as an optax transformation."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxcomp._likelihood.common import matmul
+from jaxcomp._support.compiler import matmul
 
 
 class NewtonState(NamedTuple):
@@ -30,7 +30,7 @@ def damped_newton(damping: float = 0.3) -> optax.GradientTransformationExtraArgs
     worse is undone by the next update, with more damping.
     """
 
-    def init(params: Any) -> NewtonState:
+    def init(params: Array) -> NewtonState:
         zero = jnp.zeros((), params.dtype)
         blank = jnp.zeros_like(params)
         return NewtonState(
@@ -38,16 +38,16 @@ def damped_newton(damping: float = 0.3) -> optax.GradientTransformationExtraArgs
         )
 
     def update(
-        updates: Any,
-        state: Any,
-        params: Any = None,
+        updates: Array,
+        state: NewtonState,
+        params: Array,
         *,
         value: Array,
         curvature: Array,
         lower: Array,
         upper: Array,
         max_step: Array,
-        **_: Any,
+        **_: object,
     ) -> tuple[Array, NewtonState]:
         better = value < state.value
         ratio = (state.value - value) / state.expected_gain

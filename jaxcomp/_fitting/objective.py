@@ -1,192 +1,147 @@
-"""What the optimiser sees of a lane: the loss, its gradient and its curvature, by any core.
+"""What every fit minimises: the loss of one lane, with its gradient and its curvature.
 
 The curvature is the average-information matrix ½ VᵀC⁻¹V, whose columns are V_i = (∂C/∂θ_i) α.
 """
 
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxcomp._fitting import jacobian
-from jaxcomp._fitting.coordinates import Limits
-from jaxcomp._fitting.model import Model
-from jaxcomp._likelihood import dense, lattice, toeplitz
-from jaxcomp._likelihood.common import Score, matmul
-from jaxcomp._numerics import stored
-
-
-class Route(NamedTuple):
-    """Which core a lane takes. "grid" and "gaps" are dense, on tables of `size` lags."""
-
-    core: Literal["toeplitz", "grid", "gaps", "pairwise"]
-    size: int = 0
+from jaxcomp._data.series import Frame, Series
+from jaxcomp._fitting.coordinates import decode, jitter
+from jaxcomp._fitting.limits import Limits
+from jaxcomp._kernels.covariance import Covariance
+from jaxcomp._kernels.layout import Layout, Structure
+from jaxcomp._kernels.roles import NOISE, VARIANCE, Role
+from jaxcomp._solvers.interface import Points, Score, Solver
+from jaxcomp._support.compiler import matmul, stored
 
 
-class Evaluation(NamedTuple):
+class Value(NamedTuple):
     theta: Array  # moved to the best overall scale
     loss: Array
     log_likelihood: Array
-    gradient: Any = None
-    curvature: Any = None
 
 
-def observed(model: Model) -> tuple[Array, Array]:
-    seen = ~jnp.isnan(model.series.y)
-    return jnp.where(seen, model.series.y, 0), seen
+class Evaluation(NamedTuple):
+    value: Value
+    gradient: Array
+    curvature: Array
 
 
-def cells(model: Model, route: Route) -> Array | None:
-    return model.series.cells if route.core == "gaps" else None
+class Objective(NamedTuple):
+    """One tree on one series. Its methods are functions of the tree's θ."""
 
+    layout: Layout
+    solver: Solver
+    cells: int  # of the grid that the solver works on, if it needs one
+    structure: Structure
+    series: Series
+    limits: Limits
 
-def matrix(model: Model, route: Route, theta: Array) -> Array:
-    seen, x = observed(model)[1], model.series.x
-    if route.core == "pairwise":
-        return _assemble(model, theta, model.leaves(theta, x[:, None], x[None]))
-    return lattice.matrix(model.factored(theta, route.size), cells(model, route), seen)
+    @property
+    def frame(self) -> Frame | None:
+        """The units to compute in, where standard x would change the model.
 
+        A user's kernel need not scale with x, and a dot product weighs its columns by their units.
+        """
+        kinds, frame = [socket.kind for socket in self.layout.sockets], self.series.frame
+        if any(kind.custom and not kind.stationary for kind in kinds):
+            return frame
+        if self.layout.columns > 1 or any(kind.custom for kind in kinds):
+            return Frame(jnp.zeros_like(frame.shift), frame.scale)
+        return None
 
-def value(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluation:
-    y, seen = observed(model)
-    if route.core == "toeplitz":
-        score = toeplitz.solve(model.factored(theta, route.size), y, seen).score
-    else:
-        score = dense.score(matrix(model, route, theta), y)
-    return _profile(model, limits, theta, score)[0]
+    def inputs(self, x: Array) -> Array:
+        """Standard x in the units of the covariance."""
+        return x if (frame := self.frame) is None else frame.shift + frame.scale * x
 
+    @property
+    def points(self) -> Points:
+        x, y, known_noise, grid, _ = self.series
+        points = Points.of(self.inputs(x), y, known_noise)
+        if not self.solver.needs_grid:
+            return points
+        spacing = grid.spacing[0] * (1 if self.frame is None else self.frame.scale[0])
+        lags = jnp.arange(self.cells, dtype=y.dtype) * spacing
+        return points._replace(lags=lags, cells=grid.cells if self.cells > len(y) else None)
 
-def derivatives(model: Model, route: Route, limits: Limits, theta: Array) -> Evaluation:
-    y, seen = observed(model)
-    core = {"toeplitz": _toeplitz, "pairwise": _pairwise}.get(route.core, _lattice)
-    solution, slope, rows = core(model, route, theta, y, seen)
-    with jax.named_scope("curvature"):
-        rows = stored(jnp.where(seen, rows, 0))
-        information = solution.information(rows)
-    result, scale = _profile(model, limits, theta, solution.score)
-    # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
-    slope += 0.5 * (1 / scale - 1) * matmul(rows, solution.alpha)
-    gradient = limits.precision * (result.theta - limits.centre) - slope
-    if theta.dtype == jnp.float32:
-        gradient += jax.grad(_doubt, 1)(model, result.theta)
-    curvature = information * (0.5 / scale) + jnp.diag(limits.precision)
-    sound = jnp.all(jnp.isfinite(gradient)) & jnp.all(jnp.isfinite(curvature))
-    return result._replace(
-        loss=jnp.where(sound, result.loss, jnp.inf),
-        gradient=jnp.where(sound, gradient, 0),
-        curvature=jnp.where(sound, curvature, 0),
-    )
+    def covariance(self, theta: Array) -> Covariance:
+        return Covariance(self.layout, self.structure, stored(self._values(theta)))
 
+    def directions(self, theta: Array) -> Array:
+        """How the covariance's values move with each coordinate, (P, values)."""
+        return stored(jax.jacfwd(self._values)(theta).T)
 
-def _profile(model: Model, limits: Limits, theta: Array, score: Score) -> tuple[Evaluation, Array]:
-    """Multiply all variances by their best common factor, which needs no new factorisation."""
-    n = observed(model)[1].sum(dtype=theta.dtype)
-    scaled = jnp.pad(model.used, (1, len(theta) - 1 - len(model.used))).at[0].set(True)
-    pull = jnp.where(scaled, limits.precision, 0)
-    shift = jnp.log(jnp.maximum(score.quadratic, 1e-30) / n)
-    # That is the optimum with no prior. With one, two Newton steps get close enough.
-    for _ in range(2):
-        fit = 0.5 * jnp.maximum(score.quadratic, 1e-30) * jnp.exp(-shift)
-        slope = 0.5 * n - fit + jnp.sum(pull * (theta + shift - limits.centre))
-        shift -= slope / (fit + jnp.sum(pull))
-    room = jnp.min(jnp.where(scaled, limits.upper - theta, jnp.inf))
-    shift = jnp.clip(shift, limits.lower[0] - theta[0], room)
-    shift = jnp.where(jnp.any(model.series.known_noise > 0), 0, shift)
-    theta = jnp.where(scaled, theta + shift, theta)
-    moved = Score(score.quadratic * jnp.exp(-shift), score.log_det + n * shift)
-    log_likelihood = moved.log_likelihood(n)
-    loss = 0.5 * jnp.sum(limits.precision * (theta - limits.centre) ** 2) - log_likelihood
-    if theta.dtype == jnp.float32:
-        loss += _doubt(model, theta)
-    loss = jnp.where(jnp.isfinite(loss) & (score.quadratic >= 0), loss, jnp.inf)
-    return Evaluation(theta, loss, log_likelihood), jnp.exp(shift)
+    def value(self, theta: Array) -> Value:
+        return self._profile(theta, self.solver.score(self.covariance(theta), self.points))[0]
 
-
-def _doubt(model: Model, theta: Array) -> Array:
-    """The nats that rounding may add to the likelihood, at about n ε for each unit of signal/noise.
-
-    Unless that is charged, fits drift up flat ridges to huge variances and keep their luckiest
-    rounding error.
-    """
-    noise, terms = model.variances(theta)
-    n = observed(model)[1].sum(dtype=theta.dtype)
-    return n * jnp.finfo(theta.dtype).eps * jnp.sum(terms) / noise
-
-
-def _toeplitz(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
-    with jax.named_scope("gram"):
-        cov, slopes = jacobian.tables(model, theta, route.size)
-        # The core reads group 0's table, and the weight and the envelope of group 1.
-        cov = cov._replace(tables=cov.tables[:2], envelopes=cov.envelopes[:1])
-        slopes = slopes._replace(tables=slopes.tables[:, :2], envelopes=slopes.envelopes[:, :1])
-    solution = toeplitz.solve(cov, y, seen)
-    with jax.named_scope("gradient"):
-        pairs = zip(slopes, toeplitz.pull_back(cov, solution), strict=True)
-        slope = sum(jnp.sum(j * b, range(1, j.ndim)) for j, b in pairs if b.size)
-    with jax.named_scope("curvature"):
-        return solution, slope, toeplitz.push_forward(cov, slopes, solution.alpha)
-
-
-def _lattice(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
-    with jax.named_scope("gram"):
-        cov, slopes = jacobian.tables(model, theta, route.size)
-    places = cells(model, route)
-    solution = dense.solve(lattice.matrix(cov, places, seen), y)
-    with jax.named_scope("gradient"):
-        sensitivity = dense.sensitivity(solution, seen)
-        totals = matmul(slopes.noise, jnp.diagonal(sensitivity)), slopes.noise * solution.alpha
-
-    def add(group: int, slope: Array, rows: Array) -> tuple[Array, Array]:
-        with jax.named_scope("gradient"):
-            table, *envelope = lattice.pull_back(cov, group, sensitivity, places)
-            slope += matmul(slopes.tables[:, group], table)
-            slope += matmul(slopes.envelopes[:, group - 1], *envelope) if group else 0
+    def evaluate(self, theta: Array) -> Evaluation:
+        points, limits = self.points, self.limits
+        solution, (slope, rows) = self.solver.derivatives(
+            self.covariance(theta), points, self.directions(theta)
+        )
         with jax.named_scope("curvature"):
-            return slope, rows + lattice.push_forward(cov, group, slopes, solution.alpha, places)
+            rows = stored(jnp.where(points.seen, rows, 0))
+            information = solution.information(rows)
+        value, scale = self._profile(theta, solution.score)
+        # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
+        slope += 0.5 * (1 / scale - 1) * matmul(rows, solution.alpha)
+        gradient = jax.grad(self._penalty)(value.theta) - slope
+        curvature = information * (0.5 / scale) + jnp.diag(limits.precision)
+        sound = jnp.all(jnp.isfinite(gradient)) & jnp.all(jnp.isfinite(curvature))
+        return Evaluation(
+            value._replace(loss=jnp.where(sound, value.loss, jnp.inf)),
+            jnp.where(sound, gradient, 0),
+            jnp.where(sound, curvature, 0),
+        )
 
-    # A lane on its own skips the groups that its tree leaves empty.
-    for group, terms in enumerate(model.structure.grouping.terms):
-        totals = lax.cond(jnp.any(terms), partial(add, group), lambda *same: same, *totals)
-    return solution, *totals
+    def _values(self, theta: Array) -> Array:
+        places = self.structure.places
+        own = theta.at[jnp.maximum(places, 0)].get(mode="promise_in_bounds")
+        # An unused term gets no variance, and an unused socket a harmless 1.
+        unused = jnp.where(self.layout.index.mask(VARIANCE), -1e3, 1).astype(theta.dtype)
+        extra = jitter(theta.dtype == jnp.float32)
+        own = stored(jnp.where(places < 0, unused, own))
+        return decode(self.layout, self.structure, own, self.frame, extra)
 
+    def _has(self, *roles: Role) -> Array:
+        """Which coordinates have one of these roles."""
+        places = jnp.where(self.layout.index.mask(*roles), self.structure.places, -1)
+        return jnp.any(jnp.arange(self.layout.parameters)[:, None] == places, 1)
 
-def _assemble(model: Model, theta: Array, leaves: list[Array]) -> Array:
-    with jax.named_scope("gram"):
-        noise = model.noise(theta, model.series.x) + model.series.known_noise
-        return dense.assemble(model.signal(theta, leaves), noise, observed(model)[1])
+    def _penalty(self, theta: Array) -> Array:
+        """What the loss has besides the likelihood."""
+        total = 0.5 * jnp.sum(self.limits.precision * (theta - self.limits.centre) ** 2)
+        if theta.dtype != jnp.float32:
+            return total
+        # Rounding may add about n ε nats for each unit of signal over noise. Unless that is
+        # charged, fits drift up flat ridges to huge variances and keep their luckiest error.
+        signal, noise = (
+            jnp.sum(jnp.exp(jnp.where(self._has(role), theta, -1e3))) for role in (VARIANCE, NOISE)
+        )
+        rounding = self.points.n * jnp.finfo(theta.dtype).eps
+        return total + rounding * signal / (noise + jitter(True) * signal)
 
-
-def _pairwise(model: Model, route: Route, theta: Array, y: Array, seen: Array) -> Any:
-    x = model.series.x
-    a, b = x[:, None], x[None]
-    leaves = model.leaves(theta, a, b)
-    solution = dense.solve(_assemble(model, theta, leaves), y)
-    with jax.named_scope("gradient"):
-        sensitivity = dense.sensitivity(solution, seen)
-        # Everything is elementwise, so one reverse pass gives what multiplies each leaf.
-        signal, back = jax.vjp(lambda values: model.signal(theta, values), leaves)
-        (cofactors,) = back(jnp.ones_like(signal))
-        changes = model.terms(stored(model.signal_variances(theta)), leaves)
-        coordinates = model.coordinates(theta)
-        for index, cofactor in enumerate(cofactors):
-            own = model.own(index, coordinates)
-            changes += [cofactor * _leaf_slope(model, index, own, i) for i in range(len(own))]
-        into = jnp.eye(len(theta), dtype=theta.dtype)[1 : 1 + model.layout.terms]
-        into = jnp.concatenate([into, model.scatter()]).T
-        slope = matmul(into, jnp.stack([jnp.sum(change * sensitivity) for change in changes]))
-        noise = jax.jacfwd(model.noise)(theta, x).T
-        slope += matmul(noise, jnp.diagonal(sensitivity))
-    with jax.named_scope("curvature"):
-        rows = matmul(into, jnp.stack([matmul(change, solution.alpha) for change in changes]))
-    return solution, slope, rows + noise * solution.alpha
-
-
-def _leaf_slope(model: Model, index: int, own: list[Array], place: int) -> Array:
-    x = model.series.x
-
-    def leaf(value: Array) -> Array:
-        return model.leaf(index, [*own[:place], value, *own[place + 1 :]], x[:, None], x[None])
-
-    return jax.jvp(leaf, (own[place],), (jnp.ones_like(own[place]),))[1]
+    def _profile(self, theta: Array, score: Score) -> tuple[Value, Array]:
+        """Multiply all variances by their best common factor, which needs no new factorisation."""
+        n, limits, scaled = self.points.n, self.limits, self._has(NOISE, VARIANCE)
+        pull = jnp.where(scaled, limits.precision, 0)
+        quadratic = jnp.maximum(score.quadratic, 1e-30)
+        shift = jnp.log(quadratic / n)
+        # That is the optimum with no prior. With one, two Newton steps get close enough.
+        for _ in range(2):
+            fit = 0.5 * quadratic * jnp.exp(-shift)
+            slope = 0.5 * n - fit + jnp.sum(pull * (theta + shift - limits.centre))
+            shift -= slope / (fit + jnp.sum(pull))
+        floor = jnp.max(jnp.where(self._has(NOISE), limits.lower - theta, -jnp.inf))
+        shift = jnp.clip(shift, floor, jnp.min(jnp.where(scaled, limits.upper - theta, jnp.inf)))
+        shift = jnp.where(jnp.any(self.series.known_noise > 0) | (n == 0), 0, shift)
+        theta = jnp.where(scaled, theta + shift, theta)
+        moved = Score(score.quadratic * jnp.exp(-shift), score.log_det + n * shift)
+        log_likelihood = moved.log_likelihood(n)
+        loss = self._penalty(theta) - log_likelihood
+        loss = jnp.where(jnp.isfinite(loss) & (score.quadratic >= 0), loss, jnp.inf)
+        return Value(theta, loss, log_likelihood), jnp.exp(shift)

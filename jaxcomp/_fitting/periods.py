@@ -7,58 +7,55 @@ Both q and S come from FFTs, so all frequencies together cost one factorisation.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcomp._fitting import objective
-from jaxcomp._fitting.model import Model
-from jaxcomp._fitting.objective import Route
-from jaxcomp._likelihood import dense, lattice, toeplitz
+from jaxcomp._fitting.objective import Objective
+from jaxcomp._kernels.roles import ROOT12
+from jaxcomp._support.numerics import A
 
 PEAKS = 8
 FLAT = math.pi / 2  # The angle of a line that weights all points alike.
 _PER_CYCLE = 12  # The least number of frequencies for each cycle over the span.
-_FINER = 4  # Uneven points are rounded to this fraction of a step.
+_FINER = 4  # Uneven points are rounded to this fraction of a spacing.
 _HARMONICS = 8
 _SHAPES = (0.4, 0.8, 1.6, 4.0)
 _STRENGTHS = (0.3, 1.5, 8.0, 50.0, 400.0, 5000.0)  # v₁ S₁
 
 
-class Peaks(NamedTuple):
+class Peaks(NamedTuple, Generic[A]):
     """The best frequencies, first to last, each with its best shape and variance."""
 
-    gain: Any
-    frequency: Any
-    log_shape: Any
-    log_variance: Any
+    gain: A
+    frequency: A
+    log_shape: A
+    log_variance: A
 
 
-def scan(model: Model, route: Route, size: int, theta: Array, options: Array) -> Peaks:
-    """Scan against the model at θ, which must be at its best scale, over `size` steps of span.
+class Probe(NamedTuple):
+    """The kind of cycle that a scan tries."""
 
-    The options are the angle of a line that weights the cycle, whether the cycle is a sinusoid
-    with no harmonics, and the column that it runs along.
-    """
-    y, seen = objective.observed(model)
-    angle, sinusoid, column = options[0], options[1] > 0, options[2].astype(jnp.int32)
-    x, step = model.series.x[:, column], model.series.step[column]
-    n = seen.sum(dtype=y.dtype)
-    weight = jnp.cos(angle) * (x - 0.5) * math.sqrt(12) - jnp.sin(angle)
-    finer, cells = 1, objective.cells(model, route)
-    if route.core == "pairwise":
-        finer, step = _FINER, jnp.maximum(step, 1 / jnp.minimum(size - 1, 32 * n))
-        cells = jnp.where(seen, jnp.round(x / step * finer), 0).astype(jnp.int32)
-    solution: toeplitz.Solution | dense.Solution
-    if route.core == "toeplitz":
-        solution = toeplitz.solve(model.factored(theta, route.size), y, seen)
-        sums = solution.lag_sums()
-    else:
-        solution = dense.solve(objective.matrix(model, route, theta), y)
-        masked = jnp.where(seen, weight, 0)
-        sums = lattice.lag_sums(solution.inverse() * masked[:, None] * masked, cells, size * finer)
+    angle: float | Array = FLAT  # of a line that weights it
+    sinusoid: bool | Array = False  # whether it has no harmonics
+    column: int | Array = 0  # that it runs along
+
+
+def scan(objective: Objective, size: int, theta: Array, probe: Probe) -> Peaks[Array]:
+    """Scan against the fit at θ, which must be at its best scale, over `size` spacings of span."""
+    points, series = objective.points, objective.series
+    y, seen, n = points.y, points.seen, points.n
+    sinusoid, column = jnp.asarray(probe.sinusoid, bool), jnp.asarray(probe.column, jnp.int32)
+    x, spacing = series.x[:, column], series.grid.spacing[column]
+    weight = jnp.cos(probe.angle) * (x - 0.5) * ROOT12 - jnp.sin(probe.angle)
+    finer, cells = 1, points.cells
+    if points.lags is None:
+        finer, spacing = _FINER, jnp.maximum(spacing, 1 / jnp.minimum(size - 1, 32 * n))
+        cells = jnp.where(seen, jnp.round(x / spacing * finer), 0).astype(jnp.int32)
+    solution = objective.solver.solve(objective.covariance(theta), points)
+    sums = solution.lag_sums(jnp.where(seen, weight, 0), cells, size * finer)
     rows = jnp.stack([solution.alpha * weight, seen.astype(y.dtype)])
     if cells is not None:
         rows = jnp.zeros((2, size * finer), y.dtype).at[:, cells].add(rows)
@@ -67,7 +64,7 @@ def scan(model: Model, route: Route, size: int, theta: Array, options: Array) ->
     precision = jnp.maximum(precision.real, 1e-12 * sums[0])
     explained = jnp.abs(data) ** 2 / (precision * solution.score.quadratic)
     # Each series keeps the resolution of its own length, so that padding changes nothing.
-    own = jnp.ceil(jnp.log2(_PER_CYCLE / step) - 1e-3)
+    own = jnp.ceil(jnp.log2(_PER_CYCLE / spacing) - 1e-3)
     stride = jnp.maximum(length >> own.astype(jnp.int32), 1)
     index = jnp.arange(length // 2 + 1, dtype=jnp.int32) * stride
     multiples = jnp.arange(1, 2 * _HARMONICS + 1, dtype=jnp.int32)[:, None] * index
@@ -85,7 +82,7 @@ def scan(model: Model, route: Route, size: int, theta: Array, options: Array) ->
         jnp.where(aliased[1::2], 1, 2) * explained[folded[:_HARMONICS]],
         n,
     )
-    frequency = index / (length * step)
+    frequency = index / (length * spacing)
     lowest = jnp.where(sinusoid, 0.25, 1.5)
     best = jnp.where((frequency >= lowest) & (index <= length // 2), gains.max(0), -jnp.inf)
     # Harmonics that lie on one strong cycle's sidelobes count it twice, so that its subharmonics
@@ -115,8 +112,7 @@ def _gains(strength: Array, explained: Array, n: Array) -> Array:
     weights = _harmonic_weights()
     grid = (weights / weights[:, :1])[:, None] * np.array(_STRENGTHS)[:, None]
     grid = grid.reshape(-1, _HARMONICS).astype(np.float32)
-    share: Any = 0
-    cost: Any = 1
+    share, cost = jnp.float32(0), jnp.float32(1)
     for k in range(_HARMONICS):
         load = grid[:, k, None] * strength[k]
         share += explained[k] * load / (1 + load)

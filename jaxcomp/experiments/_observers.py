@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from jaxcomp._api import search
-from jaxcomp._grammar import Kernel
-from jaxcomp._kernels import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.base import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES
 from jaxcomp.experiments._comparison import FAMILIES
 from jaxcomp.experiments._memory import Belief, log_odds_of_change
 from jaxcomp.experiments._percept import Percept

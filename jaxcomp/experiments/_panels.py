@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxcomp._labels import printable
+from jaxcomp._support.text import printable
 from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._statistics import half_width
 

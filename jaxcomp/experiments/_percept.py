@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from scipy.stats import norm
 
-from jaxcomp._grammar import Kernel
-from jaxcomp._params import Params
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.params import Params
 from jaxcomp._result import Result
 from jaxcomp.experiments._comparison import FAMILIES
 

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 from tqdm import tqdm
 
 import jaxcomp as jc
-from jaxcomp._grammar import Kernel
+from jaxcomp._grammar.trees import Kernel
 from jaxcomp.experiments._comparison import FAMILIES, compare
 from jaxcomp.experiments._designs import DESIGNS
 from jaxcomp.experiments._panels import confusion

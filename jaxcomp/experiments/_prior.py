@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import jaxcomp as jc
-from jaxcomp._grammar import Kernel
-from jaxcomp._params import Params
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.params import Params
 from jaxcomp.experiments._choice import Seed
 from jaxcomp.experiments._measures import forecastability, wavelet_distance
 from jaxcomp.experiments._stimuli import Stimuli, as_batch

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp._atomic import write_atomically
-from jaxcomp._labels import printable
+from jaxcomp._support.files import write_atomically
+from jaxcomp._support.text import printable
 from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._designs import DESIGNS
 from jaxcomp.experiments._panels import beside_published, family_leads, new_figure

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxcomp._atomic import write_atomically
-from jaxcomp._params import Params
+from jaxcomp._kernels.params import Params
+from jaxcomp._support.files import write_atomically
 from jaxcomp.experiments._tables import checked, label, positions, records, write_csv
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp._atomic import write_atomically
-from jaxcomp._labels import as_text_cell
-from jaxcomp._read.cells import load
+from jaxcomp._data.reader.cells import load
+from jaxcomp._support.files import write_atomically
+from jaxcomp._support.text import as_text_cell
 
 # A column holds numbers (float), text (str), one of a few values (a tuple), or a JSON list in
 # each cell (list[float] or list[str]).

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxcomp._labels import printable
+from jaxcomp._support.text import printable
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import COLOURS
 from jaxcomp.experiments._percept import Percept

@@ -1,0 +1,1 @@
+"""What follows from fits: predictions, forecasts, parts, checks and backtests."""

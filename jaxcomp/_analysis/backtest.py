@@ -1,0 +1,95 @@
+"""A rolling-origin backtest: the whole search again on each shortened series, as one batch."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxcomp._analysis import forecast
+from jaxcomp._data.series import Data
+from jaxcomp._records.fits import Fits
+from jaxcomp._search.repeat import refit
+from jaxcomp._support.text import number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MIN_POINTS = 8  # Before the earliest origin.
+
+
+@dataclasses.dataclass(frozen=True)
+class Backtest:
+    """Forecasts of points that the fits had not seen. Scores are over all series and folds."""
+
+    table: "pd.DataFrame"  # (id,) x, fold, step, actual, mean, lower, upper, naive
+    level: float
+
+    @property
+    def mae(self) -> float:
+        return float(self._errors("mean").mean())
+
+    @property
+    def rmse(self) -> float:
+        return float((self._errors("mean") ** 2).mean() ** 0.5)
+
+    @property
+    def naive_mae(self) -> float:
+        """Of repeating the last value before each origin."""
+        return float(self._errors("naive").mean())
+
+    @property
+    def coverage(self) -> float:
+        return float(self.table["actual"].between(self.table["lower"], self.table["upper"]).mean())
+
+    def of_series(self, id: str | int) -> "Backtest":
+        """The part of a batch's backtest that concerns one series."""
+        return Backtest(self.table[self.table["id"] == id].drop(columns="id"), self.level)
+
+    def _errors(self, column: str) -> "pd.Series":
+        return (self.table["actual"] - self.table[column]).abs()
+
+    def __str__(self) -> str:
+        folds, horizon = self.table["fold"].max(), self.table["step"].max()
+        return (
+            f"Backtest from {folds} origin{'s' * int(folds > 1)}, up to {horizon} ahead: the mean "
+            f"absolute error is {number(self.mae)}, against {number(self.naive_mae)} for repeating "
+            f"the last value. The {100 * self.level:g}% intervals cover {self.coverage:.0%}."
+        )
+
+
+def check_room(n: np.ndarray, horizon: int, folds: int) -> np.ndarray:
+    """Which series are long enough."""
+    if horizon < 1 or folds < 1:
+        raise ValueError(f"The horizon and the folds must be 1 or more; got {horizon} and {folds}.")
+    if n.max() < folds * horizon + MIN_POINTS:
+        raise ValueError(
+            f"A backtest with {folds} folds of {horizon} needs {folds * horizon + MIN_POINTS} "
+            f"points, and there are {n.max()}. Use fewer folds or a shorter horizon."
+        )
+    return n >= folds * horizon + MIN_POINTS
+
+
+def backtest(fits: Fits, horizon: int, folds: int, level: float, progress: bool | None) -> Backtest:
+    if fits.columns > 1:
+        raise ValueError("Inputs of several columns have no order to backtest in. Use check().")
+    series = np.flatnonzero(check_room(fits.n, horizon, folds))
+    rows, labels = np.repeat(series, folds), fits.labels
+    x, y, errors = fits.data.rows(rows)
+    order = np.lexsort((x[..., 0], np.isnan(y)), axis=-1)
+    origin = fits.n[rows] - horizon * np.tile(np.arange(folds, 0, -1), len(series))
+    known = np.argsort(order, -1) < origin[:, None]
+    # No warm start: the full fit has seen the points that are to be predicted.
+    refits = refit(fits, Data(x, np.where(known, y, np.nan), errors), progress=progress)
+
+    ahead = np.take_along_axis(order, origin[:, None] + np.arange(-1, horizon), 1)
+    x_new = np.take_along_axis(x, ahead[:, 1:, None], 1)
+    values = np.take_along_axis(np.exp(y) if labels.log else y, ahead, 1)
+    actual, naive = values[:, 1:], np.repeat(values[:, :1], horizon, 1)
+    mean, lower, upper = forecast.mixture(refits, x_new, forecast.tails(level))
+    _, fold, step = np.indices((len(series), folds, horizon)) + 1
+    columns = {"fold": fold, "step": step, "actual": actual, "mean": mean}
+    columns |= {"lower": lower, "upper": upper, "naive": naive}
+    ids = np.array(labels.ids or range(len(fits)), object)[series]
+    named = dataclasses.replace(labels, ids=tuple(ids))
+    points = x_new.reshape(len(series), -1, 1)
+    return Backtest(forecast.table(named, points, fits.batched, columns), level)

@@ -1,0 +1,100 @@
+"""One tree fitted to one series, with the posteriors that only such a fit has."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcomp._gp.conditioning import Conditioned
+from jaxcomp._gp.posterior import condition
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.base import WN
+from jaxcomp._kernels.params import Params
+from jaxcomp._records.fits import Fits
+from jaxcomp._runtime import devices
+from jaxcomp._search.chunks import bucket
+from jaxcomp._support.numerics import Pytree, slices
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """The observed points in order of x, with `mean` already taken from y."""
+
+    tree: Kernel
+    params: Params
+    mean: float
+    x: np.ndarray  # (n, columns)
+    y: np.ndarray
+    y_error: np.ndarray
+
+    @classmethod
+    def of(cls, fits: Fits, row: int = 0, slot: int | None = None) -> "Fitted":
+        """The fit in one slot, by default the best."""
+        slot = int(fits.score[row].argmax()) if slot is None else slot
+        if not np.isfinite(fits.log_likelihood[row, slot]):
+            raise ValueError("There is no fit for this series and candidate. See result.status.")
+        x, y, y_error = fits.observed(row)
+        tree, params, mean = fits.tree(row, slot), fits.params(row, slot), float(fits.mean[row])
+        if tree == WN:  # Its two variances are one thing, which is shown as its only part.
+            params = Params(params.variances + params.noise_variance, params.factors, 0.0)
+        return cls(tree, params, mean, x, y - mean, y_error)
+
+    @property
+    def white(self) -> np.ndarray:
+        """Which terms are noise."""
+        leaves = self.tree.leaves
+        return np.array([any(leaves[i].kind.white for i in term) for term in self.tree.terms])
+
+    def terms(self, x_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each term's posterior mean and standard deviation, (terms, m). Noise has mean zero."""
+        size, found = 512, [np.empty((2, len(self.tree.terms), 0))]
+        for part in slices(len(x_new), size):
+            new = np.pad(x_new[part], [(0, size - len(x_new[part])), (0, 0)], mode="edge")
+            found.append(
+                self._ask(_compiled, Conditioned.parts, new)[..., : part.stop - part.start]
+            )
+        mean, variance = np.concatenate(found, -1)
+        return mean, np.sqrt(variance)
+
+    def residuals(self) -> np.ndarray:
+        """Leave-one-out means and variances, and standardised one-step errors, (3, n)."""
+        return self._ask(_compiled, _residuals)[:, : len(self.y)]
+
+    def sample(self, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Joint draws of new observations, (count, m)."""
+
+        def draw(known: Conditioned, new: Array) -> Array:
+            return known.sample(jax.random.key(seed), new, 1 << (count - 1).bit_length(), True)
+
+        # Not compiled whole: paths come from many trees, which this way share their operations.
+        return self.mean + self._ask(_answer, draw, x_new)[:count]
+
+    def _ask(
+        self, answer: Callable[..., Pytree], question: Callable[..., Pytree], *new: np.ndarray
+    ) -> np.ndarray:
+        extra = (0, bucket(len(self.y)) - len(self.y))
+        x = np.pad(self.x, [extra, (0, 0)], mode="edge")
+        y, errors = np.pad(self.y, extra, constant_values=np.nan), np.pad(self.y_error, extra)
+        with devices.computing(devices.widest_dtype()):
+            return np.asarray(answer(question, self.tree, self.params, (x, y, errors), *new), float)
+
+
+def _answer(
+    question: Callable[..., Pytree],
+    tree: Kernel,
+    params: Params,
+    data: tuple[Array, Array, Array],
+    *new: Array,
+) -> Pytree:
+    return question(condition(tree, params, *data), *map(jnp.asarray, new))
+
+
+_compiled = jax.jit(_answer, static_argnums=(0, 1))
+
+
+def _residuals(known: Conditioned) -> tuple[Array, ...]:
+    left_out = known.leave_one_out()
+    return left_out.mean, left_out.variance, known.solution.whiten(known.points.y)

@@ -1,0 +1,166 @@
+"""Forecasts from the mixture of the candidates: exact quantiles, and whole paths."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from statistics import NormalDist
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxcomp._analysis import prediction
+from jaxcomp._analysis.fitted import Fitted
+from jaxcomp._analysis.prediction import Prediction
+from jaxcomp._data.labels import Labels
+from jaxcomp._records.fits import Fits
+from jaxcomp._support.numerics import slices
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_HORIZON = 100_000
+MAX_VALUES = 20_000_000
+MAX_PATH = 5_000
+_NEGLIGIBLE = 1e-6  # On a log scale, less weight than this could still run away with the mean.
+
+
+def check_level(level: float) -> float:
+    """A probability, from 0.95 or from 95."""
+    if not (0 < level < 1 or 1 < level < 100):
+        raise ValueError(f"The level is a probability or a percentage, such as 0.95; got {level}.")
+    return level if level < 1 else level / 100
+
+
+def check_request(horizon: int, series: int, quantiles: Sequence[float], samples: int) -> None:
+    """Refuse what could not be delivered, before any work is done."""
+    if not isinstance(horizon, Integral) or not 1 <= horizon <= MAX_HORIZON:
+        raise ValueError(f"The horizon must be from 1 to {MAX_HORIZON:,} steps; got {horizon}.")
+    if not all(0 < q < 1 for q in quantiles):
+        raise ValueError(f"Quantiles must lie between 0 and 1; got {list(quantiles)}.")
+    if samples < 0 or (samples and horizon > MAX_PATH):
+        raise ValueError(f"Ask for 0 or more sample paths, of at most {MAX_PATH:,} points.")
+    if series * horizon * (3 + len(quantiles) + samples) > MAX_VALUES:
+        raise ValueError(f"That is over {MAX_VALUES:,} values. Ask for fewer steps or paths.")
+
+
+def check_one_column(columns: int) -> None:
+    if columns > 1:
+        raise ValueError(
+            "Inputs of several columns have no next step. Read one column as x or, in Python, give "
+            "the points as x_new."
+        )
+
+
+def default_horizon(n: np.ndarray) -> int:
+    """A tenth of the typical series."""
+    return max(1, round(float(np.median(n)) / 10))
+
+
+def future(fits: Fits, horizon: int) -> np.ndarray:
+    """The next inputs after each series' last observation, (batch, horizon, 1)."""
+    check_one_column(fits.columns)
+    check_request(horizon, len(fits), (), 0)
+    rows = []
+    for row in range(len(fits)):
+        # A series with no values still has the dates of its rows.
+        x = fits.observed(row)[0] if fits.n[row] else np.nan_to_num(fits.data.x[row])
+        rows.append(fits.labels.future(x[:, 0], horizon))
+    return np.array(rows)[..., None]
+
+
+def z_score(level: float) -> float:
+    """How many standard deviations a central normal interval reaches to each side."""
+    return NormalDist().inv_cdf(0.5 + level / 2)
+
+
+def tails(level: float) -> list[float]:
+    return [(1 - level) / 2, (1 + level) / 2]
+
+
+def from_log(each: Prediction) -> Prediction:
+    """The moments of exp(y). The function is the level about which observations scatter."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = np.exp(each.mean + each.variance / 2)
+        return Prediction(mean, *(mean * np.sqrt(np.expm1(std**2)) for std in each[1:]))
+
+
+def predict_from_log(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:
+    each = prediction.predict_each(fits, x_new, weights > _NEGLIGIBLE)
+    return prediction.mix(from_log(each), weights)
+
+
+def mixture(fits: Fits, x_new: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
+    """The mean and then each quantile of a new observation, (1 + quantiles, batch, m)."""
+    result, log = np.empty((1 + len(probabilities), *x_new.shape[:2])), fits.labels.log
+    for rows in slices(len(fits), max(1, (1 << 22) // (fits.weights.shape[1] * x_new.shape[1]))):
+        some, weights = fits.rows(rows), fits.weights[rows]
+        each = prediction.predict_each(some, x_new[rows], weights > _NEGLIGIBLE)
+        result[0, rows] = prediction.mix(from_log(each) if log else each, weights).mean
+        for i, probability in enumerate(probabilities, 1):
+            quantile = mixture_quantile(each.mean, each.std, weights, probability)
+            result[i, rows] = np.exp(quantile) if log else quantile
+    return result
+
+
+def mixture_quantile(
+    mean: np.ndarray, std: np.ndarray, weights: np.ndarray, probability: float
+) -> np.ndarray:
+    """By bisection between the parts' own quantiles. Parts (batch, slots, m) may be NaN."""
+    from scipy import special  # Slow to import, and a plain search does without it.
+
+    live = ~np.isnan(mean).all((0, 2))
+    mean, std, weights = mean[:, live], np.maximum(std[:, live], 1e-300), weights[:, live]
+    share = np.where(np.isnan(mean), 0, weights[..., None])
+    own = mean + std * special.ndtri(probability)
+    low, high = (f.reduce(own, 1, initial=np.nan) for f in (np.fmin, np.fmax))
+    for _ in range(40):
+        middle = (low + high) / 2
+        below = np.nansum(share * special.ndtr((middle[:, None] - mean) / std), 1)
+        short = below < probability * share.sum(1)
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    return (low + high) / 2
+
+
+def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Paths of new observations (batch, count, m), each from one candidate drawn by weight."""
+    check_request(max(x_new.shape[1], 1), len(fits), (), count)
+    paths = np.full((len(fits), count, x_new.shape[1]), np.nan)
+    random = np.random.default_rng(seed)
+    for row in np.flatnonzero(fits.weights.any(1)).tolist():
+        slots = random.choice(fits.weights.shape[1], count, p=fits.weights[row])
+        for slot in np.unique(slots):
+            fitted, own = Fitted.of(fits, row, slot), slots == slot
+            paths[row, own] = fitted.sample(x_new[row], int(own.sum()), int(random.integers(2**31)))
+    return np.exp(paths) if fits.labels.log else paths
+
+
+def forecast_table(
+    fits: Fits,
+    x: np.ndarray,
+    level: float,
+    quantiles: Sequence[float] = (),
+    samples: int = 0,
+    seed: int = 0,
+) -> "pd.DataFrame":
+    """What `Result.forecast` returns, at x (batch, m, columns)."""
+    check_request(x.shape[1], len(fits), quantiles, samples)
+    names = ["mean", "lower", "upper", *(f"q{q:.10g}" for q in quantiles)]
+    columns = dict(zip(names, mixture(fits, x, [*tails(level), *quantiles]), strict=True))
+    if samples:
+        paths = sample(fits, x, samples, seed)
+        columns |= {f"sample{i + 1}": paths[:, i] for i in range(samples)}
+    return table(fits.labels, x, fits.batched, columns)
+
+
+def table(
+    labels: Labels, x: np.ndarray, batched: bool, columns: dict[str, np.ndarray]
+) -> "pd.DataFrame":
+    """A DataFrame with a row for each series and point of x (batch, m, columns)."""
+    import pandas as pd
+
+    batch, m, width = x.shape
+    front = {"id": np.repeat(labels.ids or np.arange(batch), m)} if batched else {}
+    if width == 1:
+        front["x"] = labels.to_index(x.ravel())
+    else:
+        front |= {f"x{i + 1}": x[..., i].ravel() for i in range(width)}
+    return pd.DataFrame(front | {name: values.ravel() for name, values in columns.items()})

@@ -1,0 +1,63 @@
+"""A fit as the sum of its terms."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxcomp._analysis.fitted import Fitted
+from jaxcomp._data.labels import Labels, Places
+from jaxcomp._grammar.trees import Kernel, Product, combine
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The posterior of one additive term."""
+
+    kernel: Kernel
+    mean: np.ndarray
+    std: np.ndarray
+    share: float  # of the variance, over the observed points
+
+
+@dataclasses.dataclass(frozen=True)
+class Decomposition:
+    """`mean` plus the means of the `parts` is the prediction of `kernel` at `x`."""
+
+    kernel: Kernel
+    x: Places
+    mean: float
+    parts: tuple[Part, ...]  # in the order of `kernel.terms`
+    noise_share: float
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas DataFrame with a row for each x, and each part's mean and standard deviation."""
+        import pandas as pd
+
+        columns = {"mean": np.full(len(self.x), self.mean)}
+        for i, part in enumerate(self.parts, 1):
+            columns |= {f"{i}: {part.kernel}": part.mean, f"{i}: std": part.std}
+        return pd.DataFrame(columns, pd.Index(self.x, name="x") if np.ndim(self.x) == 1 else None)
+
+
+def decompose(fitted: Fitted, labels: Labels, x_new: np.ndarray | None = None) -> Decomposition:
+    """The parts at x_new (m, columns), by default at the observed points."""
+    tree, n = fitted.tree, len(fitted.y)
+    points = fitted.x if x_new is None else np.concatenate([fitted.x, x_new])
+    means, stds = fitted.terms(points)
+    white = fitted.white
+    # Parts are correlated, so their variances are compared with their own sum and not with y's.
+    sizes = np.where(white, np.mean(stds[:, :n] ** 2, 1), np.var(means[:, :n], 1))
+    noise = float(fitted.params.noise_variance + np.mean(fitted.y_error**2))
+    total, shown = sizes.sum() + noise, slice(0 if x_new is None else n, None)
+    parts = tuple(
+        Part(combine(Product, [tree.leaves[i] for i in term]), mean[shown], std[shown], size)
+        for term, mean, std, size in zip(
+            tree.terms, means, stds, (sizes / total).tolist(), strict=True
+        )
+    )
+    x = points[shown] if points.shape[1] > 1 else labels.to_index(points[shown, 0])
+    return Decomposition(tree, x, fitted.mean, parts, float(noise / total))

@@ -1,0 +1,112 @@
+"""What users hand in (files, pandas objects, dates, arrays) as numbers with labels."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxcomp._data.calendar import infer_calendar
+from jaxcomp._data.labels import Dataset, Labels, guess_unit, is_dates
+from jaxcomp._data.series import Data
+from jaxcomp._data.validation import check_data
+
+Inputs: TypeAlias = Any  # Numbers or dates in any container, a pandas object, or what `read` gives.
+
+
+def read(
+    source: Any,
+    *,
+    x: str | Sequence[str] | None = None,
+    y: str | Sequence[str] | None = None,
+    id: str | None = None,
+    y_error: str | None = None,
+    missing: Any = (),
+    dayfirst: bool | None = None,
+    date_format: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Dataset:
+    """Read a series, or a batch, for `search` or `discover`, as the command line does.
+
+    `source` is a path (CSV, TSV, aligned text, xlsx, Parquet, npy), "-" for standard input, an open
+    file, or a pandas Series or DataFrame. `x`, `y`, `id` (the series of a long table) and `y_error`
+    name columns, in any letter case; those left out are inferred where only one reading makes
+    sense. `missing` lists extra codes for a missing value. The other keywords settle what a file
+    leaves open; an error names the one that is needed, spelt as a flag (`--date-format`).
+
+    The result has the arrays `.x` and `.y`, their `.labels`, and `.notes` on what was read.
+    """
+    from jaxcomp._data.reader import read_data
+
+    return read_data(
+        source, x, y, id, y_error, missing, dayfirst, date_format, sep, decimal, encoding, sheet
+    )
+
+
+def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[Data, bool, Labels]:
+    """The arguments of `search` as checked arrays, whether they are a batch, and their labels."""
+    if y is not None:
+        given = _label(x, y)
+    elif isinstance(x, Dataset):
+        given = x
+    elif not _is_pandas(x):
+        raise ValueError("Give both x and y, or a pandas object, or the result of `read`.")
+    elif np.ndim(y_error) and not x.index.is_monotonic_increasing:
+        raise ValueError("With y_error, sort the rows first, or pass x and y apart.")
+    else:
+        given = read(x)
+    errors = given.y_error if y_error is None else _values(y_error)
+    data, batched = check_data(given.x, given.y, errors)
+    labels = dataclasses.replace(given.labels, log=bool(log))
+    if labels.unit is None and data.x.shape[-1] == 1:
+        seen = data.x[0, ~np.isnan(data.y[0]), 0]
+        labels = dataclasses.replace(labels, unit=guess_unit(labels.x[0], seen))
+    return _to_log(data, batched, labels) if log else data, batched, labels
+
+
+def _values(y: Any) -> Any:
+    """Values as the engine takes them. A DataFrame has a series in each column."""
+    if not _is_pandas(y):
+        return y
+    values = y.to_numpy(float, na_value=np.nan)
+    return values.T if values.ndim == 1 or values.shape[1] > 1 else values[:, 0]
+
+
+def _to_log(data: Data, batched: bool, labels: Labels) -> Data:
+    """log y, and error bars to first order."""
+    if (data.y <= 0).any():
+        row, i = np.argwhere(data.y <= 0)[0]
+        name = labels.ids[row] if labels.ids else f"series {row}" if batched else labels.y
+        raise ValueError(
+            f"A log scale needs positive values, but {name} is {data.y[row, i]:g} at "
+            f"{labels.place(data.x[row, i, 0])}. Leave out the log option, or mark that value as "
+            "missing."
+        )
+    errors = None if data.y_error is None else data.y_error / np.nan_to_num(data.y, nan=1)
+    return Data(data.x, np.log(data.y), errors)
+
+
+def _is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc")
+
+
+def _label(x: Any, y: Any) -> Dataset:
+    names = tuple(map(str, getattr(x, "columns", [_name(x, "x")])))
+    ids = tuple(map(str, y.columns)) if _is_pandas(y) and y.ndim == 2 and y.shape[1] > 1 else None
+    if _is_pandas(x) and x.ndim == 2 and len(names) == 1:
+        x = x.iloc[:, 0]
+    calendar = infer_calendar(x) if is_dates(x) else None
+    if calendar:
+        x = calendar.to_numbers(x)
+    elif _is_pandas(x):
+        x = x.to_numpy(float, na_value=np.nan)
+    unit = calendar.unit if calendar else None
+    return Dataset(x, _values(y), Labels(names, _name(y, "y"), ids, calendar, unit))
+
+
+def _name(column: Any, default: str) -> str:
+    name = getattr(column, "name", None)
+    return default if name is None else str(name)

@@ -1,0 +1,156 @@
+"""What the numbers of a fit stand for: names, dates and units. The engine never sees these."""
+
+import dataclasses
+import re
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from jaxcomp._data.calendar import Calendar
+from jaxcomp._data.grid import spacing_of
+from jaxcomp._support.text import number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Places: TypeAlias = "np.ndarray | pd.DatetimeIndex"  # x as the user knows it
+_SECONDS = {
+    "year": 365.25 * 86400,
+    "month": 365.25 * 86400 / 12,
+    "week": 7 * 86400.0,
+    "day": 86400.0,
+    "hour": 3600.0,
+    "minute": 60.0,
+    "second": 1.0,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """Names of the inputs, of y and of a batch's series, and how x and y were made numbers."""
+
+    x: tuple[str, ...] = ("x",)
+    y: str = "y"
+    ids: tuple[str, ...] | None = None
+    calendar: Calendar | None = None
+    unit: str | None = None  # Of x: the calendar's, or "year" for decimal years.
+    log: bool = False
+
+    @property
+    def fitted(self) -> str:
+        """The name of what the kernels describe."""
+        return f"log {self.y}" if self.log else self.y
+
+    def select(self, index: np.ndarray) -> "Labels":
+        """The labels of one series of a batch, or of several."""
+        if self.ids is None:
+            return self
+        if np.ndim(index):
+            return dataclasses.replace(self, ids=tuple(self.ids[i] for i in index))
+        name = self.ids[index]
+        return dataclasses.replace(
+            self, y=name if self.y == "y" else f"{self.y} ({name})", ids=None
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a reader of the JSON needs to rebuild x and y from the data as they were given."""
+        fields = {"x_unit": self.unit, "log": self.log}
+        if self.calendar and self.unit != "year":
+            fields["x_origin"] = self.calendar.origin
+        return {name: value for name, value in fields.items() if value}
+
+    def to_numbers(self, x: Any) -> Any:
+        """New inputs as the engine's x. Numbers pass through; named columns are put in order."""
+        if hasattr(x, "columns"):
+            names = [str(name) for name in x.columns]
+            if set(self.x) <= set(names):
+                x = x.iloc[:, [names.index(name) for name in self.x]]
+            x = x.iloc[:, 0] if x.shape[1] == 1 else x
+        if not is_dates(x):
+            return x
+        if self.calendar is None:
+            raise ValueError("This result was fitted to numbers, not dates. Give x as numbers.")
+        return self.calendar.to_numbers(x)
+
+    def to_index(self, x: np.ndarray) -> Places:
+        """The engine's x as the user knows it: dates if dates came in."""
+        return self.calendar.to_dates(x) if self.calendar else x
+
+    def future(self, x: np.ndarray, horizon: int) -> np.ndarray:
+        """The next `horizon` inputs after one series' x."""
+        step = spacing_of(x)
+        if self.calendar and not self.calendar.elapsed:
+            per_unit = 12 if self.unit == "year" else 1
+            step = max(round(step * per_unit), 1) / per_unit
+        return x.max() + step * np.arange(1, horizon + 1)
+
+    def place(self, x: float) -> str:
+        """A value of x in a sentence."""
+        return self.calendar.format(x) if self.calendar else f"{x:.6g}"
+
+    def rate_unit(self, span: float) -> tuple[str, float]:
+        """The unit in which to state a slope over this span of x, and its length in x."""
+        if self.unit not in _SECONDS or self.unit == "year":
+            return self.unit or f"unit of {self.x[0]}", 1.0
+        lengths = {unit: size / _SECONDS[self.unit] for unit, size in _SECONDS.items()}
+        suited = (item for item in lengths.items() if 1 < item[1] <= span / 3)
+        return next(suited, (self.unit, 1.0))
+
+    def duration(self, length: float) -> str:
+        """A distance along x in a sentence, in the calendar unit that suits it."""
+        if self.unit is None:
+            return number(length)
+        if self.unit == "weekday":
+            assert self.calendar is not None
+            days = 7 * length / len(self.calendar.anchor.split())
+            own = _count(length, "weekday")
+            return (
+                own if days < 6.9 else f"{Labels(unit='day').duration(days).split(' (')[0]} ({own})"
+            )
+        seconds = length * _SECONDS[self.unit]
+        counts = {unit: seconds / size for unit, size in _SECONDS.items()}
+        if self.unit != "year" and counts["month"] < 2.9:
+            del counts["month"]
+        if abs(counts["week"] - round(counts["week"])) > 0.02:
+            del counts["week"]
+        unit = next((unit for unit, count in counts.items() if count >= 0.995), "second")
+        text = _count(counts[unit], unit)
+        finer = "month" if self.unit == "year" else self.unit
+        if _SECONDS[unit] > _SECONDS[finer] and counts[unit] < 2.5:
+            return f"{text} ({_count(counts[finer], finer)})"
+        return text
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """One series or a batch, as arrays for the engine and labels for the reader."""
+
+    x: Any
+    y: Any
+    labels: Labels
+    y_error: Any = None
+    notes: tuple[str, ...] = ()
+
+
+def is_dates(x: Any) -> bool:
+    """Whether x holds dates (or text, which can only be dates) and not numbers."""
+    while isinstance(x, list | tuple) and x:
+        x = x[0]
+    kind = getattr(getattr(x, "dtype", None), "kind", "")
+    if kind == "O":
+        x = next(iter(np.ravel(x)), None)
+    return kind in ("M", "U") or isinstance(x, str) or hasattr(x, "year")
+
+
+def guess_unit(name: str, x: np.ndarray) -> str | None:
+    """The unit "year" for numbers that can only be years, so that periods read as months."""
+    if x.ndim > 1 or len(x) < 2 or not (x.min() > 1000 and x.max() < 2200):
+        return None
+    per_year = 1 / spacing_of(x)
+    calendar_like = any(abs(per_year / count - 1) < 0.005 for count in (12, 52.1, 365.25))
+    return "year" if calendar_like or re.search("year|jahr|date", name, re.IGNORECASE) else None
+
+
+def _count(value: float, unit: str) -> str:
+    text = number(round(value) if abs(value - round(value)) < 0.005 * min(value, 12) else value)
+    return f"{text} {unit}" + ("" if text == "1" else "s")

@@ -1,0 +1,249 @@
+"""Which columns are x, y, the series id and the error bars: as named, or the one sensible way."""
+
+import calendar
+import dataclasses
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jaxcomp._data.reader.layout import column_kind
+from jaxcomp._data.reader.values import TIME
+
+_X_NAME = re.compile(r"(x|t|time\w*|date\w*|years?|months?|weeks?|days?|period|step)\b", re.I)
+_COUNTER_NAME = re.compile(r"|#|id|index|no\.?|nr\.?|row(names)?|unnamed: 0", re.I)
+_ERROR_NAME = re.compile(r"(.*[ _]|y)?(err|errors?|sigma|std|sd|stderr|uncertainty)", re.I)
+MONTHS = {name.casefold(): i for i, name in enumerate(calendar.month_abbr) if name}
+
+
+@dataclasses.dataclass
+class Table:
+    """Columns by position, since names may repeat or be empty."""
+
+    columns: list[pd.Series]
+    kinds: list[str]
+    aliases: list[set[str]]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Table":
+        table = cls([], [], [])
+        headers = frame.attrs.get("headers", [])
+        frame.attrs = {}  # pandas copies these into every column.
+        for i, (name, column) in enumerate(frame.items()):
+            table.add(column.rename(str(name).strip()), *(row[i] for row in headers))
+        return table
+
+    def add(self, column: pd.Series, *aliases: str) -> int:
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.to_timestamp()
+        elif pd.api.types.is_timedelta64_dtype(column):
+            column = column.dt.total_seconds()
+        if pd.api.types.is_datetime64_any_dtype(column):
+            kind = "date"
+        elif pd.api.types.is_numeric_dtype(column):
+            kind = "number" if column.notna().any() else "missing"
+        else:
+            cells = column.astype(object).where(column.notna(), "")
+            column = cells.map(lambda cell: str(cell).strip()).astype(object)
+            kind = column_kind(column.tolist())
+        self.columns.append(column)
+        self.kinds.append(kind)
+        self.aliases.append({_plain(name) for name in (str(column.name), *aliases)})
+        return len(self.columns) - 1
+
+    def name(self, i: int) -> str:
+        return str(self.columns[i].name)
+
+    def list_names(self, among: Sequence[int]) -> str:
+        more = f" and {len(among) - 12} more" if len(among) > 12 else ""
+        return ", ".join(repr(self.name(i)) for i in among[:12]) + more
+
+    def named(self, name: str) -> list[int]:
+        exact = [i for i in range(len(self.columns)) if self.name(i) == name]
+        return exact or [i for i, known in enumerate(self.aliases) if _plain(name) in known]
+
+    def find(self, name: str, flag: str) -> int:
+        """The column with this name in any letter case, else at this position from 1."""
+        found = self.named(name)
+        if not found and name.isdecimal() and 0 < int(name) <= len(self.columns):
+            return int(name) - 1
+        if not found and flag == "--x" and name.casefold() == "row":
+            first = self.columns[0]
+            return self.add(pd.Series(np.arange(len(first)), first.index, name="row"))
+        if len(found) > 1:
+            places = " or ".join(f"{flag} {i + 1}" for i in found)
+            raise ValueError(f"Several columns are called {name!r}. Choose by position: {places}")
+        if not found:
+            names = self.list_names(range(len(self.columns)))
+            raise ValueError(f"{flag}: there is no column {name!r}. The columns are {names}.")
+        return found[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    x: list[int]
+    y: list[int]
+    id: list[int]
+    y_error: list[int]
+
+
+def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
+    """Fill in the roles that the user left open."""
+    taken = {*given.x, *given.y, *given.id, *given.y_error}
+    if len(taken) < sum(map(len, dataclasses.astuple(given))):
+        raise ValueError("One column is named twice among --x, --y, --id and --y-error.")
+    free = [i for i in range(len(table.columns)) if i not in taken]
+    y = given.y or [i for i in table.named("y") if i in free and table.named("x")][:1]
+    free = [i for i in free if i not in y]
+    pieces = _date_pieces(table, given.x or free)
+    if pieces and (not given.x or len(pieces) == len(given.x)):
+        x, free = [_join_date(table, pieces)], [i for i in free if i not in pieces]
+    else:
+        x = given.x or [_infer_x(table, free, bool(y))]
+        free = [i for i in free if i not in x]
+    if not given.id:
+        _check_pooling(table, x, free, explicit=bool(given.x and given.y))
+    y = y or _infer_y(table, free, notes)
+    if (given.id or given.y_error or len(x) > 1) and len(y) > 1:
+        raise ValueError(f"Choose one column with --y, from {table.list_names(y)}.")
+    unused = [i for i in free if i not in y and table.kinds[i] != "missing"]
+    if unused:
+        notes.append(f"Columns not used: {table.list_names(unused)}.")
+    return Roles(x, y, given.id, given.y_error)
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _numbers(table: Table, i: int) -> np.ndarray:
+    """A rough reading, good enough to judge a column's order and spacing."""
+    column = table.columns[i]
+    if column.dtype == object:
+        column = column.str.replace(",", ".")
+    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+
+
+def _is_even(table: Table, i: int) -> bool:
+    gaps = np.diff(_numbers(table, i))
+    return len(gaps) > 1 and gaps[0] != 0 and bool(np.allclose(gaps, gaps[0], rtol=0.2, atol=0))
+
+
+def _without_counters(table: Table, among: list[int], keep: int) -> list[int]:
+    rest = [i for i in among if not (_COUNTER_NAME.fullmatch(table.name(i)) and _is_even(table, i))]
+    return rest if len(rest) >= keep else among
+
+
+def _date_pieces(table: Table, among: list[int]) -> list[int]:
+    """Columns that make one date together: a date and a time, or a year, a month and a day."""
+    dates = [i for i in among if table.kinds[i] == "date"]
+    if dates:
+        texts = [i for i in among if table.kinds[i] == "text"]
+        times = [i for i in texts if re.fullmatch(TIME, table.columns[i].iloc[0], re.I)]
+        return [*dates, *times] if len(dates) == len(times) == 1 else []
+    pieces: list[int] = []
+    for names in ({"year", "yr"}, {"month", "mo", "quarter"}, {"day"}, {"hour"}):
+        found = [i for i in among if table.aliases[i] & names]
+        if len(found) != 1:
+            break
+        pieces += found
+    return pieces if len(pieces) > 1 else []
+
+
+def _join_date(table: Table, pieces: list[int]) -> int:
+    parts = [table.columns[i].astype(str).str.removesuffix(".0") for i in pieces]
+    if table.kinds[pieces[0]] == "date":
+        text = parts[0].str.removesuffix(" 00:00:00") + " " + parts[1]
+    elif "quarter" in table.aliases[pieces[1]]:
+        text = parts[0] + "-Q" + parts[1].str.lstrip("Qq")
+    else:
+        text = parts[0] + "-" + parts[1]
+        text = text + "-" + parts[2] if len(parts) > 2 else text
+        text = text + " " + parts[3] + ":00" if len(parts) > 3 else text
+    joined = table.add(text.rename(" + ".join(map(table.name, pieces))))
+    table.kinds[joined] = "date"
+    return joined
+
+
+def _infer_x(table: Table, free: list[int], has_y: bool) -> int:
+    if named := [i for i in table.named("x") if i in free]:
+        return named[0]
+    dates = [i for i in free if table.kinds[i] == "date"]
+    dates = [i for i in dates if table.columns[i].nunique() > 1] or dates
+    if len(dates) > 1:
+        raise ValueError(f"Choose the column of dates with --x, from {table.list_names(dates)}.")
+    if dates:
+        return dates[0]
+    numbers = [i for i in free if table.kinds[i] == "number"]
+    if len(numbers) + has_y < 2:
+        _check_no_input_is_lost(table, free)
+        return table.find("row", "--x")
+    numbers = _without_counters(table, numbers, keep=2 - has_y)
+    for chosen in (
+        [i for i in numbers if _X_NAME.match(table.name(i))],
+        numbers[:1] if _is_even(table, numbers[0]) else [],
+        [i for i in numbers if _is_even(table, i)],
+        numbers[:1] if len(numbers) + has_y == 2 else [],
+    ):
+        if len(chosen) == 1:
+            return chosen[0]
+    raise ValueError(
+        f"Any of the columns {table.list_names(numbers)} could be x. Choose with --x (and --y); "
+        "--x row numbers the rows."
+    )
+
+
+def _check_no_input_is_lost(table: Table, free: list[int]) -> None:
+    """Rows are numbered only if no other column could have been meant as x or y."""
+    for i in free:
+        column = table.columns[i]
+        if table.kinds[i] == "text" or (table.kinds[i] == "missing" and table.name(i)):
+            raise ValueError(
+                f"{column.index.name} {column.index[0]} has {column.iloc[0]!r} in column "
+                f"{column.name!r}, which is neither a number nor a date. For dates, pass --x and "
+                "--date-format; to number the rows, pass --x row."
+            )
+
+
+def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
+    numbers = _without_counters(table, [i for i in free if table.kinds[i] == "number"], keep=0)
+    if not numbers:
+        texts = [table.columns[i] for i in free if table.kinds[i] == "text"]
+        found = "".join(
+            f" {c.index.name} {c.index[0]} has {c.iloc[0][:60]!r} in column {c.name!r}."
+            for c in texts[-1:]
+        )
+        raise ValueError(
+            f"Besides x, no column holds numbers.{found} Check the file, or name --x and --y."
+        )
+    errors = [i for i in numbers if _ERROR_NAME.fullmatch(table.name(i))]
+    if errors and len(numbers) > 1:
+        raise ValueError(
+            f"Column {table.name(errors[0])!r} looks like error bars. Pass it as --y-error, or "
+            "name the series with --y."
+        )
+    if empty := [i for i in free if table.kinds[i] == "missing" and table.name(i)]:
+        notes.append(f"Columns with no values: {table.list_names(empty)}.")
+    # In a batch an empty series keeps its place, and is reported as failed.
+    return sorted(numbers + empty) if len(numbers) > 1 else numbers
+
+
+def _check_pooling(table: Table, x: list[int], free: list[int], explicit: bool) -> None:
+    """A long file read without --id would mix its series into one."""
+    inputs = pd.DataFrame({i: table.columns[i].to_numpy() for i in x})
+    if inputs.duplicated().mean() < 0.2:
+        return
+    for i in sorted(free, key=lambda i: table.kinds[i] != "text")[:20]:
+        column = table.columns[i]
+        groups = column.nunique()
+        if groups <= len(column) / 3 and not inputs.assign(id=column.to_numpy()).duplicated().any():
+            message = (
+                f"x repeats, and column {column.name!r} splits the rows into {groups} series. "
+                f"Pass --id {column.name!r} to fit each"
+            )
+            if not explicit:
+                raise ValueError(f"{message}, or --x and --y to fit all rows as one.")
+            warnings.warn(f"{message}; all rows are now fitted as one.", stacklevel=2)
+            return

@@ -1,1 +1,0 @@
-"""What one fitted tree says about one series: its parts, its residuals, and both in words."""

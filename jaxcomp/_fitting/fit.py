@@ -1,0 +1,153 @@
+"""Starting values and a fit of fixed cost, as pure functions for use inside jit, vmap and grad."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxcomp._data.series import Series, standardise
+from jaxcomp._fitting import coordinates, descent, limits, periods
+from jaxcomp._fitting.newton import damped_newton
+from jaxcomp._fitting.objective import Objective
+from jaxcomp._gp.arguments import as_covariance, as_series
+from jaxcomp._gp.likelihood import log_marginal_likelihood
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.layout import alone
+from jaxcomp._kernels.params import Params, check_columns, index_of
+from jaxcomp._kernels.roles import CYCLIC, NOISE, PERIOD, VARIANCE, Scales
+from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.interface import Case
+from jaxcomp._support.checks import check_flag
+
+_TOLERANCE = 0.005
+
+
+class Fit(NamedTuple):
+    """What `fit` found."""
+
+    params: Params
+    log_likelihood: Array
+    converged: Array
+
+
+def init_params(tree: Kernel, x: ArrayLike, y: ArrayLike) -> Params:
+    """Sensible parameters for the data, with any periods at the data's strongest cycles."""
+    points, values, _ = as_series(x, y, None)
+    check_columns(tree, points.shape[1])
+    return _init_params(tree, points, values)
+
+
+def fit(
+    tree: Kernel,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    y_error: ArrayLike | None = None,
+    steps: int = 25,
+    n_starts: int = 6,
+    optimizer: optax.GradientTransformation | None = None,
+    prior: bool = False,
+    start: Params | None = None,
+) -> Fit:
+    """Maximise a zero-mean process's likelihood with exactly ``n_starts`` × ``steps`` evaluations.
+
+    The parameters carry no gradient. The likelihood's gradient in x and y is that of the optimum,
+    by the envelope theorem. `search` is more thorough, but cannot be traced. `prior` is that of
+    `search`, and `start` takes the place of the first of the starts.
+    """
+    if steps < 1 or n_starts < 1:
+        raise ValueError(f"steps and n_starts must be at least 1; got {steps} and {n_starts}.")
+    data = as_series(x, y, y_error)
+    check_columns(tree, data[0].shape[1])
+    first = None if start is None else as_covariance(tree, start, data[0]).values
+    chosen = optimizer or damped_newton()
+    return _fit(tree, steps, n_starts, chosen, check_flag("prior", prior), first, *data)
+
+
+@partial(jax.jit, static_argnums=0)
+def _init_params(tree: Kernel, x: Array, y: Array) -> Params:
+    series, heights = standardise(*lax.stop_gradient((x, y)), None, center=False)
+    return _params(tree, series, heights.scale, _starts(tree, series, 1)[0])
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def _fit(
+    tree: Kernel,
+    steps: int,
+    count: int,
+    optimizer: optax.GradientTransformation,
+    prior: bool,
+    first: Array | None,
+    x: Array,
+    y: Array,
+    y_error: Array | None,
+) -> Fit:
+    series, heights = standardise(*lax.stop_gradient((x, y, y_error)), center=False)
+
+    def descend(theta: Array) -> descent.Outcome[Array]:
+        step = partial(descent.step, optimizer, _objective(tree, series, prior, theta), _TOLERANCE)
+        return lax.fori_loop(0, steps, lambda _, s: step(s), descent.init(optimizer, theta)).best
+
+    starts = _starts(tree, series, count)
+    if first is not None:
+        own = coordinates.to_theta(tree, first, series.frame, heights.scale, y.dtype == "float32")
+        starts = jnp.vstack([lax.stop_gradient(own), starts[:-1]])
+    ends = jax.vmap(descend)(starts)
+    winner = jnp.argmin(ends.loss)
+    params = _params(tree, series, heights.scale, ends.theta[winner])
+    value = log_marginal_likelihood(tree, params, x, y, y_error=y_error, core="dense")
+    return Fit(params, value, ends.converged[winner] & jnp.isfinite(value))
+
+
+def _objective(tree: Kernel, series: Series, prior: bool, theta: Array) -> Objective:
+    (n, columns), spacing = series.x.shape, series.grid.spacing
+    layout, structure = alone(tree, columns)
+    rows = limits.table(spacing, theta.dtype == jnp.float32, prior)
+    own = limits.of_lane(
+        layout, structure, spacing, rows, jnp.array(limits.codes(tree, columns)), theta
+    )
+    return Objective(layout, choose(Case(tree, layout, n)), 0, structure, series, own)
+
+
+def _params(tree: Kernel, series: Series, y_scale: Array, theta: Array) -> Params:
+    values = coordinates.to_values(tree, theta, series.frame, y_scale, theta.dtype == jnp.float32)
+    return index_of(tree, series.x.shape[1]).unflatten(values)
+
+
+def _starts(tree: Kernel, series: Series, count: int) -> Array:
+    """Starts (count, P) that take turns over each role's own starts and the peaks of a scan."""
+    index, turn, dtype = index_of(tree, series.x.shape[1]), np.arange(count), series.y.dtype
+    cyclic = [index.entries[place] for place in index.of(*CYCLIC)]
+    cycles = list(dict.fromkeys(entry.leaf for entry in cyclic))
+    peaks = {column: _peaks(tree, series, column) for column in {e.column for e in cyclic}}
+    shares = {NOISE: -2.3, VARIANCE: -np.log(len(tree.terms))}
+    values = []
+    for entry in index.entries:
+        if entry.role in CYCLIC:
+            choices, pick = peaks[entry.column], turn // 2 + cycles.index(entry.leaf)
+        else:
+            listed = entry.role.starts(Scales(series.grid.spacing[entry.column], brief=True))
+            choices = jnp.array(listed or [shares.get(entry.role, entry.role.neutral)], dtype)
+            pick = turn + max(entry.leaf - 2, 0)
+        values.append(choices[pick % len(choices)])
+    return jnp.stack(values, 1)
+
+
+def _peaks(tree: Kernel, series: Series, column: int) -> Array:
+    """The frequencies of the strongest cycles about a parabola."""
+    index, seen = index_of(tree, series.x.shape[1]), ~jnp.isnan(series.y)
+    y, u = jnp.where(seen, series.y, 0), series.x[:, column] - 0.5
+    for power in range(3):
+        basis = jnp.where(seen, u**power, 0)
+        basis -= seen * (power > 0) * basis.sum() / seen.sum(dtype=y.dtype)
+        y -= basis * jnp.nan_to_num(jnp.sum(basis * y) / jnp.sum(basis**2))
+    white = jnp.asarray(index.neutral, y.dtype)
+    flat = _objective(tree, series._replace(y=jnp.where(seen, y, jnp.nan)), False, white)
+    probe = periods.Probe(sinusoid=not index.of(PERIOD), column=column)
+    peaks = periods.scan(flat, 2 * len(y) + 2, white, probe)
+    return jnp.where(jnp.isfinite(peaks.gain), peaks.frequency, PERIOD.neutral)

@@ -1,0 +1,1 @@
+"""The pure functions of a Gaussian process: likelihood, posterior and draws."""

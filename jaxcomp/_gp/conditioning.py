@@ -1,0 +1,82 @@
+"""A process conditioned on observations, by any solver."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcomp._kernels.covariance import Covariance
+from jaxcomp._solvers.cholesky import cholesky
+from jaxcomp._solvers.interface import Points, Solution, Solver
+from jaxcomp._support.compiler import matmul, stored
+
+
+class Posterior(NamedTuple):
+    """The posterior at each of some points."""
+
+    mean: Array
+    function_variance: Array
+    variance: Array  # of a new observation: the function's variance plus the noise
+
+
+class Conditioned(NamedTuple):
+    """The observations, factorised once for any number of questions about points (m, columns)."""
+
+    covariance: Covariance
+    points: Points
+    solution: Solution
+
+    @classmethod
+    def by(cls, solver: Solver, covariance: Covariance, points: Points) -> "Conditioned":
+        return cls(covariance, points, solver.solve(covariance, points))
+
+    def predict(self, new: Array) -> Posterior:
+        mean, variance = self._marginals(self._cross(new), self.covariance.signal(new, new))
+        return Posterior(mean, variance, variance + self.covariance.noise(new))
+
+    def parts(self, new: Array) -> tuple[Array, Array]:
+        """Each term's mean and variance, (terms, m). A term that is noise keeps its prior."""
+        covariance, variances = self.covariance, self.covariance.params.variances
+        leaves = covariance.leaves(new[:, None], self.points.x[None])
+        cross = jnp.stack(covariance.terms(variances * covariance.is_signal, leaves))
+        prior = jnp.stack(covariance.terms(variances, covariance.leaves(new, new)))
+        return jax.vmap(self._marginals)(jnp.where(self.points.seen, cross, 0), prior)
+
+    def joint(self, new: Array) -> tuple[Array, Array]:
+        """The mean and the covariance of the function."""
+        cross, prior = self._cross(new), self.covariance.signal(new[:, None], new[None])
+        return matmul(cross, self.solution.alpha), prior - self.solution.information(cross)
+
+    def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:
+        mean, spread = self.joint(new)
+        return mean + draw(key, self.covariance, new, spread, count, noisy)
+
+    def leave_one_out(self) -> Posterior:
+        """NaN at a missing point."""
+        x, y, seen, known_noise = self.points[:4]
+        # With P = C⁻¹, point i has mean y_i − α_i / P_ii and variance 1 / P_ii.
+        variance = 1 / jnp.sum(self.solution.whiten(jnp.eye(len(y), dtype=y.dtype)) ** 2, 1)
+        function = jnp.maximum(variance - self.covariance.noise(x) - known_noise, 0)
+        parts = (y - self.solution.alpha * variance, function, variance)
+        return Posterior(*(jnp.where(seen, part, jnp.nan) for part in parts))
+
+    def _cross(self, new: Array) -> Array:
+        cross = self.covariance.signal(self.points.x[None], new[:, None])
+        return stored(jnp.where(self.points.seen, cross, 0))
+
+    def _marginals(self, cross: Array, prior: Array) -> tuple[Array, Array]:
+        white = self.solution.whiten(cross)
+        mean = matmul(white, self.solution.whiten(self.points.y))
+        return mean, jnp.maximum(prior - jnp.sum(white**2, -1), 0)
+
+
+def draw(
+    key: Array, covariance: Covariance, x: Array, spread: Array, count: int, noisy: bool
+) -> Array:
+    """Draws (count, m) about zero at x, where the function has the covariance matrix `spread`."""
+    # Rounding error follows the prior's scale, however small the posterior has become.
+    limits = jnp.finfo(spread.dtype)
+    rounding = 8 * limits.eps * jnp.sum(covariance.signal(x, x)) + limits.tiny
+    lower = cholesky(spread + jnp.diag(noisy * covariance.noise(x) + rounding))
+    return matmul(jax.random.normal(key, (count, len(lower)), lower.dtype), lower.T)

@@ -1,0 +1,161 @@
+"""The marginal likelihood as one differentiable function, by the fastest solver that is exact."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
+
+from jaxcomp._data.grid import is_regular
+from jaxcomp._gp.arguments import as_covariance, as_observed, as_series, is_traced
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.covariance import Covariance
+from jaxcomp._kernels.layout import alone
+from jaxcomp._kernels.params import Params
+from jaxcomp._solvers.chooser import SOLVERS, choose
+from jaxcomp._solvers.interface import Case, Points, Score, Solver
+from jaxcomp._support.compiler import in_every_lane, one_by_one
+
+Core = Literal["auto", "dense", "reference"]
+_SHORTEST_GRID = 16
+_Output = TypeVar("_Output")
+
+
+class _Inputs(NamedTuple):
+    values: Array
+    x: Array
+    y: Array
+    y_error: Array | None
+
+
+class _Plan(NamedTuple):
+    case: Case  # the best that the data may turn out to be
+    traced: bool  # whether x is only known at run time
+
+
+def log_marginal_likelihood(
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    y_error: ArrayLike | None = None,
+    core: Core = "auto",
+) -> Array:
+    """The log density of y (n,) under a zero-mean process; −inf if the factorisation fails.
+
+    NaN in y is a missing point, and ``y_error`` holds known standard deviations that add to the
+    noise. "auto" takes the fastest solver that is exact, "dense" always takes a Cholesky
+    factorisation, and "reference" leaves the gradient to autodiff.
+    """
+    if core not in ("auto", "dense", "reference"):
+        raise ValueError(f"core is 'auto', 'dense' or 'reference'; got {core!r}.")
+    points, values, errors = as_series(x, y, y_error)
+    covariance, (n, columns) = as_covariance(tree, params, points), points.shape
+    inputs, traced = _Inputs(covariance.values, points, values, errors), is_traced(x)
+    if core == "reference":
+        return _by_autodiff(tree, inputs)
+    grid = columns == 1 and n >= _SHORTEST_GRID
+    grid = grid and (traced or bool(is_regular(np.asarray(x, points.dtype).ravel())))
+    case = Case(
+        tree,
+        covariance.layout,
+        n,
+        cells=n * grid,
+        float32=values.dtype != jnp.float64,
+        even_noise=errors is None or not errors.ndim,
+        whitens=core == "dense",
+    )
+    return _compiled(_Plan(case, traced), inputs)
+
+
+def _by_autodiff(tree: Kernel, inputs: _Inputs) -> Array:
+    covariance = Covariance(*alone(tree, inputs.x.shape[1]), inputs.values)
+    return _score(SOLVERS["reference"], covariance, as_observed(*inputs[1:]))
+
+
+def _score(solver: Solver, covariance: Covariance, points: Points) -> Array:
+    return _density(solver.score(covariance, points), points)
+
+
+def _gradient(solver: Solver, covariance: Covariance, points: Points) -> tuple[Array, ...]:
+    """The likelihood, and its derivatives in the parameters and in y."""
+    directions = jnp.eye(len(covariance.values), dtype=points.y.dtype)
+    solution, found = solver.derivatives(covariance, points, directions)
+    return _density(solution.score, points), found.gradient, -solution.alpha
+
+
+def _density(score: Score, points: Points) -> Array:
+    value = score.log_likelihood(points.n)
+    return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+
+
+def _solve(
+    function: Callable[[Solver, Covariance, Points], _Output], plan: _Plan, inputs: _Inputs
+) -> _Output:
+    """By the solver of the best case if the data bear it out, and by the general one if not."""
+    case, line = plan.case, inputs.x[:, 0]
+
+    def by(solver: Solver) -> Callable[[_Inputs], _Output]:
+        def run(inputs: _Inputs) -> _Output:
+            points, x = as_observed(*inputs[1:]), inputs.x
+            if solver.needs_grid:
+                spacing = (x[-1, 0] - x[0, 0]) / (case.n - 1)
+                points = points._replace(x=x, lags=jnp.arange(case.n, dtype=x.dtype) * spacing)
+            return function(
+                solver, Covariance(*alone(case.tree, x.shape[1]), inputs.values), points
+            )
+
+        return run if solver.matrix_free else one_by_one(run)
+
+    best, general = choose(case), choose(case._replace(cells=0))
+    checks = [is_regular(line)] if plan.traced and best != general else []
+    if best != choose(case._replace(even_noise=False)):
+        checks.append(~jnp.any(jnp.isnan(inputs.y)))
+    if not checks:
+        return by(best)(inputs)
+    return lax.cond(in_every_lane(jnp.all(jnp.stack(checks))), by(best), by(general), inputs)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _value(plan: _Plan, inputs: _Inputs) -> Array:
+    return _solve(_score, plan, inputs)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _value_and_gradient(plan: _Plan, inputs: _Inputs) -> tuple[Array, ...]:
+    return _solve(_gradient, plan, inputs)
+
+
+@partial(_value.defjvp, symbolic_zeros=True)
+def _first_order(
+    plan: _Plan, primals: tuple[_Inputs], tangents: tuple[_Inputs]
+) -> tuple[Array, Array]:
+    (inputs,), (moves,) = primals, tangents
+    if all(isinstance(move, SymbolicZero | None) for move in (moves.x, moves.y_error)):
+        value, *slopes = _value_and_gradient(plan, inputs)
+        pairs = zip(slopes, (moves.values, moves.y), strict=True)
+    else:  # The solvers differentiate in the parameters alone.
+        value, slope = jax.value_and_grad(partial(_by_autodiff, plan.case.tree))(inputs)
+        pairs = zip(jax.tree.leaves(slope), jax.tree.leaves(moves), strict=True)
+    changes = (jnp.sum(g * move) for g, move in pairs if not isinstance(move, SymbolicZero))
+    return value, sum(changes, jnp.zeros_like(value))
+
+
+@_value_and_gradient.defjvp
+def _higher_order(
+    plan: _Plan, primals: tuple[_Inputs], tangents: tuple[_Inputs]
+) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def plain(inputs: _Inputs) -> tuple[Array, ...]:
+        value, slope = jax.value_and_grad(partial(_by_autodiff, plan.case.tree))(inputs)
+        return value, slope.values, slope.y
+
+    return jax.jvp(plain, primals, tangents)
+
+
+_compiled = jax.jit(_value, static_argnums=0)

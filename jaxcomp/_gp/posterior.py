@@ -1,0 +1,110 @@
+"""Covariances, posteriors and samples, as pure functions of a zero-mean process."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcomp._gp.arguments import as_covariance, as_floats, as_observed, as_points, as_series
+from jaxcomp._gp.conditioning import Conditioned, Posterior, draw
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.params import Params
+from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.interface import Case
+
+
+def gram(tree: Kernel, params: Params, x1: ArrayLike, x2: ArrayLike | None = None) -> Array:
+    """The covariance of the function between x1 (n,) or (n, P) and x2, without the noise.
+
+    With no x2 it is that of observations at x1, so terms with WN in them are on its diagonal.
+    """
+    a, b = map(as_points, as_floats(x1, x1 if x2 is None else x2))
+    covariance = as_covariance(tree, params, a)
+    if a.shape[1] != b.shape[1]:
+        raise ValueError(f"x1 has {a.shape[1]} columns and x2 has {b.shape[1]}. They must match.")
+    matrix = covariance.signal(a[:, None], b[None])
+    return matrix + jnp.diag(covariance.white(a)) if x2 is None else matrix
+
+
+def posterior(
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    x_new: ArrayLike,
+    *,
+    y_error: ArrayLike | None = None,
+) -> Posterior:
+    """The posterior at each point of ``x_new``, in memory linear in their number."""
+    known = condition(tree, params, x, y, y_error)
+    return known.predict(as_new_points(x_new, known.points.x))
+
+
+def posterior_covariance(
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    x_new: ArrayLike,
+    *,
+    y_error: ArrayLike | None = None,
+) -> Array:
+    """The posterior covariance (m, m) of the function at ``x_new``, without the noise."""
+    known = condition(tree, params, x, y, y_error)
+    return known.joint(as_new_points(x_new, known.points.x))[1]
+
+
+def sample_prior(
+    key: Array,
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    n_samples: int = 1,
+    *,
+    noisy: bool = False,
+) -> Array:
+    """Draws (n_samples, n) of the function or, if ``noisy``, of observations."""
+    points = as_points(*as_floats(x))
+    covariance = as_covariance(tree, params, points)
+    spread = covariance.signal(points[:, None], points[None])
+    return draw(key, covariance, points, spread, n_samples, noisy)
+
+
+def sample_posterior(
+    key: Array,
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    x_new: ArrayLike,
+    n_samples: int = 1,
+    *,
+    y_error: ArrayLike | None = None,
+    noisy: bool = False,
+) -> Array:
+    """Draws (n_samples, m) of the function at ``x_new`` or, if ``noisy``, of new observations."""
+    known = condition(tree, params, x, y, y_error)
+    return known.sample(key, as_new_points(x_new, known.points.x), n_samples, noisy)
+
+
+def leave_one_out(
+    tree: Kernel, params: Params, x: ArrayLike, y: ArrayLike, *, y_error: ArrayLike | None = None
+) -> Posterior:
+    """The posterior at each point given all the others; NaN at a missing point."""
+    return condition(tree, params, x, y, y_error).leave_one_out()
+
+
+def condition(
+    tree: Kernel, params: Params, x: ArrayLike, y: ArrayLike, y_error: ArrayLike | None
+) -> Conditioned:
+    points = as_observed(*as_series(x, y, y_error))
+    covariance = as_covariance(tree, params, points.x)
+    case = Case(tree, covariance.layout, len(points.y), even_noise=False, whitens=True)
+    return Conditioned.by(choose(case), covariance, points)
+
+
+def as_new_points(x_new: ArrayLike, x: Array) -> Array:
+    new, columns = jnp.asarray(x_new, x.dtype), x.shape[1]
+    new = new[None] if new.shape == (columns,) else as_points(new)
+    if new.shape[1] != columns:
+        raise ValueError(f"x has {columns} columns and x_new has {new.shape[1]}. They must match.")
+    return new

@@ -1,0 +1,1 @@
+"""Kernel trees: built, printed, parsed, edited and enumerated. No arrays live here."""

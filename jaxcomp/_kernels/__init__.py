@@ -1,0 +1,1 @@
+"""Base kernels, the roles of their parameters, and the covariances that they make."""

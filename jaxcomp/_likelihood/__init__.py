@@ -1,1 +1,0 @@
-"""The likelihood cores. `auto` puts them behind one function."""

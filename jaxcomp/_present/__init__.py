@@ -1,0 +1,1 @@
+"""Fits as sentences, tables, figures and pages."""

@@ -1,0 +1,40 @@
+"""The HTML templates. They escape all text that is put into them."""
+
+from functools import cache
+
+import jinja2
+
+from jaxcomp._present import ranking
+from jaxcomp._records.fits import Fits
+from jaxcomp._support.text import printable
+
+_NOTEBOOK_ROWS = 20
+
+
+def fill(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def notebook_html(fits: Fits) -> str:
+    if fits.batched:
+        rows = ranking.batch_rows(fits, _NOTEBOOK_ROWS)
+        lines = [f"The winners of {len(rows)} of {len(fits):,} series."]
+    else:
+        rows = ranking.single_rows(fits)[:_NOTEBOOK_ROWS]
+        lines = ranking.verdict(fits)
+    headings = ranking.BATCH_HEADINGS if fits.batched else ranking.HEADINGS
+    return fill("notebook.html", headings=headings, rows=rows, lines=lines)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    environment.globals["WORDY"] = ranking.WORDY
+    return environment

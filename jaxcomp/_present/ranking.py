@@ -1,0 +1,141 @@
+"""The ranking as rows of text, from the parameters alone: nothing here compiles a program."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcomp._analysis.terms import factors_of, summarise
+from jaxcomp._grammar.trees import is_spectral
+from jaxcomp._records.fits import Fits, Status
+from jaxcomp._support.text import number, printable
+
+_CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
+HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
+BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
+PATH_HEADINGS = ("step", "kernel", "BIC")
+WORDY = ("series", "kernel", "period", "term", "parameter")  # The columns that are aligned left.
+
+
+def periods(fits: Fits, row: int, slot: int) -> str:
+    """The cycles of one fit that repeat within the data, those of larger terms first."""
+    if not np.isfinite(fits.log_likelihood[row, slot]):
+        return ""
+    params, x = fits.params(row, slot), fits.data.x[row, ~np.isnan(fits.data.y[row])]
+    terms = [
+        summarise(factors, x, fits.labels) for factors in factors_of(fits.tree(row, slot), params)
+    ]
+    largest = filter(None, (terms[i] for i in np.argsort(-params.variances, kind="stable")))
+    found = [fits.labels.duration(period) for term in largest for period in term.periods]
+    found = list(dict.fromkeys(found))
+    if len(found) > 1:
+        found = [text.split(" (")[0] for text in found]
+    return ", ".join(found[:3]) + (f" and {len(found) - 3} more" if found[3:] else "")
+
+
+def single_rows(fits: Fits, row: int = 0) -> list[tuple[str, ...]]:
+    return [
+        (
+            str(rank),
+            str(fits.tree(row, slot)),
+            *_scores(fits, row, slot),
+            f"{fits.log_likelihood[row, slot]:.1f}" if np.isfinite(fits.bic[row, slot]) else "",
+            str(fits.n_params[row, slot]),
+            periods(fits, row, slot),
+        )
+        for rank, slot in enumerate(fits.ranked(row), 1)
+    ]
+
+
+def batch_rows(fits: Fits, limit: int | None = None) -> list[tuple[str, ...]]:
+    """Each series' winner."""
+    winners = zip(fits.names[:limit], fits.score.argmax(1), strict=False)
+    return [
+        (
+            printable(name),
+            str(fits.n[row]),
+            str(fits.tree(row, slot)) if fits.weights[row].any() else "",
+            *_scores(fits, row, slot),
+            periods(fits, row, slot),
+        )
+        for row, (name, slot) in enumerate(winners)
+    ]
+
+
+def path_rows(fits: Fits) -> list[tuple[str, ...]]:
+    steps = fits.paths[0] if fits.paths else ()
+    return [(str(step), tree, f"{bic:.1f}") for step, (tree, bic) in enumerate(steps, 1)]
+
+
+def weighting(fits: Fits) -> list[str]:
+    """A word on the weights, where they do not follow the ranking."""
+    flatter = "The weights are for forecasting: flatter than BIC's, and kinder to larger trees."
+    return [flatter] if fits.settings.method == "discover" else []
+
+
+def percent(share: float) -> str:
+    return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"
+
+
+def evidence(fits: Fits, row: int = 0) -> list[str]:
+    """A sentence on how far the winner leads, if it has a rival."""
+    score = fits.score[row]
+    slots = [slot for slot in fits.ranked(row) if np.isfinite(score[slot])]
+    if len(slots) < 2:
+        return []
+    close = [slot for slot in slots if score[slots[0]] - score[slot] < _CLOSE]
+    if len(close) > 1:
+        # Not the weights, which `discover` flattens for forecasting.
+        odds = np.exp(score[slots] - score[slots[0]])
+        shares = odds / odds.sum()
+        named = [f"{fits.tree(row, s)} ({p:.0%})" for s, p in zip(close, shares, strict=False)]
+        listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if named[3:] else "")
+        return [f"The evidence is close between {listed}."]
+    by_bic = fits.settings.criterion == "bic"
+    gap = number((1 + by_bic) * (score[slots[0]] - score[slots[1]]))
+    return [
+        f"The evidence is clear: the runner-up, {fits.tree(row, slots[1])}, trails by {gap} in "
+        f"{'BIC' if by_bic else 'log likelihood'}."
+    ]
+
+
+def single_text(fits: Fits) -> str:
+    return "\n".join([table(HEADINGS, single_rows(fits)), "", *verdict(fits)])
+
+
+def verdict(fits: Fits) -> list[str]:
+    """The best of each family in words, the winner's first."""
+    lines: list[str] = []
+    leaders: dict[str, int] = {}
+    for slot in fits.ranked(0):
+        family = "spectral mixture" if is_spectral(fits.tree(0, slot)) else "composition"
+        if np.isfinite(fits.bic[0, slot]):
+            leaders.setdefault(family, slot)
+    for family, slot in leaders.items():
+        tree, cycles = fits.tree(0, slot), periods(fits, 0, slot)
+        lines.append(f"Best {family}: {tree}, {tree.describe()}.")
+        lines += [f"  Period: {cycles}."] if cycles else []
+        if fits.status[0, slot] == Status.STEP_LIMIT:
+            lines.append(
+                "  Its fit was still improving when its steps ran out: try a higher effort."
+            )
+    return lines + evidence(fits)
+
+
+def batch_text(fits: Fits) -> str:
+    return table(BATCH_HEADINGS, batch_rows(fits))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
+    padded = [
+        [(str.ljust if column[0] in WORDY else str.rjust)(cell, width) for cell in column]
+        for column in columns
+        for width in [max(map(len, column))]
+    ]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def _scores(fits: Fits, row: int, slot: int) -> tuple[str, str]:
+    if not np.isfinite(fits.bic[row, slot]):
+        return "", "failed"
+    return f"{fits.weights[row, slot]:.3f}", f"{fits.bic[row, slot]:.1f}"

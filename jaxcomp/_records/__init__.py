@@ -1,0 +1,1 @@
+"""Fits as data, in memory and on disk."""

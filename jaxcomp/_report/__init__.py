@@ -1,1 +1,0 @@
-"""A result as HTML: a summary for notebooks, and a whole page."""

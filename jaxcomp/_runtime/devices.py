@@ -1,0 +1,141 @@
+"""Where programs run: the mesh of devices, and block sizes that suit it."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import ThreadpoolController
+
+from jaxcomp._support.numerics import Pytree, power_of_two
+
+
+class Hardware(NamedTuple):
+    devices: tuple[jax.Device, ...]
+
+    @property
+    def cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def memory(self) -> int:
+        """The bytes that one device may use."""
+        if self.cpu:
+            return _host_memory() // len(self.devices)
+        return self.devices[0].memory_stats()["bytes_limit"]
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), ("lanes",))
+
+    @property
+    def split(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec("lanes"))
+
+    @property
+    def compiler_options(self) -> dict[str, bool | int]:
+        if self.devices[0].platform == "gpu":
+            # Hosts compile different programs, so they cannot share the work of tuning them.
+            return {"xla_gpu_shard_autotuning": False}
+        if not self.cpu:
+            return {}
+        # These widen the vectors and halve the compile time.
+        old_emitters = (
+            {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+        )
+        return {"xla_cpu_prefer_vector_width": 512} | old_emitters
+
+    def jit(
+        self, function: Callable[..., Pytree], name: str, shared: int = 0
+    ) -> jax.stages.Wrapped:
+        """Each device gets the first `shared` arguments whole, and its own rows of the others."""
+
+        def sharded(*args: Pytree) -> Pytree:
+            split = self.split.spec
+            specs = tuple(PartitionSpec() if i < shared else split for i in range(len(args)))
+            return jax.shard_map(
+                function, mesh=self.mesh, in_specs=specs, out_specs=split, check_vma=False
+            )(*args)
+
+        sharded.__name__ = name
+        return jax.jit(sharded, compiler_options=self.compiler_options)
+
+    def replicate(self, table: Pytree) -> Pytree:
+        return jax.device_put(table, NamedSharding(self.mesh, PartitionSpec()))
+
+    def chunk(self, n: int, batch: int) -> int:
+        """How many series are fitted together. Few sizes, so that batches share compilations."""
+        if self.cpu:
+            return max(8, min(256, power_of_two(32768 * len(self.devices) // n)))
+        most = max(8, min(4096, power_of_two(self.memory // (2048 * n * n))))
+        return min(most, next((size for size in (8, 128) if batch <= size), most))
+
+    def width(self, cached: int, lane_bytes: int, light: bool, chunk: int) -> int:
+        """Lanes in a block: those that stay `cached` in a core, or that fill an accelerator."""
+        if self.cpu:
+            return cached
+        # A stage has a few lanes for each series, so wider blocks end with most places idle.
+        busy = max(chunk if light else chunk // 2, min(8 * chunk, 256))
+        return min(power_of_two(self.memory // 4 // lane_bytes), busy)
+
+    def hides_latency(self, n: int, chunk: int) -> bool:
+        """Whether n small steps in a row keep a device busy. An accelerator needs many lanes."""
+        return self.cpu or chunk * n * n > 1 << 21
+
+    def capacity(self, width: int) -> int:
+        """Lanes in one device's queue."""
+        return 1024 if self.cpu else max(1024, 8 * width)
+
+
+def hardware() -> Hardware:
+    return Hardware(tuple(jax.local_devices()))
+
+
+def widest_dtype() -> str:
+    return "float32" if jax.default_backend() == "tpu" else "float64"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def use_all_cores() -> None:
+    """Make each CPU core a JAX device, so that searches use them all.
+
+    Call it before anything else runs on JAX. It changes nothing on a GPU or TPU, or if the number
+    of CPU devices has been set already.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags:
+        return
+    try:
+        jax.config.update("jax_num_cpu_devices", cores())
+    except RuntimeError as error:
+        raise RuntimeError(
+            "JAX has already started, so its devices are fixed. Call jaxcomp.use_all_cores() at "
+            "the top of the program, before any array is made."
+        ) from error
+
+
+@contextmanager
+def computing(dtype: str) -> Iterator[None]:
+    """The setting for a host-level call: its precision, and one BLAS thread for each device."""
+    with jax.enable_x64(dtype == "float64"), _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (It loads the BLAS that jaxlib calls.)
+
+    return ThreadpoolController()
+
+
+def _host_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return 16 << 30
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

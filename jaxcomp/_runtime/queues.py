@@ -1,0 +1,83 @@
+"""Compiles programs, several at once, and deals queues of lanes to the devices.
+
+A program is `function(plan, table, lanes, count)`. Every device has the whole table and a queue of
+its own, of which the first `count` lanes are real. The plan is what is fixed at compilation.
+"""
+
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcomp._runtime import devices
+from jaxcomp._runtime.devices import Hardware
+from jaxcomp._support.numerics import Pytree, slices
+
+
+class Program(NamedTuple):
+    function: Callable[..., Pytree]
+    plan: Hashable
+    hardware: Hardware
+    capacity: int  # lanes in one device's queue
+
+    def staged(self, table: Pytree, lanes: Pytree) -> tuple[jax.stages.Wrapped, Pytree]:
+        """The jitted program, and the shapes of its arguments for lanes like these."""
+
+        def on_device(table: Pytree, lanes: Pytree, count: jax.Array) -> Pytree:
+            return self.function(self.plan, table, lanes, count[0])
+
+        jitted = self.hardware.jit(on_device, self.function.__name__, shared=1)
+        return jitted, self._shapes(table, lanes)
+
+    def compiled(self, table: Pytree, lanes: Pytree) -> Future:
+        """The program, to come. It is traced here, once, and compiled on another thread."""
+        leaves, structure = jax.tree.flatten(self._shapes(table, lanes)[:2])
+        return _compile(self, structure, tuple(leaves))
+
+    def start(self, table: Pytree, lanes: Pytree) -> Callable[[], list[np.ndarray]]:
+        """Deal the lanes round the devices and start them. The function returned waits for them."""
+        run, many, calls = self.compiled(table, lanes).result(), len(self.hardware.devices), []
+        total = len(jax.tree.leaves(lanes)[0])
+        rounds = -(-total // (many * self.capacity))
+        for part in slices(total, -(-total // rounds)):
+            turn = np.arange(part.stop - part.start)
+            place = turn % many * self.capacity + turn // many
+
+            def dealt(a: np.ndarray, place: np.ndarray = place, part: slice = part) -> np.ndarray:
+                queue = np.zeros((many * self.capacity, *a.shape[1:]), a.dtype)
+                queue[place] = a[part]
+                return queue
+
+            counts = np.bincount(turn % many, minlength=many).astype(np.int32)
+            calls.append((place, run(table, jax.tree.map(dealt, lanes), counts)))
+
+        def collect() -> list[np.ndarray]:
+            parts = [[np.asarray(a)[place] for a in outputs] for place, outputs in calls]
+            return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+        return collect
+
+    def _shapes(self, table: Pytree, lanes: Pytree) -> Pytree:
+        many, split, shaped = len(self.hardware.devices), self.hardware.split, jax.ShapeDtypeStruct
+        size = many * self.capacity
+        return (
+            jax.tree.map(lambda a: shaped(a.shape, a.dtype, sharding=a.sharding), table),
+            jax.tree.map(lambda a: shaped((size, *a.shape[1:]), a.dtype, sharding=split), lanes),
+            shaped((many,), np.int32, sharding=split),
+        )
+
+
+@lru_cache(maxsize=512)
+def _compile(
+    program: Program, structure: jax.tree_util.PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...]
+) -> Future:
+    jitted, args = program.staged(*structure.unflatten(shapes))
+    return _compilers().submit(jitted.lower(*args).compile)
+
+
+@cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(devices.cores(), 8), "jaxcomp-compile")

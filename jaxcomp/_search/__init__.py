@@ -1,0 +1,1 @@
+"""Many lanes: their starts, the races between them, and whole jobs."""

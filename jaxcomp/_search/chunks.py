@@ -1,0 +1,91 @@
+"""A batch of any size as chunks: padded tables of standard series that share compilations."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcomp._data.series import EXACT, SHORT, Data, Heights, Series, standardise
+from jaxcomp._runtime import devices
+from jaxcomp._support.numerics import slices
+
+_BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, 1024)
+_SURVEYED = 1 << 18  # Points that are surveyed at once.
+
+
+class Shape(NamedTuple):
+    """What series must have in common to share programs."""
+
+    n: int
+    cells: int  # n on a full grid, more on one with gaps or repeats, 0 off any grid
+
+
+class Chunk(NamedTuple):
+    rows: np.ndarray  # in the whole batch
+    data: Data
+    series: Series[np.ndarray]  # at the true x
+    heights: Heights[np.ndarray]
+    shape: Shape
+    capacity: int  # the number of series that the devices' table is padded to
+
+    @property
+    def rounded(self) -> np.ndarray:
+        """Which series are near their grid, and not on it."""
+        return (self.series.grid.deviation > EXACT) & (self.shape.cells > 0)
+
+    @property
+    def table(self) -> Series[np.ndarray]:
+        """The series as the programs take them: on the grid, where there is one."""
+        grid = self.series.grid
+        snapped = (grid.cells * grid.spacing)[..., None]
+        return self.series._replace(x=snapped) if self.shape.cells else self.series
+
+
+def bucket(n: int) -> int:
+    return next((size for size in _BUCKETS if n <= size), -(-n // 256) * 256)
+
+
+def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
+    """The rows of each shape. Series with no points have none."""
+    counts, stretches = [], []
+    for part in slices(len(data.y), max(1, _SURVEYED // data.y.shape[1])):
+        series, (_, _, count) = standardise(*data.rows(part), center=False)
+        grid = series.grid
+        stretch = np.where(
+            grid.full, 1, 2 << np.digitize(grid.cells[:, -1] / count.clip(1), (2, 4))
+        )
+        counts.append(count)
+        stretches.append(np.where(grids & grid.found & (count > SHORT), stretch, 0))
+    count, stretch = np.concatenate(counts), np.concatenate(stretches)
+    size = np.array([bucket(n) if n else 0 for n in range(data.y.shape[1] + 1)])[count]
+    groups: dict[Shape, np.ndarray] = {}
+    for kind in np.unique(stretch):
+        into = 0
+        for n in np.unique(size[(stretch == kind) & (count > 0)])[::-1]:
+            rows = np.flatnonzero((size == n) & (stretch == kind))
+            # A few short series cost less to pad than a program of their own costs to compile.
+            if not into or len(rows) * (into**3 - int(n) ** 3) > 1e8:
+                into = int(n)
+            shape = Shape(into, into * int(kind))
+            groups[shape] = np.sort(np.concatenate([groups.get(shape, rows[:0]), rows]))
+    return groups
+
+
+def cut(data: Data, groups: Mapping[Shape, np.ndarray], center: bool) -> Iterator[Chunk]:
+    """The groups of a `survey` as chunks, one at a time."""
+    for shape, members in groups.items():
+        capacity = devices.hardware().chunk(shape.n, len(members))
+        for rows in np.array_split(members, -(-len(members) // capacity)) if len(members) else ():
+            series, heights = standardise(*(own := data.rows(rows)), center=center)
+            yield Chunk(rows, own, _padded(series, shape.n), heights, shape, capacity)
+
+
+def _padded(series: Series[np.ndarray], n: int) -> Series[np.ndarray]:
+    place = np.arange(n)
+    x, y, known_noise, cells = jax.tree.map(
+        lambda a: a.take(place, 1, mode="clip"), (*series[:3], series.grid.cells)
+    )
+    y[:, place >= series.y.shape[1]] = np.nan
+    known_noise[np.isnan(y)] = 0
+    return Series(x, y, known_noise, series.grid._replace(cells=cells), series.frame)

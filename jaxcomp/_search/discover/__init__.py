@@ -1,0 +1,85 @@
+"""Open-ended search of the grammar, for a batch of series."""
+
+import time
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from jaxcomp._data.series import Data
+from jaxcomp._fitting.descent import Outcome
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.base import LIN, RBF, WN
+from jaxcomp._records.fits import Fits, Settings, bic, free_parameters
+from jaxcomp._search import jobs
+from jaxcomp._search.discover.beam import BREADTHS, KEPT, Beam, Node, OutOfTime
+from jaxcomp._search.discover.space import space_of
+from jaxcomp._search.jobs import Options, Progress
+from jaxcomp._search.placing import Placed, as_tasks, record, settle
+from jaxcomp._search.runner import Runner
+
+_SLACK = 2.0  # Nats that a fit may lose between the grid and the true x before it is refitted.
+
+
+def discover(data: Data, settings: Settings, options: Options) -> Fits:
+    space = space_of(settings.kernels, settings.max_depth, data.x.shape[-1])
+    budget = np.inf if options.time_budget is None else options.time_budget
+    end, interrupted = time.monotonic() + budget, False
+
+    def fit(runner: Runner, progress: Progress) -> Fits | None:
+        nonlocal interrupted
+        if interrupted:
+            return None
+        now = time.monotonic()
+        deadline = now + (end - now) * len(runner.rows) / progress.left
+        runner.expect([WN, LIN * RBF])  # One tree for each solver.
+        beam = Beam(runner, space, BREADTHS[settings.effort], deadline, progress.advance)
+        try:
+            if options.warm:
+                likely = options.warm.weights > 1e-4
+                beam.resume([task for task, _ in as_tasks(runner, options.warm, likely)])
+            beam.run()
+        except OutOfTime:
+            pass
+        except KeyboardInterrupt:
+            interrupted = progress.cut_short = True
+            warnings.warn("Interrupted: these are the best structures so far.", stacklevel=2)
+        return _record(beam) if any(beam.nodes) else None
+
+    return jobs.run(data, [WN], space.layout, settings, options, fit)
+
+
+def _record(beam: Beam) -> Fits:
+    runner, rows = beam.runner, beam.rows
+    members: dict[Kernel, list[tuple[int, int, Node]]] = defaultdict(list)
+    for row in range(len(rows)):
+        for slot, node in enumerate(beam.kept(row)):
+            members[node.tree].append((row, slot, node))
+    placed = {}
+    for tree, found in members.items():
+        series, slots, nodes = zip(*found, strict=True)
+        fit = Outcome(*map(np.array, zip(*(node.fit for node in nodes), strict=True)))
+        placed[tree] = Placed(np.array(series), np.array(slots), fit)
+    fits = record(
+        runner, settle(runner, placed, _SLACK) if runner.chunk.rounded.any() else placed, KEPT
+    )
+    return replace(fits, paths=tuple(_path(beam, fits, row) for row in range(len(rows))))
+
+
+def _path(beam: Beam, fits: Fits, row: int) -> tuple[tuple[str, float], ...]:
+    """The trees that led to the winner, each with its BIC in the data's units."""
+    steps: dict[str, float] = {}
+    n, columns, ranked = fits.n[row], fits.columns, beam.kept(row)
+    kept = {id(node): value for node, value in zip(ranked, fits.bic[row], strict=False)}
+    node = ranked[fits.score[row].argmax()] if ranked else None
+    while node:
+        density = beam.runner.to_density(row, node.fit.log_likelihood)
+        value = kept.get(id(node), bic(density, free_parameters(node.tree, columns), n))
+        if (name := str(node.tree)) in steps:  # A detour that came back to this tree is cut out.
+            while next(reversed(steps)) != name:
+                steps.popitem()
+        else:
+            steps[name] = float(value)
+        node = node.parent
+    return tuple(reversed(steps.items()))

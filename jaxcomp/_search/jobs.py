@@ -1,0 +1,114 @@
+"""Takes a batch through its chunks: progress, checkpoints, and sharing between hosts."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import jax
+import optax
+from tqdm import tqdm
+
+from jaxcomp._data.series import Data
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.layout import Layout
+from jaxcomp._records.checkpoint import Checkpoint, describe, from_bytes, to_bytes
+from jaxcomp._records.fits import Fits, Settings, merge
+from jaxcomp._runtime import devices, hosts
+from jaxcomp._search import chunks
+from jaxcomp._search.runner import Layouts, Runner
+from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.interface import Case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a search is run, as against what it is: none of this is kept with the result."""
+
+    optimizer: optax.GradientTransformation | None = None
+    progress: bool | None = False  # None shows a bar on a terminal
+    checkpoint: str | os.PathLike[str] | None = None
+    warm: Fits | None = None  # earlier fits of the same series, to start from
+    time_budget: float | None = None  # discover: seconds for the whole batch
+
+
+class Progress:
+    """A chunk's share of the progress bar."""
+
+    def __init__(self, bar: tqdm, series: int, left: int) -> None:
+        self.bar, self.series, self.end = bar, series, bar.n + series
+        self.left = left  # series in this chunk and the later ones
+        self.cut_short = False  # A chunk that was interrupted is returned, but not saved.
+
+    def advance(self, fraction: float, note: str = "") -> None:
+        self.bar.set_postfix_str(note, refresh=False)
+        self.bar.update(min(fraction * self.series, self.end - self.bar.n))
+
+
+def run(
+    data: Data,
+    trees: Sequence[Kernel],
+    layouts: Layouts,
+    settings: Settings,
+    options: Options,
+    fit: Callable[[Runner, Progress], Fits | None],
+) -> Fits:
+    """Call `fit` on each chunk that is this host's and not yet done, until it returns None."""
+    shared = jax.process_count() > 1
+    # This also connects the hosts, which cannot wait for the end: a first collective times out
+    # after 30 seconds, and hosts may finish further apart than that.
+    if (
+        shared
+        and len(set(hosts.gather([json.dumps(describe(data, trees, settings)).encode()]))) > 1
+    ):
+        raise ValueError(
+            "The hosts were given different data or settings. Make the same call on each, with the "
+            "whole batch: jaxcomp shares it out."
+        )
+    groups, todo = chunks.survey(data), hosts.is_mine(len(data.y))
+    _check_memory(groups, trees, layouts)
+    saved = Checkpoint(options.checkpoint, data, trees, settings) if options.checkpoint else None
+    parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
+    for rows, _ in parts:
+        todo[rows] = False
+    groups = {shape: rows[todo[rows]] for shape, rows in groups.items()}
+    left = sum(map(len, groups.values()))
+    bar = tqdm(
+        desc=settings.method,
+        total=left,
+        disable=None if options.progress is None else not options.progress,
+        delay=0 if options.progress else 1,
+        leave=False,
+        bar_format="{l_bar}{bar}| {n:.0f}/{total} series [{elapsed}<{remaining}{postfix}]",
+    )
+    with bar, devices.computing(settings.dtype):
+        for chunk in chunks.cut(data, groups, settings.center):
+            progress = Progress(bar, len(chunk.rows), left)
+            left -= len(chunk.rows)
+            if (done := fit(Runner(chunk, layouts, settings, options.optimizer), progress)) is None:
+                break
+            parts.append((chunk.rows, done))
+            progress.advance(1)
+            if saved and not progress.cut_short:
+                saved.write(parts[-1])
+    if shared:
+        parts = [
+            from_bytes(own, data, settings) for own in hosts.gather(list(map(to_bytes, parts)))
+        ]
+    return merge(data, parts, trees, settings)
+
+
+def _check_memory(
+    shapes: Iterable[chunks.Shape], trees: Sequence[Kernel], layouts: Layouts
+) -> None:
+    """Refuse at once a job that could not finish."""
+    room = devices.hardware().memory
+    for n, cells in shapes:
+        each = ((tree, layouts if isinstance(layouts, Layout) else layouts[tree]) for tree in trees)
+        cases = [Case(tree, layout, n, cells, whitens=True) for tree, layout in each]
+        if (need := max(choose(case).lane_bytes(case) for case in cases)) > room:
+            raise ValueError(
+                f"Fitting up to {n:,} points needs about {need / 2**30:,.1f} GiB on each device, "
+                f"and each has {room / 2**30:,.1f} GiB. Average or thin the points, or use a "
+                "machine with more memory."
+            )

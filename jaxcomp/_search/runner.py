@@ -1,0 +1,217 @@
+"""Runs tasks on a chunk of series: packs their lanes, picks their solvers, unpacks the results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import optax
+
+from jaxcomp._data.series import Frame
+from jaxcomp._fitting import coordinates, limits, periods
+from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting.newton import damped_newton
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.layout import Layout, pack
+from jaxcomp._records.fits import Settings
+from jaxcomp._runtime import devices
+from jaxcomp._runtime.queues import Program
+from jaxcomp._search import programs
+from jaxcomp._search.chunks import Chunk, Shape
+from jaxcomp._search.programs import Budget, Lanes, Plan, Table
+from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.interface import Case, Solver
+from jaxcomp._support.numerics import Pytree, power_of_two
+
+Layouts = Mapping[Kernel, Layout] | Layout
+_Output = TypeVar("_Output", bound=tuple)
+_DENSE_SCAN = 224  # Up to here a dense scan costs less than compiling a second one.
+
+
+class Task(NamedTuple):
+    """One tree on some series, from some starts each. A start with a NaN in it is skipped."""
+
+    tree: Kernel
+    rows: np.ndarray  # (series,): in the chunk
+    theta: np.ndarray  # (series, starts, P)
+    held: Sequence[int] = ()  # parameters that stay where they start
+    options: Budget | periods.Probe | Sequence[periods.Probe] = ()  # for all the starts, or each
+
+
+class Runner:
+    def __init__(
+        self,
+        chunk: Chunk,
+        layouts: Layouts,
+        settings: Settings,
+        optimizer: optax.GradientTransformation | None = None,
+    ) -> None:
+        self.chunk, self.layouts, self.settings = chunk, layouts, settings
+        self.optimizer, self.hardware = optimizer, devices.hardware()
+        self.rows, self.columns = np.arange(len(chunk.rows)), chunk.series.x.shape[-1]
+        self.spacing, self.float32 = chunk.series.grid.spacing, settings.dtype == "float32"
+        known, seen = chunk.series.known_noise, ~np.isnan(chunk.series.y)
+        self.even_noise = not ((known != known[:, :1]) & seen).any()
+        rows = limits.table(self.spacing, self.float32, settings.prior)
+        self.table: Table = self.upload(Table(chunk.table, rows))
+
+    def off_the_grid(self) -> "Runner":
+        """A runner at the true x, where this one is at the nearest grid points."""
+        chunk = self.chunk._replace(shape=Shape(self.chunk.shape.n, 0))
+        return Runner(chunk, self.layouts, self.settings, self.optimizer)
+
+    def upload(self, table: Pytree) -> Pytree:
+        def padded(a: np.ndarray) -> np.ndarray:
+            a = a.astype(self.settings.dtype) if a.dtype.kind == "f" else a
+            blank = np.zeros((self.chunk.capacity - len(a), *a.shape[1:]), a.dtype)
+            return np.concatenate([a, blank])
+
+        return self.hardware.replicate(jax.tree.map(padded, table))
+
+    def to_values(self, tree: Kernel, rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return coordinates.to_values(tree, theta, *self._units(rows))
+
+    def to_theta(self, tree: Kernel, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return coordinates.to_theta(tree, values, *self._units(rows))
+
+    def to_density(self, rows: np.ndarray | int, log_likelihood: np.ndarray) -> np.ndarray:
+        """A log likelihood of standard y, in the data's units."""
+        heights = self.chunk.heights
+        return log_likelihood - heights.n[rows] * np.log(heights.scale[rows])
+
+    def expect(self, trees: Iterable[Kernel]) -> None:
+        """Start compiling what it takes to fit these trees, on the cores that would be idle."""
+        needed, optimizer = {self.plan(tree): tree for tree in trees}, self._optimizer
+        for function, chosen in ((programs.descend, optimizer), (programs.score, None)):
+            for plan, tree in needed.items():
+                theta = np.zeros((1, 1, len(limits.codes(tree, self.columns))))
+                task = Task(tree, self.rows[:1], theta, options=Budget(0, 0) if chosen else ())
+                lanes = self.lanes(plan.layout, task, np.ones((1, 1), bool))
+                self.program(function, plan._replace(optimizer=chosen)).compiled(self.table, lanes)
+
+    def score(self, tasks: Sequence[Task]) -> list[Outcome]:
+        return self.run(programs.score, tasks, _unfitted)
+
+    def descend(self, tasks: Sequence[Task], steps: int, tolerance: float) -> list[Outcome]:
+        # Optimisers that know no curvature need many more steps.
+        budget = Budget(steps if self.optimizer is None else 15 * steps, tolerance)
+        tasks = [task._replace(options=budget) for task in tasks]
+        return self.run(programs.descend, tasks, _unfitted, optimizer=self._optimizer)
+
+    def scan(self, tasks: Sequence[Task]) -> list[periods.Peaks]:
+        """Peaks (series, starts, peaks), with each task's θ as the background."""
+        n, cells = self.chunk.shape
+        span = 1 / self.spacing.min()
+        size = cells or next((n * k for k in (2, 8) if span <= n * k - 1), 32 * n + 1)
+
+        def plan(task: Task) -> Plan:
+            flat = np.all(periods.Probe(*np.asarray(task.options).T).angle == periods.FLAT)
+            chosen = self.plan(task.tree, whitens=not flat or n <= _DENSE_SCAN)
+            width = 1 if self.hardware.cpu else power_of_two(chosen.width * n // (8 * size))
+            return chosen._replace(scan_size=size, width=width)
+
+        blank = periods.Peaks(*np.full((4, periods.PEAKS), [[-np.inf], [np.nan], [0], [0]]))
+        return self._run(programs.scan, tasks, plan, lambda _: blank)
+
+    def plan(self, tree: Kernel, whitens: bool = False, solver: Solver | None = None) -> Plan:
+        (n, cells), capacity = self.chunk.shape, self.chunk.capacity
+        case = Case(
+            tree,
+            self.layouts if isinstance(self.layouts, Layout) else self.layouts[tree],
+            n,
+            cells,
+            float32=self.float32,
+            even_noise=self.even_noise,
+            serial=self.hardware.hides_latency(n, capacity),
+            whitens=whitens,
+        )
+        solver = solver or choose(case)
+        sizes = solver.cache_lanes(case), solver.lane_bytes(case)
+        width = self.hardware.width(*sizes, solver.matrix_free, capacity)
+        return Plan(case.layout, solver, cells * solver.needs_grid, width)
+
+    def program(self, function: Callable[..., Pytree], plan: Plan) -> Program:
+        return Program(function, plan, self.hardware, self.hardware.capacity(plan.width))
+
+    def run(
+        self,
+        function: Callable[..., Pytree],
+        tasks: Sequence[Task],
+        blank: _Output | Callable[[Task], _Output],
+        *,
+        extra: np.ndarray | None = None,
+        whitens: bool = False,
+        optimizer: optax.GradientTransformation | None = None,
+    ) -> list[_Output]:
+        """For each task, the outputs (series, starts, ...), blank where a start was skipped."""
+
+        def plan(task: Task) -> Plan:
+            return self.plan(task.tree, whitens)._replace(optimizer=optimizer)
+
+        return self._run(
+            function, tasks, plan, blank if callable(blank) else lambda _: blank, extra
+        )
+
+    def _run(
+        self,
+        function: Callable[..., Pytree],
+        tasks: Sequence[Task],
+        plan_of: Callable[[Task], Plan],
+        blank_of: Callable[[Task], _Output],
+        extra: np.ndarray | None = None,
+    ) -> list[_Output]:
+        table = self.table._replace(extra=None if extra is None else self.upload(extra))
+        live = [~np.isnan(task.theta).any(-1) for task in tasks]
+        members = defaultdict(list)
+        for i, task in enumerate(tasks):
+            if live[i].any():
+                members[plan_of(task)].append(i)
+        queues = []
+        for plan, group in members.items():
+            parts = [self.lanes(plan.layout, tasks[i], live[i]) for i in group]
+            lanes = Lanes(*map(np.concatenate, zip(*parts, strict=True)))
+            queues.append((program := self.program(function, plan), lanes))
+            program.compiled(table, lanes)
+        # Every program is compiling, and then running, before any is waited for.
+        pending = [program.start(table, lanes) for program, lanes in queues]
+        results = []
+        for task, mask in zip(tasks, live, strict=True):
+            blank = blank_of(task)
+            results.append(type(blank)(*(np.full(mask.shape + np.shape(b), b) for b in blank)))
+        for group, collect in zip(members.values(), pending, strict=True):
+            outputs, start = collect(), 0
+            for i in group:
+                stop = start + live[i].sum()
+                for whole, part in zip(results[i], outputs, strict=True):
+                    whole[live[i]] = part[start:stop, *map(slice, whole.shape[2:])]
+                start = stop
+        return results
+
+    def lanes(self, layout: Layout, task: Task, live: np.ndarray) -> Lanes:
+        series = task.rows[live.nonzero()[0]].astype(np.int32)
+        count, size = len(series), task.theta.shape[-1]
+        theta = np.zeros((count, layout.parameters), self.settings.dtype)
+        theta[:, :size] = task.theta[live]
+        codes = np.full(layout.parameters, limits.HELD, np.int16)
+        codes[:size] = limits.codes(task.tree, self.columns)
+        codes[list(task.held)] = limits.HELD
+        options = np.asarray(task.options, self.settings.dtype)
+        options = np.broadcast_to(options, (*live.shape, options.shape[-1]))[live]
+        structure = pack(layout, task.tree)
+        assert structure is not None
+        return Lanes(
+            series, structure[None].repeat(count, 0), codes[None].repeat(count, 0), theta, options
+        )
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return self.optimizer or damped_newton()
+
+    def _units(self, rows: np.ndarray) -> tuple[Frame, np.ndarray, bool]:
+        frame = Frame(*(part[rows] for part in self.chunk.series.frame))
+        return frame, self.chunk.heights.scale[rows], self.float32
+
+
+def _unfitted(task: Task) -> Outcome:
+    return Outcome._make([np.full(task.theta.shape[-1], np.nan), np.inf, -np.inf, False])

@@ -1,0 +1,1 @@
+"""Ways to factorise a covariance, behind one interface and one chooser."""

@@ -1,0 +1,176 @@
+"""Several devices, several processes, checkpoints, limits, and lowering for accelerators."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxcomp as jc
+from jaxcomp._bench import workload
+from jaxcomp._data.series import Data
+from jaxcomp._kernels.layout import enclosing
+from jaxcomp._records.fits import Settings
+from jaxcomp._runtime import devices
+from jaxcomp._search import chunks, programs
+from jaxcomp._search.runner import Runner, Task
+from jaxcomp._solvers.chooser import SOLVERS
+
+CANDIDATES = ["LIN", "RBF", "PER"]
+SEARCH = f"""
+import numpy as np, jaxcomp as jc
+from jaxcomp._bench import workload
+result = jc.search(*workload.series(int(sys.argv[2]), 16), {CANDIDATES}, **options)
+np.save(sys.argv[1], result.log_likelihood)
+"""
+
+
+def start(setup, *arguments, **environment):
+    code = f"import sys, jax\noptions = {{}}\n{setup}\n{SEARCH}"
+    words = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(words, env=os.environ | environment, stderr=subprocess.PIPE, text=True)
+
+
+def finish(*processes, status=0):
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=900)[1]
+            assert process.returncode == status, errors
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def search(count, **options):
+    return jc.search(*workload.series(count, 16), CANDIDATES, **options).log_likelihood
+
+
+def test_three_devices_give_the_result_of_one(tmp_path):
+    setup = "assert len(jax.devices('cpu')) == 3"
+    finish(start(setup, tmp_path / "out.npy", 7, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu"))
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), search(7), rtol=1e-9)
+
+
+def test_two_processes_share_the_series_and_both_get_every_result(tmp_path):
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    setup = f"""
+import jaxcomp, pytest
+jax.distributed.initialize(
+    "{address}", 2, int(sys.argv[3]),
+    cluster_detection_method="deactivate", coordinator_bind_address="{address}",
+)
+options["checkpoint"] = sys.argv[4]
+with pytest.raises(ValueError, match="different data"):
+    jaxcomp.search([0, 1, 2], [0, 1, 5 + jax.process_index()])
+"""
+    paths, folder = [tmp_path / f"{rank}.npy" for rank in (0, 1)], tmp_path / "job"
+    finish(*(start(setup, paths[rank], 7, rank, folder, JAX_PLATFORMS="cpu") for rank in (0, 1)))
+    for path in paths:
+        np.testing.assert_allclose(np.load(path), search(7), rtol=1e-9)
+    shares = [np.load(path)["rows"].tolist() for path in sorted(folder.glob("chunk-*.npz"))]
+    assert shares == [[0, 2, 4, 6], [1, 3, 5]]
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The size of each chunk that is fitted."""
+    sizes, expect = [], Runner.expect
+    monkeypatch.setattr(
+        Runner, "expect", lambda self, trees: sizes.append(len(self.rows)) or expect(self, trees)
+    )
+    return sizes
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="An accelerator takes it as one chunk.")
+def test_a_killed_job_resumes_with_nothing_lost_or_repeated(tmp_path, fitted):
+    setup = """
+import os, signal
+options["checkpoint"] = sys.argv[3]
+replace = os.replace
+def die_while_saving_the_second_chunk(source, target):
+    if "chunk-" in str(target) and "chunk-00000000" not in str(target):
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(source, target)
+os.replace = die_while_saving_the_second_chunk
+"""
+    folder = tmp_path / "job"
+    finish(start(setup, tmp_path / "never.npy", 300, folder), status=-signal.SIGKILL)
+    (first,) = folder.glob("chunk-*.npz")
+    saved = len(np.load(first)["rows"])
+    resumed = search(300, checkpoint=folder)
+    assert 0 < saved < 300 and sum(fitted) == 300 - saved
+    np.testing.assert_array_equal(search(300, checkpoint=folder), resumed)
+    assert sum(fitted) == 300 - saved
+    np.testing.assert_allclose(resumed, search(300), rtol=1e-9)
+
+
+def test_a_damaged_chunk_is_fitted_again_and_another_job_is_refused(tmp_path, fitted):
+    whole = search(7, checkpoint=tmp_path)
+    (path,) = tmp_path.glob("chunk-*.npz")
+    content = path.read_bytes()
+    for damaged in (content[:200], b"", content[:900] + bytes(64) + content[964:]):
+        path.write_bytes(damaged)
+        with pytest.warns(UserWarning, match="damaged"):
+            np.testing.assert_array_equal(search(7, checkpoint=tmp_path), whole)
+    assert fitted == [7] * 4
+    with pytest.raises(ValueError, match="other data"):
+        search(8, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="other effort"):
+        search(7, checkpoint=tmp_path, effort="low")
+    assert path.read_bytes() == content
+
+
+def test_a_job_past_the_memory_is_refused_before_any_work(monkeypatch, compilations):
+    monkeypatch.setattr(devices.Hardware, "memory", 1 << 30)
+    with compilations() as names, pytest.raises(ValueError, match=r"needs about [\d.]+ GiB"):
+        jc.search(np.arange(9000), np.sin(np.arange(9000)))
+    assert names == []
+
+
+def test_a_batch_past_the_limit_is_refused_with_its_memory():
+    with pytest.raises(ValueError, match=r"limit of 10,000,000.* GiB"):
+        jc.search(np.arange(100), np.broadcast_to(0.0, (20_000_000, 100)))
+
+
+@pytest.mark.parametrize(
+    ("platform", "precision", "function", "core"),
+    [
+        ("cuda", "float64", programs.descend, "toeplitz"),
+        ("cuda", "float64", programs.descend, "gaps"),
+        ("cuda", "float64", programs.score, "grid"),
+        ("cuda", "float32", programs.descend, "pairwise"),
+        ("cuda", "float32", programs.scan, "pairwise"),
+        ("tpu", "float32", programs.descend, "grid"),
+        ("tpu", "float32", programs.descend, "pairwise"),
+        ("tpu", "float32", programs.score, "gaps"),
+        ("tpu", "float32", programs.scan, "grid"),
+    ],
+)
+def test_the_programs_lower_for_accelerators(platform, precision, function, core):
+    """This proves that they lower, not that they run."""
+    x, y = workload.series(1, 100)
+    shape = chunks.Shape(104, {"gaps": 208, "pairwise": 0}.get(core, 104))
+    chunk = next(chunks.cut(Data(x[..., None], y), {shape: np.arange(1)}, True))
+    layout = enclosing(jc.COMPOSITIONS, 1)
+    solver = SOLVERS[{"toeplitz": "toeplitz", "pairwise": "dense"}.get(core, "lattice")]
+    plan = programs.Plan(layout, solver, shape.cells, 64, jc.damped_newton(), scan_size=208)
+    options = (0, 0, 0) if function is programs.scan else (0, 0)
+    task = Task(jc.LIN, np.arange(1), np.zeros((1, 1, 3)), options=options)
+    with devices.computing(precision):
+        runner = Runner(chunk, layout, Settings(dtype=precision))
+        lanes = runner.lanes(layout, task, np.ones((1, 1), bool))
+        jitted, args = runner.program(function, plan).staged(runner.table, lanes)
+        text = jax.export.export(jitted, platforms=[platform])(*args).mlir_module()
+    assert "lapack" not in text
+    assert ("f64" in text) == (precision == "float64")
+    # Accelerators multiply float32 with fewer digits unless told not to.
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert all("HIGHEST" in line for line in products)
+    assert products or function is programs.score

@@ -1,0 +1,94 @@
+"""Every solver, as the optimiser sees it, against NumPy; and the chooser."""
+
+import jax
+import numpy as np
+import oracle
+import pytest
+
+import jaxcomp as jc
+from jaxcomp._data.series import Data, Frame
+from jaxcomp._fitting import coordinates
+from jaxcomp._kernels.layout import enclosing
+from jaxcomp._kernels.params import index_of
+from jaxcomp._kernels.roles import FREQUENCY, OFFSET, PERIOD
+from jaxcomp._records.fits import Settings
+from jaxcomp._search import chunks
+from jaxcomp._search.runner import Runner, Task
+from jaxcomp._solvers.chooser import SOLVERS, choose
+from jaxcomp._solvers.interface import Case
+
+N = 71  # Odd, and long enough for a Cholesky solver to split its matrices twice.
+GRID = np.linspace(0, 7, N)
+INPUTS = {
+    "grid": GRID,
+    "gaps": np.delete(GRID, [4, 5, 30]),
+    "uneven": np.sort(np.random.default_rng(0).uniform(0, 7, N)),
+}
+CASES = [
+    ("toeplitz", "grid", "LIN+RBF*PER"),
+    ("lattice", "grid", "SM(1)*AFTER+LIN*RQ+LIN*WN"),
+    ("lattice", "gaps", "PER+LIN*RBF"),
+    ("dense", "uneven", "PER+LIN*RBF+AFTER*WN"),
+    ("reference", "uneven", "LIN*RBF"),
+]
+
+
+def test_every_solver_has_a_case_here():
+    assert {name for name, _, _ in CASES} == set(SOLVERS)
+
+
+@pytest.mark.parametrize(("name", "inputs", "text"), CASES)
+def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, x64):
+    tree, x = jc.parse(text), INPUTS[inputs]
+    y = 0.2 * x + np.sin(4 * x) + 0.2 * np.random.default_rng(0).normal(size=len(x))
+    data, index = Data(x[None, :, None], y[None]), index_of(tree, 1)
+    layout = enclosing((tree, jc.parse("LIN*MAT12+PER")), 1)  # Some sockets stay empty.
+    runner = Runner(next(chunks.cut(data, chunks.survey(data), True)), layout, Settings())
+    theta = np.random.default_rng(2).uniform(-1, 0, len(index))
+    theta[index.noise], theta[index.of(PERIOD)] = -3, 4.5
+    # These make a leaf exactly 0 somewhere: a line at the middle point, a wave at every other lag.
+    theta[index.of(OFFSET)], theta[index.of(FREQUENCY)] = 0, (N - 1) / 4
+    lanes = runner.lanes(layout, Task(tree, runner.rows, theta[None, None]), np.ones((1, 1), bool))
+    plan = runner.plan(tree, solver=SOLVERS[name])
+    assert (plan.cells > runner.chunk.shape.n) == (inputs == "gaps")
+
+    @jax.jit
+    def evaluate(table, lane):
+        objective = plan.objective(plan.fetch(table, lane))
+        return objective.evaluate(lane.theta), objective.value(lane.theta)
+
+    found, scored = evaluate(runner.table, jax.tree.map(lambda a: a[0], lanes))
+    points, y = (a[0, : len(x)] for a in runner.chunk.table[:2])
+    unit = Frame(np.zeros(1), np.ones(1))
+
+    def fit(theta):
+        values = coordinates.to_values(tree, theta, unit, np.ones(()), float32=False)
+        return oracle.as_json(tree, index.unflatten(values))
+
+    def matrix(theta):
+        return oracle.signal(fit(theta), points, points) + np.diag(oracle.noise(fit(theta), points))
+
+    here, own = np.asarray(found.value.theta)[: len(index)], slice(len(index))
+    expected = oracle.log_likelihood(fit(here), points, y)
+    np.testing.assert_allclose([found.value.log_likelihood, scored.log_likelihood], expected, 1e-10)
+    inverse, slopes = np.linalg.inv(matrix(here)), oracle.differences(matrix, here)
+    rows = slopes @ inverse @ y
+    gradient = 0.5 * (slopes * inverse).sum((1, 2)) - 0.5 * rows @ inverse @ y
+    np.testing.assert_allclose(found.gradient[own], gradient, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(found.curvature[own, own], 0.5 * rows @ inverse @ rows.T, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "known", "name"),
+    [
+        ("LIN+RBF*PER", {"cells": 64}, "toeplitz"),
+        ("LIN*PER", {"cells": 64}, "lattice"),
+        ("RBF", {"cells": 128}, "lattice"),
+        ("RBF", {"cells": 64, "float32": True}, "lattice"),
+        ("RBF", {"cells": 64, "even_noise": False}, "lattice"),
+        ("RBF", {"cells": 64, "whitens": True}, "lattice"),
+        ("RBF", {}, "dense"),
+    ],
+)
+def test_the_chooser_takes_the_fastest_that_is_exact(text, known, name):
+    assert choose(Case(jc.parse(text), enclosing(jc.COMPOSITIONS, 1), 64, **known)).name == name
