@@ -1,4 +1,15 @@
-"""Find the structure of a function from its points."""
+"""Find the structure of a function from its points.
+
+The examples in all the docstrings take these names as given.
+
+Examples:
+    >>> import jax
+    >>> import numpy as np
+    >>> import jaxcomp as jc
+    >>> from jaxcomp import LIN, PER, RBF
+    >>> x, y = jc.load_example("airline")
+    >>> result = jc.search(x, y, [LIN, LIN + PER])
+"""
 
 from jaxcomp._analysis.prediction import Prediction
 from jaxcomp._api import discover, search

@@ -62,6 +62,13 @@ def search(
         optimizer: an optax optimiser to use in place of `damped_newton`.
         progress: show a bar on standard error. By default, only on a terminal.
         checkpoint: a folder for finished chunks. The same call resumes from it.
+
+    Returns:
+        A `Result` with every candidate's fit to every series.
+
+    Examples:
+        >>> jc.search(x, y, [LIN, LIN + PER])
+        <Result: LIN+PER wins, of 2 candidates>
     """
     _refuse_tracers("search", x, y, y_error)
     trees = _check_candidates(
@@ -110,6 +117,14 @@ def discover(
         prior: fit under weak log-normal priors. False is maximum likelihood.
 
     The other arguments are those of `search`.
+
+    Returns:
+        A `Result` with the best trees that it met for each series.
+
+    Examples:
+        >>> found = jc.discover(x, y)
+        >>> PER in found.best.kernel.leaves
+        True
     """
     _refuse_tracers("discover", x, y, y_error)
     if isinstance(kernels, Kernel | str):

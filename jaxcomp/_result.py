@@ -36,7 +36,22 @@ _FAMILIES = ("compositional", "spectral", "rbf", "linear")
 
 @dataclass(frozen=True)
 class Candidate:
-    """One tree fitted to one series, in the data's units."""
+    """One tree fitted to one series, in the data's units.
+
+    Attributes:
+        kernel: the tree.
+        params: its fitted parameters.
+        log_likelihood: the log density of y − mean; −inf if the fit failed.
+        bic: −2 log likelihood + parameters × log n.
+        weight: its share of an averaged prediction.
+        n_params: its free parameters, noise included.
+        status: how the fit ended.
+
+    Examples:
+        >>> line, cycle = result.best.params.factors
+        >>> print(f"{result.best.kernel}, with a period of {cycle['period']:.1f} years")
+        LIN+PER, with a period of 1.0 years
+    """
 
     kernel: Kernel
     params: Params
@@ -47,7 +62,16 @@ class Candidate:
     status: Status
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, with the kernel as a sum of products. A failed fit's numbers are None."""
+        """Plain data, with the kernel as a sum of products. A failed fit's numbers are None.
+
+        Returns:
+            The fields of the candidate, with `description`, `noise_variance` and `terms` in place
+            of `params`. Each term is a `variance` and a list of `factors`.
+
+        Examples:
+            >>> [term["factors"][0]["kind"] for term in result.best.to_dict()["terms"]]
+            ['LIN', 'PER']
+        """
         factors = [
             {"kind": leaf.kind.name}
             | ({} if leaf.column is None else {"column": leaf.column})
@@ -76,6 +100,11 @@ class Result:
 
     Arrays are (candidates,) for one series and (batch, candidates) for a batch, in the order of
     ``candidates``. ``result[i]`` is series i of a batch.
+
+    Examples:
+        >>> batch = jc.search(x, np.stack([y, y[::-1]]), [LIN, LIN + PER])
+        >>> len(batch), batch.bic.shape, batch[1].best.kernel
+        (2, (2, 2), LIN+PER)
     """
 
     def __init__(self, fits: Fits) -> None:
@@ -84,79 +113,165 @@ class Result:
 
     @property
     def ids(self) -> tuple[str, ...] | None:
-        """The names of a batch's series, if they came with names. `result[name]` selects one."""
+        """The names of a batch's series, if they came with names. `result[name]` selects one.
+
+        Examples:
+            >>> import pandas as pd
+            >>> table = pd.DataFrame({"up": y, "down": y[::-1]}, index=x)
+            >>> jc.search(table, candidates=[LIN, LIN + PER]).ids
+            ('up', 'down')
+        """
         return self._fits.labels.ids
 
     @property
     def candidates(self) -> tuple[Kernel, ...]:
-        """The trees, in the order given."""
+        """The trees, in the order given.
+
+        Examples:
+            >>> result.candidates
+            (LIN, LIN+PER)
+        """
         return self._fits.trees
 
     @property
     def criterion(self) -> str:
-        """What ranks and weights the candidates: "bic" or "lml"."""
+        """What ranks and weights the candidates: "bic" or "lml".
+
+        Examples:
+            >>> result.criterion
+            'bic'
+        """
         return self._fits.settings.criterion
 
     @property
     def n(self) -> Any:
-        """The number of points that were not missing."""
+        """The number of points that were not missing.
+
+        Examples:
+            >>> print(result.n)
+            144
+        """
         return self._per_series(self._fits.n)
 
     @property
     def mean(self) -> Any:
-        """What was subtracted from y before fitting, and is added back to predictions."""
+        """What was subtracted from y before fitting, and is added back to predictions.
+
+        Examples:
+            >>> print(result.mean.round(1))
+            280.3
+        """
         return self._per_series(self._fits.mean)
 
     @property
     def log_likelihood(self) -> np.ndarray:
-        """The log density of y − mean, in y's own units; −inf where there is no fit."""
+        """The log density of y − mean, in y's own units; −inf where there is no fit.
+
+        Examples:
+            >>> print(result.log_likelihood[1] > result.log_likelihood[0])
+            True
+        """
         return self._per_candidate(self._fits.log_likelihood, -np.inf)
 
     @property
     def bic(self) -> np.ndarray:
-        """−2 log likelihood + parameters × log n."""
+        """−2 log likelihood + parameters × log n.
+
+        Examples:
+            >>> result.candidates[result.bic.argmin()]
+            LIN+PER
+        """
         return self._per_candidate(self._fits.bic, np.inf)
 
     @property
     def weights(self) -> np.ndarray:
-        """Each candidate's share of an averaged prediction."""
+        """Each candidate's share of an averaged prediction.
+
+        Examples:
+            >>> result.weights.round(2)
+            array([0., 1.])
+        """
         return self._per_candidate(self._fits.weights, 0.0)
 
     @property
     def status(self) -> np.ndarray:
-        """How each fit ended, as values of `Status`."""
+        """How each fit ended, as values of `Status`.
+
+        Examples:
+            >>> [jc.Status(status).name for status in result.status]
+            ['CONVERGED', 'CONVERGED']
+        """
         return self._per_candidate(self._fits.status, Status.NOT_FITTED)
 
     @property
     def converged(self) -> np.ndarray:
-        """Whether each fit stopped because it had nothing more to gain."""
+        """Whether each fit stopped because it had nothing more to gain.
+
+        Examples:
+            >>> result.converged
+            array([ True,  True])
+        """
         return np.asarray(self.status == Status.CONVERGED)
 
     @property
     def path(self) -> tuple[tuple[str, float], ...]:
-        """The trees that led `discover` to the winner of a single series, each with its BIC."""
+        """The trees that led `discover` to the winner of a single series, each with its BIC.
+
+        It is empty after `search`.
+
+        Examples:
+            >>> found = jc.discover(x, y)
+            >>> found.path[-1][0] == str(found.best.kernel)
+            True
+        """
         self._single("path")
         return self._fits.paths[0] if self._fits.paths else ()
 
     @property
     def ranking(self) -> tuple[Candidate, ...]:
-        """The candidates of a single series, best first."""
+        """The candidates of a single series, best first.
+
+        Examples:
+            >>> [candidate.kernel for candidate in result.ranking]
+            [LIN+PER, LIN]
+        """
         self._single("ranking")
         return tuple(map(self._candidate, self._fits.ranked(0)))
 
     @property
     def best(self) -> Candidate:
-        """The winner for a single series."""
+        """The winner for a single series.
+
+        Examples:
+            >>> result.best.kernel
+            LIN+PER
+        """
         self._single("best")
         return self._candidate(int(self._fits.score[0].argmax()))
 
     def candidate(self, kernel: Kernel | str) -> Candidate:
-        """The fit of one tree to a single series."""
+        """The fit of one tree to a single series.
+
+        Returns:
+            The `Candidate` of that tree.
+
+        Examples:
+            >>> result.candidate("LIN").n_params
+            3
+        """
         self._single("candidate")
         return self._candidate(int(self._slots_of(kernel)[0].argmax()))
 
     def families(self) -> dict[str, Candidate]:
-        """The best "compositional", "spectral", "rbf" and "linear" candidate of a single series."""
+        """The best "compositional", "spectral", "rbf" and "linear" candidate of a single series.
+
+        Returns:
+            A `Candidate` by the name of each family that has one.
+
+        Examples:
+            >>> {family: best.kernel for family, best in result.families().items()}
+            {'compositional': LIN+PER, 'linear': LIN}
+        """
         self._single("families()")
         best: dict[str, Candidate] = {}
         for candidate in self.ranking:
@@ -168,14 +283,31 @@ class Result:
         return {family: best[family] for family in _FAMILIES if family in best}
 
     def predict(self, x_new: ArrayLike, candidate: Kernel | str | None = None) -> Prediction:
-        """The posterior at x_new, averaged over the candidates by weight, or from one of them."""
+        """The posterior at x_new, averaged over the candidates by weight, or from one of them.
+
+        Returns:
+            A `Prediction` of arrays (m,), or (batch, m), in the units of y.
+
+        Examples:
+            >>> january, july = result.predict([1961.0, 1961.5]).mean
+            >>> print(july > january)
+            True
+        """
         weights = self._fits.weights if candidate is None else 1.0 * self._slots_of(candidate)
         predict = forecast.predict_from_log if self._fits.labels.log else prediction.predict
         mixed = predict(self._fits, self._points(x_new), weights)
         return Prediction(*map(self._per_series, mixed))
 
     def predict_each(self, x_new: ArrayLike) -> Prediction:
-        """Every candidate's posterior: (candidates, m), or (batch, candidates, m)."""
+        """Every candidate's posterior: (candidates, m), or (batch, candidates, m).
+
+        Returns:
+            A `Prediction` in the order of `candidates`, with NaN where there is no fit.
+
+        Examples:
+            >>> result.predict_each([1961.0, 1961.5, 1962.0]).mean.shape
+            (2, 3)
+        """
         each = prediction.predict_each(self._fits, self._points(x_new))
         each = forecast.from_log(each) if self._fits.labels.log else each
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
@@ -192,8 +324,14 @@ class Result:
     ) -> "pd.DataFrame":
         """New observations, `horizon` steps on or at `x_new`, averaged over the candidates.
 
-        Returns a DataFrame of x, mean, lower and upper (after id, for a batch), then a column for
-        each of the `quantiles` and for each of `samples` whole paths.
+        Returns:
+            A DataFrame of x, mean, lower and upper (after id, for a batch), then a column for each
+            of the `quantiles` and for each of `samples` whole paths.
+
+        Examples:
+            >>> table = result.forecast(12, level=0.8)
+            >>> len(table), list(table)
+            (12, ['x', 'mean', 'lower', 'upper'])
         """
         level = forecast.check_level(level)
         if horizon is not None and x_new is None:
@@ -207,26 +345,61 @@ class Result:
     def decompose(
         self, x_new: ArrayLike | None = None, candidate: Kernel | str | None = None
     ) -> Decomposition:
-        """The additive parts of the best candidate, or of another, at the data or at `x_new`."""
+        """The additive parts of the best candidate, or of another, at the data or at `x_new`.
+
+        Returns:
+            A `Decomposition`, with each part's posterior and its share of the variance.
+
+        Examples:
+            >>> [(part.kernel, round(part.share, 1)) for part in result.decompose().parts]
+            [(LIN, 0.9), (PER, 0.1)]
+        """
         fitted = self._fitted("decompose()", candidate)
         return parts.decompose(
             fitted, self._fits.labels, None if x_new is None else self._points(x_new)[0]
         )
 
     def describe(self) -> str:
-        """The best fit in plain sentences with its numbers, one line for each part."""
+        """The best fit in plain sentences with its numbers, one line for each part.
+
+        Returns:
+            The lines as one string.
+
+        Examples:
+            >>> print(result.describe())
+            The best structure for y is LIN+PER.
+            A linear trend that rises by 31.9 per year (86% of the variance).
+            A cycle with a period of 1 year (12 months). ...
+        """
         self._single("describe()")
         return "\n".join(words.describe(self._fits))
 
     def check(self, level: float = 0.95, candidate: Kernel | str | None = None) -> Checks:
-        """Residuals, their autocorrelation, coverage and `warnings`, of the best fit or another."""
+        """Residuals, their autocorrelation, coverage and `warnings`, of the best fit or another.
+
+        Returns:
+            The `Checks` of that fit.
+
+        Examples:
+            >>> print(result.check().warnings[0])  # LIN+PER misses that the cycle grows.
+            No candidate fits well: the best leaves a pattern in its errors ...
+        """
         fitted = self._fitted("check()", candidate)
         return checks.check(fitted, self._fits.labels, forecast.check_level(level))
 
     def backtest(
         self, horizon: int, folds: int = 3, *, level: float = 0.95, progress: bool | None = None
     ) -> Backtest:
-        """Repeat the search without the last 1, 2, ... `folds` horizons, and forecast each."""
+        """Repeat the search without the last 1, 2, ... `folds` horizons, and forecast each.
+
+        Returns:
+            A `Backtest`, with the forecasts beside what happened, and their scores.
+
+        Examples:
+            >>> test = result.backtest(12, folds=2)
+            >>> len(test.table), test.mae < test.naive_mae
+            (24, True)
+        """
         return self._backtest(self._fits, horizon, folds, forecast.check_level(level), progress)
 
     def update(
@@ -237,12 +410,26 @@ class Result:
         y_error: ArrayLike | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """A new result with these points added, whose fits start from the present parameters."""
+        """A new result with these points added, whose fits start from the present parameters.
+
+        Returns:
+            A `Result` for the old and the new points together. This one does not change.
+
+        Examples:
+            >>> print(result.update([1961.0], [450.0]).n)
+            145
+        """
         data = extend(self._fits.data, self._fits.labels, x, y, y_error)
         return type(self)(refit(self._fits, data, warm=True, progress=progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result and its data to one file, for `jaxcomp.load`."""
+        """Write the result and its data to one file, for `jaxcomp.load`.
+
+        Examples:
+            >>> result.save("airline.npz")
+            >>> jc.load("airline.npz").best.kernel
+            LIN+PER
+        """
         saving.save(path, self._fits)
 
     def report(
@@ -254,7 +441,14 @@ class Result:
         folds: int = 3,
         progress: bool | None = None,
     ) -> None:
-        """Write one self-contained HTML page. Its backtest costs `folds` more fits; 0 omits it."""
+        """Write one self-contained HTML page. Its backtest costs `folds` more fits; 0 omits it.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> result.report("airline.html", horizon=12, folds=0)
+            >>> "LIN+PER" in Path("airline.html").read_text("utf-8")
+            True
+        """
         from jaxcomp._present.report import write_report
 
         level = forecast.check_level(level)
@@ -262,7 +456,18 @@ class Result:
         write_report(path, self._fits, horizon, level, folds, test)
 
     def to_frame(self) -> "pd.DataFrame":
-        """The ranking as a DataFrame: a row for each candidate of each series, best first."""
+        """The ranking as a DataFrame: a row for each candidate of each series, best first.
+
+        Returns:
+            The columns rank, kernel, weight, bic, log_likelihood, n_params and status (after id,
+            for a batch).
+
+        Examples:
+            >>> result.to_frame()[["rank", "kernel", "n_params"]]
+               rank   kernel  n_params
+            0     1  LIN+PER         6
+            1     2      LIN         3
+        """
         import pandas as pd
 
         fits = self._fits
@@ -282,7 +487,16 @@ class Result:
         return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
-        """A single series' result as plain data for JSON, with the candidates best first."""
+        """A single series' result as plain data for JSON, with the candidates best first.
+
+        Returns:
+            `n`, `mean`, `criterion` and `candidates`, each as `Candidate.to_dict` gives it. After
+            `discover` there is also `path`.
+
+        Examples:
+            >>> [candidate["kernel"] for candidate in result.to_dict()["candidates"]]
+            ['LIN+PER', 'LIN']
+        """
         self._single("to_dict()")
         head = {"n": int(self.n), "mean": _plain(self.mean), "criterion": self.criterion}
         path = {"path": [{"kernel": k, "bic": bic} for k, bic in self.path]} if self.path else {}
@@ -378,7 +592,16 @@ class Result:
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """Read a result that `Result.save` or a command wrote."""
+    """Read a result that `Result.save` or a command wrote.
+
+    Returns:
+        The `Result`, with its data, ready to predict and to update.
+
+    Examples:
+        >>> result.save("airline.npz")
+        >>> jc.load("airline.npz")
+        <Result: LIN+PER wins, of 2 candidates>
+    """
     return Result(saving.load(path))
 
 

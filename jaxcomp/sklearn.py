@@ -32,6 +32,12 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
     `jaxcomp.discover`. None is `search`'s default on one feature, and LIN, RBF and LIN+RBF on
     several. The other parameters are those of `search`. After `fit`, `result_` is the whole result
     and `kernel_` the best tree.
+
+    Examples:
+        >>> from jaxcomp.sklearn import CompositionalRegressor
+        >>> model = CompositionalRegressor([LIN, LIN + PER]).fit(x[:, None], y)
+        >>> round(model.score(x[:, None], y), 2)
+        0.95
     """
 
     def __init__(
@@ -50,6 +56,16 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
         self.seed = seed
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> "CompositionalRegressor":
+        """Search for the structure of y (n,) over X (n, features).
+
+        Returns:
+            The regressor itself, now with `result_` and `kernel_`.
+
+        Examples:
+            >>> from jaxcomp.sklearn import CompositionalRegressor
+            >>> CompositionalRegressor([LIN, LIN + PER]).fit(x[:, None], y).kernel_
+            LIN+PER
+        """
         inputs, y = validate_data(
             self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2
         )
@@ -65,7 +81,18 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """The mean over candidates and, if asked, the standard deviation of a new observation."""
+        """The mean over candidates and, if asked, the standard deviation of a new observation.
+
+        Returns:
+            The mean (m,) or, with `return_std`, the mean and the standard deviation.
+
+        Examples:
+            >>> from jaxcomp.sklearn import CompositionalRegressor
+            >>> model = CompositionalRegressor([LIN, LIN + PER]).fit(x[:, None], y)
+            >>> mean, std = model.predict([[1961.0], [1961.5]], return_std=True)
+            >>> mean.shape, std.shape
+            ((2,), (2,))
+        """
         check_is_fitted(self)
         prediction = self.result_.predict(validate_data(self, X, reset=False, dtype=np.float64))
         return (prediction.mean, prediction.std) if return_std else prediction.mean
@@ -75,6 +102,14 @@ def export_kernel(tree: Kernel, params: Params, *, noise: bool = True) -> kernel
     """The same covariance as a scikit-learn kernel, with its parameters fixed.
 
     With `noise`, it ends in a WhiteKernel of the noise variance.
+
+    Returns:
+        A kernel for `GaussianProcessRegressor`.
+
+    Examples:
+        >>> from jaxcomp.sklearn import export_kernel
+        >>> export_kernel(RBF, jc.Params([4.0], ({"lengthscale": 3.0},), noise_variance=0.25))
+        2**2 * RBF(length_scale=3) + WhiteKernel(noise_level=0.25)
     """
     leaves = [_leaf(leaf, factor) for leaf, factor in zip(tree.leaves, params.factors, strict=True)]
     terms = [

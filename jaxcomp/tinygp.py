@@ -21,6 +21,16 @@ def export_kernel(tree: Kernel, params: Params) -> kernels.Kernel:
 
     tinygp takes noise apart: pass `diag=params.noise_variance` to its GaussianProcess. Terms with
     WN are noise too, and are left out.
+
+    Returns:
+        A `tinygp.kernels.Kernel`.
+
+    Examples:
+        >>> from jaxcomp.tinygp import export_kernel
+        >>> kernel = export_kernel(LIN, jc.Params([2.0], ({"offset": 0.0},), noise_variance=0.25))
+        >>> print(kernel(np.array([1.0, 2.0]), np.array([3.0])))
+        [[ 6.]
+         [12.]]
     """
     return _Tree(tree, params)
 

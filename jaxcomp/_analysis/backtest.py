@@ -19,30 +19,73 @@ MIN_POINTS = 8  # Before the earliest origin.
 
 @dataclasses.dataclass(frozen=True)
 class Backtest:
-    """Forecasts of points that the fits had not seen. Scores are over all series and folds."""
+    """Forecasts of points that the fits had not seen. Scores are over all series and folds.
 
-    table: "pd.DataFrame"  # (id,) x, fold, step, actual, mean, lower, upper, naive
+    Attributes:
+        table: a row for each forecast, of x, fold, step, actual, mean, lower, upper and naive
+            (after id, for a batch).
+        level: the probability of the intervals.
+
+    Examples:
+        >>> print(result.backtest(12, folds=2))
+        Backtest from 2 origins, up to 12 ahead: the mean absolute error is ...
+    """
+
+    table: "pd.DataFrame"
     level: float
 
     @property
     def mae(self) -> float:
+        """The mean absolute error.
+
+        Examples:
+            >>> round(result.backtest(12, folds=2).mae, -1)
+            30.0
+        """
         return float(self._errors("mean").mean())
 
     @property
     def rmse(self) -> float:
+        """The root mean squared error.
+
+        Examples:
+            >>> test = result.backtest(12, folds=2)
+            >>> test.rmse > test.mae
+            True
+        """
         return float((self._errors("mean") ** 2).mean() ** 0.5)
 
     @property
     def naive_mae(self) -> float:
-        """Of repeating the last value before each origin."""
+        """The mean absolute error of repeating the last value before each origin.
+
+        Examples:
+            >>> round(result.backtest(12, folds=2).naive_mae)
+            84
+        """
         return float(self._errors("naive").mean())
 
     @property
     def coverage(self) -> float:
+        """The share of the actual values that lie within their intervals.
+
+        Examples:
+            >>> result.backtest(12, folds=2).coverage < 0.95  # LIN+PER is overconfident here.
+            True
+        """
         return float(self.table["actual"].between(self.table["lower"], self.table["upper"]).mean())
 
     def of_series(self, id: str | int) -> "Backtest":
-        """The part of a batch's backtest that concerns one series."""
+        """The part of a batch's backtest that concerns one series.
+
+        Returns:
+            A `Backtest` of the series with this name or, where there are no names, this number.
+
+        Examples:
+            >>> batch = jc.search(x, np.stack([y, y[::-1]]), [LIN, LIN + PER])
+            >>> len(batch.backtest(12, folds=1).of_series(0).table)
+            12
+        """
         return Backtest(self.table[self.table["id"] == id].drop(columns="id"), self.level)
 
     def _errors(self, column: str) -> "pd.Series":

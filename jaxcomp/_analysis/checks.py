@@ -15,18 +15,37 @@ _RARE = 0.001  # A sound model draws each warning about this often.
 
 @dataclasses.dataclass(frozen=True)
 class Checks:
-    """Diagnostics of one fit. Each point is predicted from all the others, at fixed parameters."""
+    """Diagnostics of one fit. Each point is predicted from all the others, at fixed parameters.
+
+    Attributes:
+        kernel: the tree that was checked.
+        x: the observed points, in order.
+        predicted: each point's mean, given the others.
+        residuals: the errors, in standard deviations of the prediction.
+        coverage: the share of the points within their intervals.
+        level: the probability of those intervals.
+        r_squared: the share of the variance that `predicted` explains.
+        autocorrelation: of `residuals`, at lags 1, 2, ...
+        one_step_autocorrelation: of the errors in predicting each point from earlier ones.
+        p_value: of the Ljung-Box test on the one-step errors.
+        warnings: a sentence for each sign that the model is wrong.
+
+    Examples:
+        >>> checks = result.check()
+        >>> checks.residuals.shape, round(checks.r_squared, 1)
+        ((144,), 0.9)
+    """
 
     kernel: Kernel
     x: Places
     predicted: np.ndarray
-    residuals: np.ndarray  # in standard deviations of the prediction
-    coverage: float  # of the intervals at `level`
+    residuals: np.ndarray
+    coverage: float
     level: float
     r_squared: float
-    autocorrelation: np.ndarray  # of `residuals`, at lags 1, 2, ...
-    one_step_autocorrelation: np.ndarray  # of the errors in predicting each point from earlier ones
-    p_value: float  # Ljung-Box, of the one-step errors
+    autocorrelation: np.ndarray
+    one_step_autocorrelation: np.ndarray
+    p_value: float
     warnings: tuple[str, ...]
 
 

@@ -15,26 +15,60 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """The posterior of one additive term."""
+    """The posterior of one additive term.
+
+    Attributes:
+        kernel: the term's product of base kernels.
+        mean: its posterior mean at each x.
+        std: its posterior standard deviation at each x.
+        share: of the variance, over the observed points.
+
+    Examples:
+        >>> trend, cycle = result.decompose().parts
+        >>> cycle.kernel, cycle.mean.shape
+        (PER, (144,))
+    """
 
     kernel: Kernel
     mean: np.ndarray
     std: np.ndarray
-    share: float  # of the variance, over the observed points
+    share: float
 
 
 @dataclasses.dataclass(frozen=True)
 class Decomposition:
-    """`mean` plus the means of the `parts` is the prediction of `kernel` at `x`."""
+    """`mean` plus the means of the `parts` is the prediction of `kernel` at `x`.
+
+    Attributes:
+        kernel: the tree.
+        x: where the parts are evaluated.
+        mean: what was subtracted from y before fitting.
+        parts: in the order of `kernel.terms`.
+        noise_share: the share of the variance that no part has.
+
+    Examples:
+        >>> whole = result.decompose()
+        >>> total = whole.mean + sum(part.mean for part in whole.parts)
+        >>> np.allclose(total, result.predict(x, whole.kernel).mean)
+        True
+    """
 
     kernel: Kernel
     x: Places
     mean: float
-    parts: tuple[Part, ...]  # in the order of `kernel.terms`
+    parts: tuple[Part, ...]
     noise_share: float
 
     def to_frame(self) -> "pd.DataFrame":
-        """A pandas DataFrame with a row for each x, and each part's mean and standard deviation."""
+        """A pandas DataFrame with a row for each x, and each part's mean and standard deviation.
+
+        Returns:
+            The column mean, then two columns for each part.
+
+        Examples:
+            >>> list(result.decompose().to_frame())
+            ['mean', '1: LIN', '1: std', '2: PER', '2: std']
+        """
         import pandas as pd
 
         columns = {"mean": np.full(len(self.x), self.mean)}

@@ -19,18 +19,41 @@ _NEGLIGIBLE = 1e-12  # A candidate of less weight is left out of an average.
 
 
 class Prediction(NamedTuple):
-    """The posterior at some points."""
+    """The posterior at some points.
+
+    Attributes:
+        mean: of the function, and so of a new observation.
+        std: of a new observation.
+        function_std: of the function itself, without the noise.
+
+    Examples:
+        >>> mean, std, function_std = result.predict([1961.0, 1961.5])
+        >>> std > function_std
+        array([ True,  True])
+    """
 
     mean: np.ndarray
-    std: np.ndarray  # of a new observation
-    function_std: np.ndarray  # of the function itself, without the noise
+    std: np.ndarray
+    function_std: np.ndarray
 
     @property
     def variance(self) -> np.ndarray:
+        """The variance of a new observation.
+
+        Examples:
+            >>> jc.Prediction(mean=0.0, std=5.0, function_std=3.0).variance
+            25.0
+        """
         return self.std**2
 
     @property
     def function_variance(self) -> np.ndarray:
+        """The variance of the function itself, without the noise.
+
+        Examples:
+            >>> jc.Prediction(mean=0.0, std=5.0, function_std=3.0).function_variance
+            9.0
+        """
         return self.function_std**2
 
 

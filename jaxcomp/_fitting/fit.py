@@ -28,7 +28,18 @@ _TOLERANCE = 0.005
 
 
 class Fit(NamedTuple):
-    """What `fit` found."""
+    """What `fit` found.
+
+    Attributes:
+        params: the best parameters, in the data's units.
+        log_likelihood: the log density of y under them.
+        converged: whether their descent had nothing more to gain.
+
+    Examples:
+        >>> params, log_likelihood, converged = jc.fit(RBF, x[:24], y[:24] - y[:24].mean())
+        >>> list(params.factors[0]), log_likelihood.shape
+        (['lengthscale'], ())
+    """
 
     params: Params
     log_likelihood: Array
@@ -36,7 +47,16 @@ class Fit(NamedTuple):
 
 
 def init_params(tree: Kernel, x: ArrayLike, y: ArrayLike) -> Params:
-    """Sensible parameters for the data, with any periods at the data's strongest cycles."""
+    """Sensible parameters for the data, with any periods at the data's strongest cycles.
+
+    Returns:
+        `Params` in the data's units.
+
+    Examples:
+        >>> params = jc.init_params(PER, x, np.sin(2 * np.pi * x / 3))
+        >>> round(float(params.factors[0]["period"]))
+        3
+    """
     points, values, _ = as_series(x, y, None)
     check_columns(tree, points.shape[1])
     return _init_params(tree, points, values)
@@ -59,6 +79,16 @@ def fit(
     The parameters carry no gradient. The likelihood's gradient in x and y is that of the optimum,
     by the envelope theorem. `search` is more thorough, but cannot be traced. `prior` is that of
     `search`, and `start` takes the place of the first of the starts.
+
+    Returns:
+        A `Fit` of `params`, `log_likelihood` and `converged`.
+
+    Examples:
+        >>> t, heights = x[:24], y[:24] - y[:24].mean()
+        >>> first = jc.fit(RBF, t, heights)
+        >>> again = jc.fit(RBF, t, heights, start=first.params, n_starts=1, steps=3)
+        >>> print(abs(again.log_likelihood - first.log_likelihood) < 0.1)
+        True
     """
     if steps < 1 or n_starts < 1:
         raise ValueError(f"steps and n_starts must be at least 1; got {steps} and {n_starts}.")

@@ -28,6 +28,14 @@ def damped_newton(damping: float = 0.3) -> optax.GradientTransformationExtraArgs
     ``update`` takes the keywords ``value``, ``curvature``, ``lower``, ``upper`` and ``max_step``.
     It has no line search, so no lane of a batch waits for another: a step that made the value
     worse is undone by the next update, with more damping.
+
+    Returns:
+        An optax transformation, for the `optimizer` of `search` and `fit`.
+
+    Examples:
+        >>> cautious = jc.damped_newton(damping=3.0)
+        >>> jc.search(x, y, [LIN, LIN + PER], optimizer=cautious).best.kernel
+        LIN+PER
     """
 
     def init(params: Array) -> NewtonState:

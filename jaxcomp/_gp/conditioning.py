@@ -13,11 +13,23 @@ from jaxcomp._support.compiler import matmul, stored
 
 
 class Posterior(NamedTuple):
-    """The posterior at each of some points."""
+    """The posterior at each of some points.
+
+    Attributes:
+        mean: of the function, and so of a new observation.
+        function_variance: of the function itself.
+        variance: of a new observation, which is the function's variance plus the noise.
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> far = jc.posterior(RBF, params, [0.0, 1.0], [1.0, 2.0], [50.0])
+        >>> print(far.mean, far.function_variance, far.variance)
+        [0.] [1.] [1.25]
+    """
 
     mean: Array
     function_variance: Array
-    variance: Array  # of a new observation: the function's variance plus the noise
+    variance: Array
 
 
 class Conditioned(NamedTuple):

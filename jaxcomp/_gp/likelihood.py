@@ -52,6 +52,14 @@ def log_marginal_likelihood(
     NaN in y is a missing point, and ``y_error`` holds known standard deviations that add to the
     noise. "auto" takes the fastest solver that is exact, "dense" always takes a Cholesky
     factorisation, and "reference" leaves the gradient to autodiff.
+
+    Returns:
+        A scalar, differentiable in the parameters, x, y and ``y_error``.
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> print(f"{jc.log_marginal_likelihood(RBF, params, [0.0, 1.0], [1.0, 2.0]):.2f}")
+        -3.53
     """
     if core not in ("auto", "dense", "reference"):
         raise ValueError(f"core is 'auto', 'dense' or 'reference'; got {core!r}.")

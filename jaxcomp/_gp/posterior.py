@@ -16,6 +16,15 @@ def gram(tree: Kernel, params: Params, x1: ArrayLike, x2: ArrayLike | None = Non
     """The covariance of the function between x1 (n,) or (n, P) and x2, without the noise.
 
     With no x2 it is that of observations at x1, so terms with WN in them are on its diagonal.
+
+    Returns:
+        A matrix with a row for each point of x1 and a column for each of x2.
+
+    Examples:
+        >>> params = jc.Params([2.0], ({"offset": 0.0},), noise_variance=0.25)
+        >>> print(jc.gram(LIN, params, [1.0, 2.0]))
+        [[2. 4.]
+         [4. 8.]]
     """
     a, b = map(as_points, as_floats(x1, x1 if x2 is None else x2))
     covariance = as_covariance(tree, params, a)
@@ -34,7 +43,16 @@ def posterior(
     *,
     y_error: ArrayLike | None = None,
 ) -> Posterior:
-    """The posterior at each point of ``x_new``, in memory linear in their number."""
+    """The posterior at each point of ``x_new``, in memory linear in their number.
+
+    Returns:
+        A `Posterior` of arrays (m,).
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> print(f"{jc.posterior(RBF, params, [0.0, 1.0], [1.0, 2.0], [0.5]).mean[0]:.2f}")
+        1.43
+    """
     known = condition(tree, params, x, y, y_error)
     return known.predict(as_new_points(x_new, known.points.x))
 
@@ -48,7 +66,16 @@ def posterior_covariance(
     *,
     y_error: ArrayLike | None = None,
 ) -> Array:
-    """The posterior covariance (m, m) of the function at ``x_new``, without the noise."""
+    """The posterior covariance (m, m) of the function at ``x_new``, without the noise.
+
+    Returns:
+        A matrix whose diagonal is the `function_variance` of `posterior`.
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> jc.posterior_covariance(RBF, params, [0.0, 1.0], [1.0, 2.0], [2.0, 3.0]).shape
+        (2, 2)
+    """
     known = condition(tree, params, x, y, y_error)
     return known.joint(as_new_points(x_new, known.points.x))[1]
 
@@ -62,7 +89,16 @@ def sample_prior(
     *,
     noisy: bool = False,
 ) -> Array:
-    """Draws (n_samples, n) of the function or, if ``noisy``, of observations."""
+    """Draws (n_samples, n) of the function or, if ``noisy``, of observations.
+
+    Returns:
+        An array with one draw in each row.
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> jc.sample_prior(jax.random.key(0), RBF, params, [0.0, 1.0], n_samples=5).shape
+        (5, 2)
+    """
     points = as_points(*as_floats(x))
     covariance = as_covariance(tree, params, points)
     spread = covariance.signal(points[:, None], points[None])
@@ -81,7 +117,17 @@ def sample_posterior(
     y_error: ArrayLike | None = None,
     noisy: bool = False,
 ) -> Array:
-    """Draws (n_samples, m) of the function at ``x_new`` or, if ``noisy``, of new observations."""
+    """Draws (n_samples, m) of the function at ``x_new`` or, if ``noisy``, of new observations.
+
+    Returns:
+        An array with one draw in each row.
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> key, seen = jax.random.key(0), ([0.0, 1.0], [1.0, 2.0])
+        >>> jc.sample_posterior(key, RBF, params, *seen, [2.0, 3.0], n_samples=5).shape
+        (5, 2)
+    """
     known = condition(tree, params, x, y, y_error)
     return known.sample(key, as_new_points(x_new, known.points.x), n_samples, noisy)
 
@@ -89,7 +135,16 @@ def sample_posterior(
 def leave_one_out(
     tree: Kernel, params: Params, x: ArrayLike, y: ArrayLike, *, y_error: ArrayLike | None = None
 ) -> Posterior:
-    """The posterior at each point given all the others; NaN at a missing point."""
+    """The posterior at each point given all the others; NaN at a missing point.
+
+    Returns:
+        A `Posterior` of arrays (n,).
+
+    Examples:
+        >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
+        >>> print(np.round(jc.leave_one_out(RBF, params, [0.0, 1.0], [1.0, 2.0]).mean, 1))
+        [1.  0.5]
+    """
     return condition(tree, params, x, y, y_error).leave_one_out()
 
 

@@ -11,7 +11,15 @@ _MAX_COLUMN = 9999
 
 
 def parse(text: str) -> Kernel:
-    """The tree that ``text`` spells, such as ``"LIN + RBF*PER"``, in any letter case."""
+    """The tree that ``text`` spells, such as ``"LIN + RBF*PER"``, in any letter case.
+
+    Returns:
+        The tree in its canonical order, equal to the same one built with ``+`` and ``*``.
+
+    Examples:
+        >>> jc.parse("per*rbf + lin")
+        LIN+RBF*PER
+    """
     if not isinstance(text, str):
         raise TypeError(f"Expected the text of a kernel, such as 'LIN+PER'; got {text!r}.")
     if len(text) > _MAX_LENGTH:

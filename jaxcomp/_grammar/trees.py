@@ -49,6 +49,12 @@ class Kernel:
     """A tree of base kernels. Combine trees with ``+`` and ``*``.
 
     On inputs of several columns a tree reads them all, and ``tree[1]`` reads column 1 alone.
+
+    Examples:
+        >>> PER * RBF + LIN
+        LIN+RBF*PER
+        >>> (LIN + RBF)[1]
+        LIN[1]+RBF[1]
     """
 
     __iter__ = None  # Indexing picks a column; it does not make a tree a sequence.
@@ -67,21 +73,44 @@ class Kernel:
 
     @property
     def leaves(self) -> tuple[Leaf, ...]:
-        """The base kernels from left to right. SM(q) has q."""
+        """The base kernels from left to right. SM(q) has q.
+
+        Examples:
+            >>> (LIN + RBF * PER).leaves
+            (LIN, RBF, PER)
+        """
         raise NotImplementedError
 
     @property
     def terms(self) -> tuple[tuple[int, ...], ...]:
-        """The tree as a sum of products, each a tuple of indices into ``leaves``."""
+        """The tree as a sum of products, each a tuple of indices into ``leaves``.
+
+        Examples:
+            >>> (LIN * (RBF + PER)).terms
+            ((0, 1), (0, 2))
+        """
         raise NotImplementedError
 
     @property
     def n_params(self) -> int:
-        """The free parameters on inputs of one column, noise included."""
+        """The free parameters on inputs of one column, noise included.
+
+        Examples:
+            >>> (LIN + PER).n_params
+            6
+        """
         return count_parameters(self, 1)
 
     def describe(self) -> str:
-        """What functions drawn from this kernel look like, in words."""
+        """What functions drawn from this kernel look like, in words.
+
+        Returns:
+            A phrase for each term, joined by ", plus".
+
+        Examples:
+            >>> (LIN + RBF * PER).describe()
+            'a linear trend, plus a repeating pattern that drifts in shape'
+        """
         phrases = [_phrase([self.leaves[i] for i in term]) for term in self.terms]
         counted = [
             phrase if (count := phrases.count(phrase)) == 1 else f"{count} terms, each {phrase}"

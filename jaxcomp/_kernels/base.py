@@ -140,7 +140,21 @@ LIN = _builtin(
     envelope=_line,
     additive=True,
 )
+"""A line, (x₁ − offset)(x₂ − offset). As a factor it makes an amplitude grow or shrink.
+
+Examples:
+    >>> (LIN * PER).describe()
+    'a repeating pattern whose amplitude grows or shrinks'
+"""
+
 RBF = _curve("RBF", _smooth, noun="a smooth curve")
+"""A smooth curve, exp(−(x₁ − x₂)² / (2 lengthscale²)). As a factor it makes a shape drift.
+
+Examples:
+    >>> (RBF * PER).describe()
+    'a repeating pattern that drifts in shape'
+"""
+
 PER = _builtin(
     "PER",
     _periodic,
@@ -148,6 +162,13 @@ PER = _builtin(
     noun="a repeating pattern",
     modifier="that varies with a second cycle",
 )
+"""A cycle, exp(−2 sin²(π (x₁ − x₂) / period) / lengthscale²).
+
+Examples:
+    >>> PER.describe()
+    'a repeating pattern'
+"""
+
 _COMPONENT = _builtin(
     "SM",
     _spectral,
@@ -156,8 +177,29 @@ _COMPONENT = _builtin(
     modifier="that is carried by a wave",
 )
 MAT12 = _curve("MAT12", _matern12, noun="a jagged curve", modifier="that drifts jaggedly in shape")
+"""The Matérn kernel of order 1/2, with a `lengthscale`. Its functions have no derivative.
+
+Examples:
+    >>> jc.MAT12.describe()
+    'a jagged curve'
+"""
+
 MAT32 = _curve("MAT32", _matern32, noun="a rough curve", modifier="that drifts roughly in shape")
+"""The Matérn kernel of order 3/2, with a `lengthscale`. Its functions have one derivative.
+
+Examples:
+    >>> jc.MAT32.describe()
+    'a rough curve'
+"""
+
 MAT52 = _curve("MAT52", _matern52, noun="a fairly smooth curve")
+"""The Matérn kernel of order 5/2, with a `lengthscale`. Its functions have two derivatives.
+
+Examples:
+    >>> jc.MAT52.describe()
+    'a fairly smooth curve'
+"""
+
 RQ = _builtin(
     "RQ",
     _rational,
@@ -165,8 +207,29 @@ RQ = _builtin(
     noun="a curve that varies on many scales",
     modifier="that drifts on many scales",
 )
+"""The rational quadratic, (1 + (x₁ − x₂)² / (2 alpha lengthscale²)) to the power −alpha.
+
+Examples:
+    >>> jc.RQ.describe()
+    'a curve that varies on many scales'
+"""
+
 CONST = _builtin("CONST", _constant, {}, noun="a constant")
+"""A constant level. It has no parameter but its term's variance.
+
+Examples:
+    >>> (jc.CONST + PER).describe()
+    'a repeating pattern, plus a constant'
+"""
+
 WN = _builtin("WN", _white, {}, noun="noise", white=True)
+"""White noise. In a product it is noise whose size varies with x.
+
+Examples:
+    >>> (LIN * jc.WN).describe()
+    'noise whose amplitude grows or shrinks'
+"""
+
 BEFORE = _change(
     "BEFORE",
     _before,
@@ -174,6 +237,13 @@ BEFORE = _change(
     modifier="until a changepoint",
     envelope=_fall,
 )
+"""A sigmoid that switches the rest of its term off at `location`, over about `width`.
+
+Examples:
+    >>> (PER * jc.BEFORE).describe()
+    'a repeating pattern until a changepoint'
+"""
+
 AFTER = _change(
     "AFTER",
     _after,
@@ -181,10 +251,24 @@ AFTER = _change(
     modifier="from a changepoint on",
     envelope=_rise,
 )
+"""A sigmoid that switches the rest of its term on at `location`, over about `width`.
+
+Examples:
+    >>> (PER * jc.AFTER).describe()
+    'a repeating pattern from a changepoint on'
+"""
 
 
 def SM(components: int) -> Kernel:
-    """The spectral mixture with this many components."""
+    """The spectral mixture with this many components.
+
+    Returns:
+        A sum of that many waves, each with a `frequency` and a `bandwidth`.
+
+    Examples:
+        >>> jc.SM(1) + jc.SM(2)
+        SM(3)
+    """
     if not isinstance(components, Integral) or not 1 <= components <= MAX_LEAVES:
         raise ValueError(f"SM takes 1 to {MAX_LEAVES} components; got {components!r}.")
     return combine(Sum, [_COMPONENT] * components)
@@ -195,13 +279,34 @@ COMPOSITIONS: tuple[Kernel, ...] = (
     *(LIN + PER, LIN + RBF, RBF + PER, LIN * PER, LIN * RBF, RBF * PER),
     *(LIN + RBF + PER, LIN + RBF * PER, PER + LIN * RBF, LIN * RBF * PER),
 )
+"""The 13 trees of LIN, RBF and PER that Schulz et al. use.
+
+Examples:
+    >>> len(jc.COMPOSITIONS), jc.COMPOSITIONS[-1]
+    (13, LIN*RBF*PER)
+"""
+
 SPECTRAL_MIXTURES: tuple[Kernel, ...] = tuple(SM(q) for q in range(1, 7))
+"""The spectral mixtures of 1 to 6 components.
+
+Examples:
+    >>> jc.SPECTRAL_MIXTURES
+    (SM(1), SM(2), SM(3), SM(4), SM(5), SM(6))
+"""
 
 
 def enumerate_kernels(
     bases: Iterable[Kernel] = (LIN, RBF, PER), max_size: int = 3, *, repeats: bool = False
 ) -> tuple[Kernel, ...]:
-    """Every distinct tree of at most ``max_size`` bases, smallest first."""
+    """Every distinct tree of at most ``max_size`` bases, smallest first.
+
+    Returns:
+        The trees, in which a base occurs more than once only with ``repeats``.
+
+    Examples:
+        >>> jc.enumerate_kernels([LIN, PER], max_size=2)
+        (LIN, PER, LIN+PER, LIN*PER)
+    """
     bases = tuple(bases)
     if not all(isinstance(base, Kernel) for base in bases):
         raise TypeError(f"Give the bases as kernels, such as (LIN, PER); got {bases!r}.")

@@ -26,6 +26,16 @@ def define_kernel(
     ``parameters`` gives each parameter's role, which sets its bounds and starts: "length",
     "period", "frequency", "location" or "shape" (positive, with no unit). Set ``stationary``
     if it depends on x1 - x2 alone: that opens the fast paths for grids.
+
+    Returns:
+        The new kernel, as a tree of one leaf.
+
+    Examples:
+        >>> def cauchy(x1, x2, scale):
+        ...     return 1 / (1 + ((x1 - x2) / scale) ** 2)
+        >>> CAUCHY = jc.define_kernel("CAUCHY", cauchy, {"scale": "length"}, stationary=True)
+        >>> jc.parse("LIN + CAUCHY") == LIN + CAUCHY
+        True
     """
     name, parameters = name.upper(), dict(parameters or {})
     if not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):

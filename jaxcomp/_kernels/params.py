@@ -20,7 +20,19 @@ from jaxcomp._support.numerics import A
 
 
 class Params(NamedTuple):
-    """A tree's parameters, in the data's units, in the order of its ``terms`` and ``leaves``."""
+    """A tree's parameters, in the data's units, in the order of its ``terms`` and ``leaves``.
+
+    Attributes:
+        variances: one for each term.
+        factors: for each leaf, its parameters by name.
+        noise_variance: of an observation about the function.
+
+    Examples:
+        >>> factors = {"offset": 0.0}, {"period": 12.0, "lengthscale": 1.0}
+        >>> params = jc.Params(variances=[0.5, 2.0], factors=factors, noise_variance=0.1)
+        >>> print(jc.gram(LIN + PER, params, [2.0]))
+        [[4.]]
+    """
 
     # Users fill these with numbers, lists, or arrays of either kind.
     variances: Any  # (terms,)

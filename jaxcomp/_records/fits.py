@@ -22,12 +22,23 @@ _REFUND = 0.5
 
 
 class Status(IntEnum):
-    """How the fit of one candidate to one series ended."""
+    """How the fit of one candidate to one series ended.
+
+    Attributes:
+        CONVERGED: it had nothing more to gain.
+        STEP_LIMIT: usable, but still improving when its steps ran out.
+        FAILED: no data, or no start gave a finite likelihood.
+        NOT_FITTED: `discover` kept this tree only for other series of the batch.
+
+    Examples:
+        >>> result.best.status
+        <Status.CONVERGED: 0>
+    """
 
     CONVERGED = 0
-    STEP_LIMIT = 1  # usable, but still improving when its steps ran out
-    FAILED = 2  # no data, or no start gave a finite likelihood
-    NOT_FITTED = 3  # `discover` kept this tree only for other series of the batch
+    STEP_LIMIT = 1
+    FAILED = 2
+    NOT_FITTED = 3
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,14 @@
 """The function-learning experiments of Schulz et al.: stimuli, observers, simulation, analysis.
 
-Importing this loads pandas. See docs/experiments.md.
+Importing this loads pandas.
+
+The examples here take these names as given, besides those of `jaxcomp`.
+
+Examples:
+    >>> from jaxcomp import experiments as ex
+    >>> stimuli = ex.draw([LIN, PER], np.arange(20) / 2)
+    >>> observers = ex.Observers(compositions=[LIN, PER], mixtures=[jc.SM(1)], effort="low")
+    >>> study = ex.simulate("1b", quick=True)
 """
 
 from jaxcomp.experiments._choice import barker, barker_chain, luce

@@ -13,6 +13,13 @@ def luce(log_belief: ArrayLike, lapse: float = 0.0) -> np.ndarray:
     """The probability of choosing each option on the last axis, in proportion to belief.
 
     On a share `lapse` of the trials the choice is made at random.
+
+    Returns:
+        Probabilities in the shape of `log_belief`, which sum to 1 along the last axis.
+
+    Examples:
+        >>> ex.luce(np.log([3, 1]), lapse=0.2)
+        array([0.7, 0.3])
     """
     if not 0 <= lapse <= 1:
         raise ValueError(f"A lapse rate is a share of trials, from 0 to 1, not {lapse}.")
@@ -21,7 +28,15 @@ def luce(log_belief: ArrayLike, lapse: float = 0.0) -> np.ndarray:
 
 
 def barker(log_new: ArrayLike, log_current: ArrayLike, lapse: float = 0.0) -> np.ndarray:
-    """The probability of accepting the new option: p(new) / (p(new) + p(current))."""
+    """The probability of accepting the new option: p(new) / (p(new) + p(current)).
+
+    Returns:
+        Probabilities in the shape to which the two beliefs broadcast.
+
+    Examples:
+        >>> ex.barker(np.log([1, 3]), np.log(1))
+        array([0.5 , 0.75])
+    """
     return luce(np.stack(np.broadcast_arrays(log_new, log_current), -1), lapse)[..., 0]
 
 
@@ -43,6 +58,13 @@ def barker_chain(log_belief: ArrayLike, trials: int, lapse: float = 0.0, seed: S
 
     A chain starts anywhere. Each trial sets the current option against one drawn uniformly.
     Without lapses, the chosen options converge to the belief.
+
+    Returns:
+        The `current`, `proposed` and `chosen` option of each trial, as indices (..., trials).
+
+    Examples:
+        >>> print(ex.barker_chain(np.log([1, 4]), trials=5000).chosen.mean().round(1))
+        0.8
     """
     rng = np.random.default_rng(seed)
     belief = np.asarray(log_belief, float)

@@ -14,6 +14,13 @@ from scipy.special import log_expit, softmax
 from jaxcomp.experiments._statistics import half_width, regress, share_interval
 
 FAMILIES = ("compositional", "spectral", "rbf", "linear")
+"""The families of observers, in the order of every axis of families.
+
+Examples:
+    >>> ex.FAMILIES
+    ('compositional', 'spectral', 'rbf', 'linear')
+"""
+
 
 _EXPONENTS = np.logspace(-4, 1, 16)
 

@@ -12,6 +12,13 @@ def bezier(clicked_x: ArrayLike, clicked_y: ArrayLike, x: ArrayLike) -> np.ndarr
     parallel to the chord between its neighbours (Catmull and Rom). Beyond the first and the last
     click nothing was drawn, and the height is NaN. `clicked_y` is (k,), or (batch, k) for several
     drawings with clicks at the same x.
+
+    Returns:
+        Heights (m,), or (batch, m).
+
+    Examples:
+        >>> ex.bezier([0, 1, 2], [0, 2, 4], x=[0.5, 1.5, 3])
+        array([ 1.,  3., nan])
     """
     clicked_x, clicked_y = np.asarray(clicked_x, float), np.asarray(clicked_y, float)
     if clicked_x.ndim != 1 or clicked_x.shape != clicked_y.shape[-1:]:
@@ -39,6 +46,13 @@ def drawing_distance(drawn: ArrayLike, model: ArrayLike, where: ArrayLike = True
 
     `drawn` is NaN where nothing was drawn, as `bezier` gives it. The arguments broadcast. Where
     no part of a drawing lies within `where`, its distance is NaN.
+
+    Returns:
+        One distance for each drawing, in the units of y.
+
+    Examples:
+        >>> print(ex.drawing_distance([2, 2, np.nan], model=[0, 4, 9]))
+        2.0
     """
     drawn = np.asarray(drawn, float)
     squares, counted = np.broadcast_arrays(

@@ -11,6 +11,14 @@ def forecastability(y: ArrayLike) -> np.ndarray:
 
     A flat spectrum gives 0 and a pure sinusoid most. `y` is (..., n) and the answer is (...).
     A constant series has no spectrum, and gives NaN.
+
+    Returns:
+        A percentage for each series.
+
+    Examples:
+        >>> wave, noise = np.sin(np.arange(100) * np.pi / 5), np.random.default_rng(0).random(100)
+        >>> ex.forecastability([wave, noise]).round(-1)
+        array([80., 10.])
     """
     y = _complete(y, least=4)
     power = np.abs(np.fft.rfft(y - y.mean(-1, keepdims=True))[..., 1:]) ** 2
@@ -25,6 +33,14 @@ def wavelet_distance(y: ArrayLike) -> np.ndarray:
 
     The level is the first whose details hold less energy than the next level's, summed over all
     rows (Zhang et al. 2006, as in R's TSclust). So a distance depends on the whole batch.
+
+    Returns:
+        A symmetric matrix with a zero diagonal.
+
+    Examples:
+        >>> ex.wavelet_distance([[0, 0, 0, 0], [1, 1, 1, 1]]).round(6)
+        array([[0., 2.],
+               [2., 0.]])
     """
     y = _complete(y, least=2)
     if y.ndim != 2:

@@ -31,6 +31,11 @@ class Observers:
     Each family is represented by its member with the highest log marginal likelihood. Heights
     are taken about `baseline`, and are never centred or scaled. `memory_noise` is a standard
     deviation in the units of y, and the floor of the noise that observers fit.
+
+    Examples:
+        >>> few = ex.Observers(compositions=[LIN, PER], mixtures=[jc.SM(1)], effort="low")
+        >>> few.fit(stimuli.x, stimuli.y).complete([10.0, 10.5, 11.0]).shape
+        (2, 4, 3)
     """
 
     memory_noise: float = 0.05
@@ -52,6 +57,13 @@ class Observers:
         """Fit every family to each display, with `y` (batch, n) and `x` (n,) or (batch, n).
 
         NaN in `y` is a dot that is not shown. Equal displays are fitted once.
+
+        Returns:
+            A `Percept`, which holds each family's best member for each display.
+
+        Examples:
+            >>> print(observers.fit(stimuli.x, stimuli.y).kernels[1])
+            ['PER' 'SM(1)' 'RBF' 'LIN']
         """
         x, y = as_batch(x, y)
         hidden = np.isnan(y)
@@ -83,6 +95,13 @@ class Observers:
 
         Every prefix of every block is refitted, in one masked batch. With nothing to go on, the
         prediction is the baseline.
+
+        Returns:
+            Predictions in the units of y, and NaN where x is.
+
+        Examples:
+            >>> observers.predict_trials(stimuli.x, stimuli.y).shape
+            (2, 4, 20)
         """
         x, y = as_batch(x, y)
         before = np.where(np.tri(y.shape[1], k=-1, dtype=bool), y[:, None], np.nan)
@@ -101,6 +120,14 @@ class Observers:
 
         The structure and parameters that fit `first`, the remembered display, serve in all three
         marginal likelihoods. With `refit`, each of the three has a fit of its own.
+
+        Returns:
+            Its `log_odds` and `probability`, each (batch, families).
+
+        Examples:
+            >>> belief = observers.change(stimuli.x[0], stimuli.y, stimuli.y[[0, 0]])
+            >>> belief.probability[:, 0].round()
+            array([0., 1.])
         """
         x, first, second = np.asarray(x, float), as_batch(x, first)[1], as_batch(x, second)[1]
         if x.ndim != 1 or first.shape != second.shape or not np.isfinite([first, second]).all():
@@ -131,6 +158,14 @@ class Observers:
 
         The odds are the mean, over the items, of the odds against a change from item to probe.
         Fill smaller sets up with items that are all NaN.
+
+        Returns:
+            Its `log_odds` and `probability`, each (batch, families).
+
+        Examples:
+            >>> belief = observers.recognise(stimuli.x[0], [stimuli.y], probe=stimuli.y[1])
+            >>> belief.probability[:, 0].round()
+            array([1.])
         """
         studied, probe = np.asarray(studied, float), as_batch(x, probe)[1]
         if studied.ndim != 3 or studied.shape[::2] != probe.shape:

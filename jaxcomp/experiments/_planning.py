@@ -62,6 +62,13 @@ def recover_structures(
     `x` defaults to 0, 0.1, ..., 10. In `draws`, `surplus` is the log likelihood of the generating
     kernel's fit less that of the generating parameters: below 0, the optimiser is at fault.
     `margin` is how far the generating kernel's BIC lies above the lowest.
+
+    Returns:
+        A `Recovery`, with `draws`, `confusion`, `accuracy` and `plot()`.
+
+    Examples:
+        >>> ex.recover_structures([LIN, PER], np.arange(20) / 2, draws=3).confusion.shape
+        (2, 2)
     """
     if draws < 1 or not 0 < noise < np.inf:
         raise ValueError(f"Recovery needs 1 or more draws and noise above 0, not {draws}, {noise}.")
@@ -98,6 +105,13 @@ def recover_families(
 
     The study's fits are reused. Each simulated participant takes the first `trials` trials of one
     of the study's. In `draws`, `decisive` says whether the winner's interval excluded zero.
+
+    Returns:
+        A `Recovery`, with `draws`, `confusion`, `accuracy` and `plot()`.
+
+    Examples:
+        >>> ex.recover_families(study, repeats=2).confusion.shape
+        (4, 4)
     """
     design, rng = DESIGNS[study.experiment], np.random.default_rng(seed)
     sessions = [rows[:trials] for rows in study.trials.groupby("participant").indices.values()]
@@ -131,8 +145,13 @@ def power(
 ) -> pd.DataFrame:
     """How often a study of each size finds the generating family, with an interval above zero.
 
-    Returns a row for each number of participants and of trials a participant (by default a
-    quarter, half and all of the study's), and a column for each generating family.
+    Returns:
+        A DataFrame with a row for each number of participants and of trials a participant (by
+        default a quarter, half and all of the study's), and a column for each generating family.
+
+    Examples:
+        >>> ex.power(study, participants=[5, 10], trials=[2], repeats=2).shape
+        (2, 4)
     """
     longest = int(study.trials["participant"].value_counts().max())
     trials = sorted({-(-longest // part) for part in (4, 2, 1)}) if trials is None else trials

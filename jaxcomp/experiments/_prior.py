@@ -26,6 +26,11 @@ class Prior:
     """The ranges of the stimuli's parameters. Lengths and places are shares of the span of x.
 
     `offset` and `cycles` are drawn uniformly, and the others log-uniformly.
+
+    Examples:
+        >>> slow = ex.Prior(period=(0.5, 0.5))
+        >>> print(ex.draw([PER], np.arange(11), prior=slow).params[0].factors[0]["period"])
+        5.0
     """
 
     variance: Range = (0.5, 2.0)  # Of a term, averaged over x, times the number of terms.
@@ -46,7 +51,16 @@ class Prior:
                 )
 
     def sample(self, kernel: Kernel, x: ArrayLike, seed: Seed = 0) -> Params:
-        """Parameters for a noise-free function on `x`, in the units of `x`."""
+        """Parameters for a noise-free function on `x`, in the units of `x`.
+
+        Returns:
+            One draw of `Params`, with no noise.
+
+        Examples:
+            >>> params = ex.Prior().sample(PER, np.arange(101))
+            >>> print(8 <= params.factors[0]["period"] <= 30)
+            True
+        """
         rng, x = np.random.default_rng(seed), np.asarray(x, float)
         span = np.ptp(x)
 
@@ -100,6 +114,13 @@ def draw(
     `x` is (n,), or (functions, n) with shorter rows ending in NaN. Functions have a variance of
     about 1, and `noise` is a standard deviation, for all or for each. The result keeps each
     function's kind, kernel and generating parameters.
+
+    Returns:
+        The functions as `Stimuli`.
+
+    Examples:
+        >>> ex.draw([LIN, PER], np.arange(20) / 2, count=5, noise=0.1)
+        <5 stimuli of up to 20 points>
     """
     rng, prior = np.random.default_rng(seed), prior or Prior()
     if not len(kernels) or (count is not None and count < 1):
@@ -146,6 +167,13 @@ def matched_set(
 
     Draws `pool` of each kind on the even grid `x` (by default 0, 0.1, ..., 9.9), scales each to a
     mean square of 1, and applies `match`. Where too few pass its rule, further pools are added.
+
+    Returns:
+        `Stimuli` of 2 × `count` functions, the compositional ones first.
+
+    Examples:
+        >>> list(ex.matched_set(np.arange(50) / 5, count=2, pool=50).labels["kind"])
+        ['compositional', 'compositional', 'spectral', 'spectral']
     """
     rng, x = np.random.default_rng(seed), np.arange(100) / 10 if x is None else x
     passed: list[list[Stimuli]] = [[], []]
@@ -173,6 +201,15 @@ def match(stimuli: Stimuli, count: int = 20) -> Stimuli:
     Compositional functions need a forecastability of 20 to 40%, and spectral ones over 40%. Of
     those, the `count` of each kind are kept whose wavelet distance to the nearest function of
     the other kind is least. The labels gain both measures.
+
+    Returns:
+        The `Stimuli` that were kept, the compositional ones first.
+
+    Examples:
+        >>> grid = np.arange(50) / 5
+        >>> pool = ex.draw([PER, RBF * PER, jc.SM(2)], grid, count=200)
+        >>> len(ex.match(pool, count=2))
+        4
     """
     if "kind" not in stimuli.labels:
         raise ValueError('Label each stimulus with a `kind`: "compositional" or "spectral".')

@@ -30,6 +30,10 @@ class Study:
     measures on these responses, and `findings` the contrasts of them that the paper found to be
     positive: each has an `estimate` and a 95% interval over participants (`lower`, `upper`).
     `comparison` is None for experiment 6, which has no model.
+
+    Examples:
+        >>> list(study.figures), study.trials["participant"].nunique()
+        (['estimate', 'lower', 'upper'], 6)
     """
 
     experiment: str
@@ -47,23 +51,46 @@ class Study:
 
     @property
     def published(self) -> dict[str, float]:
-        """The figures that Schulz et al. report for their participants."""
+        """The figures that Schulz et al. report for their participants.
+
+        Examples:
+            >>> set(study.published) <= set(study.figures.index)
+            True
+        """
         return dict(DESIGNS[self.experiment].published)
 
     @property
     def completions(self) -> pd.DataFrame | None:
-        """In experiments 1 and 2, the curves to offer, with a row per point."""
+        """In experiments 1 and 2, the curves to offer, with a row per point.
+
+        Examples:
+            >>> {"stimulus", "x", "y"} <= set(study.completions)
+            True
+        """
         return self._predictions.completions
 
     @property
     def agreement(self) -> dict[str, str]:
-        """For each finding of the paper: "agrees" or "disagrees" if its interval excludes zero."""
+        """For each finding of the paper: "agrees" or "disagrees" if its interval excludes zero.
+
+        Examples:
+            >>> set(study.agreement.values()) <= {"agrees", "disagrees", "not shown"}
+            True
+        """
         signs = [self.findings["lower"] > 0, self.findings["upper"] < 0]
         verdicts = np.select(signs, ["agrees", "disagrees"], "not shown").tolist()
         return dict(zip(self.findings.index, verdicts, strict=True))
 
     def table(self) -> pd.DataFrame:
-        """The figures beside the published ones."""
+        """The figures beside the published ones.
+
+        Returns:
+            A DataFrame with a row for each figure.
+
+        Examples:
+            >>> list(study.table())
+            ['simulated', 'lower', 'upper', 'published']
+        """
         table = self.figures.rename(columns={"estimate": self._source})
         table = table.reindex(list(dict.fromkeys([*self.published, *table.index])))
         return table.assign(published=pd.Series(self.published))
@@ -95,7 +122,16 @@ class Study:
         return "\n".join(lines)
 
     def by_participant(self) -> str:
-        """Each participant's best family and its lead, as text."""
+        """Each participant's best family and its lead, as text.
+
+        Returns:
+            A heading and a table, ready to print.
+
+        Examples:
+            >>> print(study.by_participant())
+            Each participant's best family:
+            ...
+        """
         if self.comparison is None:
             return "This experiment has no process model, so there are no families to compare."
         each = self.comparison.participants
@@ -104,7 +140,16 @@ class Study:
         return f"Each participant's best family:\n{_text(best)}"
 
     def to_dict(self, trials: bool = True) -> dict[str, Any]:
-        """Plain JSON values. `simulated` (or `observed`) has the keys of `published`."""
+        """Plain JSON values. `simulated` (or `observed`) has the keys of `published`.
+
+        Returns:
+            What `jaxcomp simulate --json` prints, without the table of trials if `trials` is false.
+
+        Examples:
+            >>> summary = study.to_dict(trials=False)
+            >>> list(summary["simulated"]) == list(summary["published"])
+            True
+        """
         figures, lower, upper = records(self.figures.T)
         content = {
             "experiment": self.experiment,
@@ -127,7 +172,14 @@ class Study:
         return content | ({"trials": records(self.trials)} if trials else {})
 
     def plot(self) -> "Figure":
-        """The experiment's own panel, the figures beside the published ones, and the families."""
+        """The experiment's own panel, the figures beside the published ones, and the families.
+
+        Returns:
+            A matplotlib figure.
+
+        Examples:
+            >>> study.plot().savefig("study.png")
+        """
         figure = new_figure(15 if self.comparison else 10.5, 4.6)
         figure.suptitle(f"{self._title}\n{self._subtitle}", parse_math=False)
         own, beside, *families = figure.subfigures(1, 3 if self.comparison else 2, squeeze=False)[0]
@@ -146,7 +198,14 @@ class Study:
         return figure
 
     def save(self, folder: str | Path) -> None:
-        """Write the tables as CSV, the summary as text and JSON, and the figure, into `folder`."""
+        """Write the tables as CSV, the summary as text and JSON, and the figure, into `folder`.
+
+        Examples:
+            >>> import os
+            >>> study.save("run")
+            >>> {"trials.csv", "summary.json", "figure.png"} <= set(os.listdir("run"))
+            True
+        """
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         tables = {

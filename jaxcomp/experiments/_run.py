@@ -45,6 +45,13 @@ def simulate(
     `stimuli` replaces the functions drawn from `prior`, and should lie about zero; in 2b it is
     added to the two bundled series. In 3 and 4, participants take turns through `lists`
     independent lists of stimuli. `quick` makes everything small.
+
+    Returns:
+        A `Study` of the simulated responses, which prints as a summary.
+
+    Examples:
+        >>> ex.simulate("1b", observer="spectral", quick=True).settings["participants"]
+        6
     """
     started, design = time.perf_counter(), find_design(experiment)
     if observer not in FAMILIES:
@@ -94,6 +101,14 @@ def analyse(
 
     Observers are fitted to `stimuli`, which experiments 5 and 6 do without. `baseline` is the
     height that observers expect before any data: by default 0, and 50 in experiment 5.
+
+    Returns:
+        A `Study` of the responses, which prints as a summary.
+
+    Examples:
+        >>> again = ex.analyse("1b", study.trials, study.stimuli)
+        >>> again.comparison.winner == study.comparison.winner
+        True
     """
     started, design = time.perf_counter(), find_design(experiment)
     trials = checked(responses, {"participant": str, **design.columns}, "responses")

@@ -13,12 +13,28 @@ _GROUPS = 20
 
 
 def rank_correlation(a: ArrayLike, b: ArrayLike) -> float:
-    """Spearman's correlation over the complete pairs; NaN if either side is constant."""
+    """Spearman's correlation over the complete pairs; NaN if either side is constant.
+
+    Returns:
+        A coefficient from −1 to 1.
+
+    Examples:
+        >>> round(ex.rank_correlation([1, 2, 3, 4], [1, 10, 1000, 100]), 2)
+        0.8
+    """
     return _correlate(stats.spearmanr, a, b)
 
 
 def point_biserial(binary: ArrayLike, values: ArrayLike) -> float:
-    """The correlation of a yes-or-no response with a number; NaN if either is constant."""
+    """The correlation of a yes-or-no response with a number; NaN if either is constant.
+
+    Returns:
+        A coefficient from −1 to 1.
+
+    Examples:
+        >>> round(ex.point_biserial([0, 0, 1, 1], [1, 2, 3, 4]), 2)
+        0.89
+    """
     if not np.isin(np.asarray(binary, float), [0, 1]).all():
         raise ValueError("The first argument must hold only 0 and 1, or False and True.")
     return _correlate(stats.pointbiserialr, binary, values)
@@ -42,9 +58,17 @@ def regress(
 ) -> pd.DataFrame:
     """Regress one column on others, with an intercept. The term "a:b" is an interaction.
 
-    Returns a row per term with `estimate`, its 95% interval (`lower`, `upper`) and `p`. If the
-    table has several values of `participant`, the intervals are clustered by participant. A term
-    that earlier ones determine is NaN, as are all terms if they separate a binary outcome.
+    If the table has several values of `participant`, the intervals are clustered by participant.
+    A term that earlier ones determine is NaN, as are all terms if they separate a binary outcome.
+
+    Returns:
+        A DataFrame with a row per term, of `estimate`, its 95% interval (`lower`, `upper`) and `p`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"dots": [0, 1, 2, 3], "rating": [1.1, 2.9, 4.9, 7.1]})
+        >>> ex.regress(table, "rating", ["dots"])["estimate"].round(2).to_dict()
+        {'intercept': 1.0, 'dots': 2.0}
     """
     import statsmodels.api as sm  # A second to import, and most callers never regress.
     from statsmodels.tools.sm_exceptions import PerfectSeparationWarning

@@ -28,6 +28,10 @@ class Stimuli:
     `labels` has a row for each function: its name (`stimulus`) and, where known, its `kind`
     ("compositional" or "spectral") and the `kernel` that it was drawn from. After `draw`,
     `params` holds each function's generating parameters.
+
+    Examples:
+        >>> stimuli[1], list(stimuli.labels["kernel"])
+        (<1 stimuli of up to 20 points>, ['LIN', 'PER'])
     """
 
     x: np.ndarray
@@ -39,7 +43,15 @@ class Stimuli:
     def from_arrays(
         cls, x: ArrayLike, y: ArrayLike, names: Sequence[Any] | None = None, **labels: Any
     ) -> "Stimuli":
-        """From `y` (batch, n) and `x` (n,) or (batch, n). Keywords such as `kind` are labels."""
+        """From `y` (batch, n) and `x` (n,) or (batch, n). Keywords such as `kind` are labels.
+
+        Returns:
+            `Stimuli`, named "1", "2" and so on unless `names` are given.
+
+        Examples:
+            >>> ex.Stimuli.from_arrays([0, 1, 2], [[0, 1, 2], [0, 1, 0]], names=["ramp", "peak"])
+            <2 stimuli of up to 3 points>
+        """
         x, y = as_batch(x, y)
         names = [label(name) for name in (range(1, len(y) + 1) if names is None else names)]
         if len(set(names)) != len(y) or len(names) != len(y):
@@ -48,7 +60,15 @@ class Stimuli:
 
     @classmethod
     def from_frame(cls, table: pd.DataFrame) -> "Stimuli":
-        """From a row per point: `stimulus`, `x`, `y` and, if you have them, `kind` and `kernel`."""
+        """From a row per point: `stimulus`, `x`, `y` and, if you have them, `kind` and `kernel`.
+
+        Returns:
+            `Stimuli` in order of first appearance, each with its points in order of x.
+
+        Examples:
+            >>> ex.Stimuli.from_frame(stimuli.to_frame())
+            <2 stimuli of up to 20 points>
+        """
         table = checked(table, {"stimulus": str, "x": float, "y": float}, "stimuli")
         row, names = pd.factorize(table["stimulus"])
         column = table.groupby("stimulus")["x"].rank(method="first").to_numpy(int) - 1
@@ -59,7 +79,16 @@ class Stimuli:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Stimuli"]) -> "Stimuli":
-        """Join sets whose names differ."""
+        """Join sets whose names differ.
+
+        Returns:
+            One `Stimuli`, without the generating `params`.
+
+        Examples:
+            >>> ramp = ex.Stimuli.from_arrays([0, 1, 2], [0, 1, 2], names=["ramp"])
+            >>> ex.Stimuli.concatenate([stimuli, ramp])
+            <3 stimuli of up to 20 points>
+        """
         labels = pd.concat([part.labels for part in parts], ignore_index=True)
         if len(twice := labels["stimulus"][labels["stimulus"].duplicated()]):
             raise ValueError(f"Two stimuli are named {twice.iloc[0]!r}. Rename one.")
@@ -82,17 +111,37 @@ class Stimuli:
 
     @property
     def names(self) -> np.ndarray:
-        """The name of each function."""
+        """The name of each function.
+
+        Examples:
+            >>> list(stimuli.names)
+            ['1', '2']
+        """
         return self.labels["stimulus"].to_numpy(object)
 
     def to_frame(self) -> pd.DataFrame:
-        """A tidy table with a row per point."""
+        """A tidy table with a row per point.
+
+        Returns:
+            A DataFrame of the labels, x and y.
+
+        Examples:
+            >>> list(stimuli.to_frame())
+            ['stimulus', 'kind', 'kernel', 'x', 'y']
+        """
         row, column = np.nonzero(~np.isnan(self.y))
         table = self.labels.iloc[row].reset_index(drop=True)
         return table.assign(x=self.x[row, column], y=self.y[row, column])
 
     def plot(self) -> "Figure":
-        """A sheet with a panel for each function."""
+        """A sheet with a panel for each function.
+
+        Returns:
+            A matplotlib figure.
+
+        Examples:
+            >>> stimuli.plot().savefig("sheet.png")
+        """
         from jaxcomp.experiments._panels import sheet
 
         if len(self) > _MOST_PANELS:
@@ -102,7 +151,14 @@ class Stimuli:
         return sheet(self.x, self.y, self.labels)
 
     def save(self, path: str | Path) -> None:
-        """Write a tidy .csv, a .json with an object per function, or a .png, .svg or .pdf sheet."""
+        """Write a tidy .csv, a .json with an object per function, or a .png, .svg or .pdf sheet.
+
+        Examples:
+            >>> import pandas as pd
+            >>> stimuli.save("stimuli.csv")
+            >>> ex.Stimuli.from_frame(pd.read_csv("stimuli.csv"))
+            <2 stimuli of up to 20 points>
+        """
         path = Path(path)
         suffix = path.suffix.lower()
         if suffix == ".csv":

@@ -13,6 +13,14 @@ def load_example(name: str) -> tuple[np.ndarray, np.ndarray]:
 
     "airline" is international airline passengers in thousands, 1949 to 1960 (Box and Jenkins).
     "mauna-loa" is atmospheric CO2 in ppm, 1965 to 2001 (Keeling and Whorf, Scripps).
+
+    Returns:
+        Two float arrays (n,).
+
+    Examples:
+        >>> x, y = jc.load_example("airline")
+        >>> print(len(x), x[0], y[0])
+        144 1949.0 112.0
     """
     if name not in EXAMPLES:
         raise ValueError(f"There is no example {name!r}. Choose from: {', '.join(EXAMPLES)}.")
