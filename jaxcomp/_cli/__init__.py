@@ -12,6 +12,7 @@ import platformdirs
 from tqdm import tqdm
 
 import jaxcomp
+from jaxcomp._support.options import as_flags
 from jaxcomp._support.text import printable
 
 # Each command, and the module that defines it under that name.
@@ -44,7 +45,7 @@ class _Group(click.Group):
         return getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), as_flags():
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)

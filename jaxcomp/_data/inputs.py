@@ -35,7 +35,7 @@ def read(
     file, or a pandas Series or DataFrame. `x`, `y`, `id` (the series of a long table) and `y_error`
     name columns, in any letter case; those left out are inferred where only one reading makes
     sense. `missing` lists extra codes for a missing value. The other keywords settle what a file
-    leaves open; an error names the one that is needed, spelt as a flag (`--date-format`).
+    leaves open; an error names the one that is needed.
 
     The result has the arrays `.x` and `.y`, their `.labels`, and `.notes` on what was read.
     """

@@ -84,6 +84,16 @@ class Labels:
             step = max(round(step * per_unit), 1) / per_unit
         return x.max() + step * np.arange(1, horizon + 1)
 
+    def natural_periods(self) -> tuple[float, ...]:
+        """The lengths in x of a day, a week and a year, where the calendar can show them."""
+        if self.unit is None or self.unit == "year":
+            return (1.0,) if self.unit else ()
+        if self.calendar and self.unit == "weekday":
+            week = float(len(self.calendar.anchor.split()))
+            return week, week * 365.25 / 7
+        lengths = (_SECONDS[unit] / _SECONDS[self.unit] for unit in ("day", "week", "year"))
+        return tuple(length for length in lengths if length > 1)
+
     def place(self, x: float) -> str:
         """A value of x in a sentence."""
         return self.calendar.format(x) if self.calendar else f"{x:.6g}"

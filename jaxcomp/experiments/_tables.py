@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxcomp._data.reader.cells import load
 from jaxcomp._support.files import write_atomically
+from jaxcomp._support.options import option
 from jaxcomp._support.text import as_text_cell
 
 # A column holds numbers (float), text (str), one of a few values (a tuple), or a JSON list in
@@ -32,12 +33,14 @@ def read_table(
         raise ValueError(f"{path} is empty.")
     names = [name.lower() for name in rows[0][1]]
     if len(names) == 1:
-        raise ValueError(f"{path} has only one column. Name its separator, as in --sep ';'.")
+        raise ValueError(
+            f"{path} has only one column. Save it with commas, or pass {option('sep', ';')}"
+        )
     for line, row in rows:
         if len(row) != len(names):
             raise ValueError(
                 f"Line {line} of {path} has {len(row)} cells under {len(names)} headings. Put "
-                "quotes around lists, or name the separator with --sep."
+                f"quotes around lists, or name the separator with {option('sep')}"
             )
     if len(set(names)) < len(names):
         raise ValueError(f"Two columns of {path} have one name. Rename one.")
@@ -60,7 +63,8 @@ def checked(table: pd.DataFrame, columns: Columns, what: str) -> pd.DataFrame:
     for name, kind in columns.items():
         cells = table[name]
         if kind is float:
-            values, wanted = cells.map(_number), "a number (with a point, or else --decimal ,)"
+            values = cells.map(_number)
+            wanted = f"a number (with a point, or else read the file with {option('decimal', ',')})"
         elif kind is str:
             values, wanted = cells.map(label, na_action="ignore"), "a name"
         elif isinstance(kind, tuple):

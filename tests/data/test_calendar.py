@@ -91,3 +91,13 @@ def test_spacing_of_rounded_years_and_sparse_grids():
 )
 def test_durations_are_in_calendar_units(unit, length, text):
     assert Labels(unit=unit).duration(length) == text
+
+
+@pytest.mark.parametrize(
+    ("freq", "periods"),
+    [("MS", (1,)), ("D", (7, 365.25)), ("B", (5, 260.893)), ("15min", (24, 168, 8766))],
+)
+def test_natural_periods(freq, periods):
+    labels = jc.read(pd.Series(1.0, CALENDARS[freq])).labels
+    assert labels.natural_periods() == pytest.approx(periods, rel=1e-5)
+    assert Labels().natural_periods() == ()

@@ -1,6 +1,7 @@
 """One series, saved in many ways, reads the same or is refused with the cause."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 import jaxcomp as jc
 from jaxcomp._data.reader import cells
+from jaxcomp._support.options import as_flags
 
 MONTHS = pd.date_range("1968-03-01", periods=26, freq="MS")
 YEARS = 1968 + (2 + np.arange(26)) / 12
@@ -107,8 +109,13 @@ REFUSED = {
 @pytest.mark.parametrize("form", REFUSED)
 def test_refusals_name_the_cause(form):
     content, message = REFUSED[form]
-    with pytest.raises(ValueError, match=message):
+    with as_flags(), pytest.raises(ValueError, match=message):
         read(content)
+    with pytest.raises(ValueError) as error:
+        read(content)
+    assert "--" not in str(error.value)
+    for flag in re.findall(r"--(?!monthfirst)([a-z-]+)", message):
+        assert flag.replace("-", "_") + "=" in str(error.value)
 
 
 def test_flags_settle_refusals():
@@ -133,7 +140,7 @@ def test_missing_values_are_counted(gap):
 
 def test_a_code_for_missing_is_flagged_until_named():
     content = with_line(5, "1968-06-01,-99.99")
-    with pytest.warns(UserWarning, match="line 5.*--missing -99.99"):
+    with pytest.warns(UserWarning, match="line 5.*missing=-99.99"):
         assert read(content).y[3] == -99.99
     assert np.isnan(read(content, missing=-99.99).y[3])
 
@@ -212,7 +219,7 @@ def test_spreadsheet_parquet_and_npy(tmp_path):
 
 def test_files_past_the_limits_are_refused(monkeypatch):
     for rows in (20_001, 100_000):
-        with pytest.raises(ValueError, match=f"{rows:,} rows.* 20,000 points.*--id"):
+        with pytest.raises(ValueError, match=f"{rows:,} rows.* 20,000 points.*id="):
             read("1,2\n" * rows)
     monkeypatch.setattr(cells, "MAX_CELLS", 40)
     with pytest.raises(ValueError, match="limit of 40 cells"):

@@ -12,6 +12,7 @@ from jaxcomp._data.labels import Dataset, Labels, guess_unit
 from jaxcomp._data.reader import cells, dates, values
 from jaxcomp._data.reader.columns import MONTHS, Roles, Table, choose
 from jaxcomp._data.reader.layout import find_table
+from jaxcomp._support.options import option
 
 Names = str | Sequence[str] | None
 
@@ -32,7 +33,7 @@ def read_data(
 ) -> Dataset:
     """See `jaxcomp.read`."""
     if decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal takes . or , and not {decimal!r}.")
+        raise ValueError(f"{option('decimal')} takes '.' or ',' and not {decimal!r}.")
     notes: list[str] = []
     index: list[int]
     if not isinstance(source, pd.Series | pd.DataFrame):
@@ -46,8 +47,8 @@ def read_data(
     if not id and len(index) < 2:
         cells.check_rows(len(frame))
     table = Table.of(frame if x or y or id else _unfold_months(frame, notes))
-    named = {"--x": x, "--y": y, "--id": id, "--y-error": y_error}
-    given = Roles(*([table.find(n, flag) for n in _listed(names)] for flag, names in named.items()))
+    named = {"x": x, "y": y, "id": id, "y_error": y_error}
+    given = Roles(*([table.find(n, role) for n in _listed(names)] for role, names in named.items()))
     if index and not given.x and "date" not in table.kinds[len(index) :]:
         given = Roles(index[-1:], given.y, given.id or index[:-1], given.y_error)
     elif date_format and not given.x and "date" not in table.kinds:

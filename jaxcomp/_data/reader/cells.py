@@ -14,6 +14,7 @@ import pandas as pd
 
 from jaxcomp._data.reader.values import kind_of
 from jaxcomp._data.validation import MAX_POINTS
+from jaxcomp._support.options import option
 
 MAX_BYTES = 50_000_000
 MAX_CELLS = 5_000_000
@@ -68,11 +69,12 @@ def load(
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(
-            f"Line {line} is not {encoding or 'UTF-8'} text. Name the encoding, as in --encoding "
-            "cp1252 or --encoding utf-16. If this is not a text file, save it as CSV or xlsx."
+            f"Line {line} is not {encoding or 'UTF-8'} text. Name the encoding, as in "
+            f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}. If this is not a "
+            "text file, save it as CSV or xlsx."
         ) from None
     except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
+        raise ValueError(f"{option('encoding', encoding)} is not a known text encoding.") from None
     return _text(text, sep, decimal, row_per_point)
 
 
@@ -80,7 +82,7 @@ def check_rows(count: int) -> None:
     if count > MAX_POINTS:
         raise ValueError(
             f"The table has {count:,} rows, and the limit for a series is {MAX_POINTS:,} points. "
-            "Average or thin the rows or, if they hold many series, name their column with --id."
+            f"Average or thin the rows, or name the column of each row's series: {option('id')}"
         )
 
 
@@ -95,7 +97,7 @@ def _check_cells(count: int) -> None:
 
 def _text(text: str, sep: str | None, decimal: str | None, row_per_point: bool) -> Cells:
     if "\0" in text:
-        raise ValueError("The file is not UTF-8 text. Try --encoding utf-16, or save it as CSV.")
+        raise ValueError(f"The file is not UTF-8 text. Try {option('encoding', 'utf-16')}")
     _check_cells(max(text.count("\n"), text.count("\r")))
     lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
     if sep is None:
@@ -104,7 +106,7 @@ def _text(text: str, sep: str | None, decimal: str | None, row_per_point: bool) 
         choices = ["\t", ";", "|", *([_NONE] if decimal == "," else []), ",", _ALIGNED, _SPACES]
         separator = max([*choices, _NONE], key=lambda choice: _score(sample, choice))
     elif len(separator := _SEPARATOR_NAMES.get(sep, sep)) != 1:
-        raise ValueError(f"--sep takes one character, or tab, space or none, not {sep!r}.")
+        raise ValueError(f"{option('sep')} takes one character, tab, space or none, not {sep!r}.")
     _check_cells(len(lines) + (text.count(separator) if separator.strip(" ") else 0))
     # Wider rows could be series themselves, and a file may have every other line blank.
     if row_per_point and len(lines) > 3 * MAX_POINTS and text.count(separator) < 4 * len(lines):
@@ -165,13 +167,13 @@ def _spreadsheet(data: bytes, sheet: str | None, notes: list[str]) -> Cells:
         raise ValueError(f"This is not a readable xlsx file ({error}). Save it again.") from None
     names = ", ".join(map(repr, book.sheet_names))
     if not filled:
-        raise ValueError(f"Found no sheet with data. --sheet takes one of: {names}.")
+        raise ValueError(f"Found no sheet with data. {option('sheet')} takes one of: {names}.")
     # A cover page or notes often come first.
     sheets = {name: frame.map(_cell_text).to_numpy().tolist() for name, frame in filled.items()}
     tables = [name for name, rows in sheets.items() if _holds_numbers(rows)]
     name = (tables or list(sheets))[0]
     if len(sheets) > 1:
-        notes.append(f"Read the sheet {name!r}, of {names}; --sheet chooses another.")
+        notes.append(f"Read the sheet {name!r}, of {names}; {option('sheet')} chooses another.")
     return Cells(list(enumerate(sheets[name], 1)))
 
 

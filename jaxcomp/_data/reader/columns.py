@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxcomp._data.reader.layout import column_kind
 from jaxcomp._data.reader.values import TIME
+from jaxcomp._support.options import option
 
 _X_NAME = re.compile(r"(x|t|time\w*|date\w*|years?|months?|weeks?|days?|period|step)\b", re.I)
 _COUNTER_NAME = re.compile(r"|#|id|index|no\.?|nr\.?|row(names)?|unnamed: 0", re.I)
@@ -64,20 +65,22 @@ class Table:
         exact = [i for i in range(len(self.columns)) if self.name(i) == name]
         return exact or [i for i, known in enumerate(self.aliases) if _plain(name) in known]
 
-    def find(self, name: str, flag: str) -> int:
+    def find(self, name: str, role: str) -> int:
         """The column with this name in any letter case, else at this position from 1."""
         found = self.named(name)
         if not found and name.isdecimal() and 0 < int(name) <= len(self.columns):
             return int(name) - 1
-        if not found and flag == "--x" and name.casefold() == "row":
+        if not found and role == "x" and name.casefold() == "row":
             first = self.columns[0]
             return self.add(pd.Series(np.arange(len(first)), first.index, name="row"))
         if len(found) > 1:
-            places = " or ".join(f"{flag} {i + 1}" for i in found)
+            places = " or ".join(option(role, i + 1) for i in found)
             raise ValueError(f"Several columns are called {name!r}. Choose by position: {places}")
         if not found:
             names = self.list_names(range(len(self.columns)))
-            raise ValueError(f"{flag}: there is no column {name!r}. The columns are {names}.")
+            raise ValueError(
+                f"There is no column for {option(role, name)}. The columns are {names}."
+            )
         return found[0]
 
 
@@ -93,7 +96,7 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
     """Fill in the roles that the user left open."""
     taken = {*given.x, *given.y, *given.id, *given.y_error}
     if len(taken) < sum(map(len, dataclasses.astuple(given))):
-        raise ValueError("One column is named twice among --x, --y, --id and --y-error.")
+        raise ValueError("One column is named twice among x, y, the id and the error bars.")
     free = [i for i in range(len(table.columns)) if i not in taken]
     y = given.y or [i for i in table.named("y") if i in free and table.named("x")][:1]
     free = [i for i in free if i not in y]
@@ -107,7 +110,7 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
         _check_pooling(table, x, free, explicit=bool(given.x and given.y))
     y = y or _infer_y(table, free, notes)
     if (given.id or given.y_error or len(x) > 1) and len(y) > 1:
-        raise ValueError(f"Choose one column with --y, from {table.list_names(y)}.")
+        raise ValueError(f"Choose one column with {option('y')} from {table.list_names(y)}.")
     unused = [i for i in free if i not in y and table.kinds[i] != "missing"]
     if unused:
         notes.append(f"Columns not used: {table.list_names(unused)}.")
@@ -173,13 +176,13 @@ def _infer_x(table: Table, free: list[int], has_y: bool) -> int:
     dates = [i for i in free if table.kinds[i] == "date"]
     dates = [i for i in dates if table.columns[i].nunique() > 1] or dates
     if len(dates) > 1:
-        raise ValueError(f"Choose the column of dates with --x, from {table.list_names(dates)}.")
+        raise ValueError(f"Choose the dates with {option('x')} from {table.list_names(dates)}.")
     if dates:
         return dates[0]
     numbers = [i for i in free if table.kinds[i] == "number"]
     if len(numbers) + has_y < 2:
         _check_no_input_is_lost(table, free)
-        return table.find("row", "--x")
+        return table.find("row", "x")
     numbers = _without_counters(table, numbers, keep=2 - has_y)
     for chosen in (
         [i for i in numbers if _X_NAME.match(table.name(i))],
@@ -190,8 +193,8 @@ def _infer_x(table: Table, free: list[int], has_y: bool) -> int:
         if len(chosen) == 1:
             return chosen[0]
     raise ValueError(
-        f"Any of the columns {table.list_names(numbers)} could be x. Choose with --x (and --y); "
-        "--x row numbers the rows."
+        f"Any of the columns {table.list_names(numbers)} could be x. Choose with {option('x')} "
+        f"(and {option('y')}); {option('x', 'row')} numbers the rows."
     )
 
 
@@ -202,8 +205,9 @@ def _check_no_input_is_lost(table: Table, free: list[int]) -> None:
         if table.kinds[i] == "text" or (table.kinds[i] == "missing" and table.name(i)):
             raise ValueError(
                 f"{column.index.name} {column.index[0]} has {column.iloc[0]!r} in column "
-                f"{column.name!r}, which is neither a number nor a date. For dates, pass --x and "
-                "--date-format; to number the rows, pass --x row."
+                f"{column.name!r}, which is neither a number nor a date. For dates, pass "
+                f"{option('x', column.name)} and {option('date_format')}; to number the rows, "
+                f"pass {option('x', 'row')}"
             )
 
 
@@ -216,13 +220,14 @@ def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
             for c in texts[-1:]
         )
         raise ValueError(
-            f"Besides x, no column holds numbers.{found} Check the file, or name --x and --y."
+            f"Besides x, no column holds numbers.{found} Check the file, or pass {option('x')} "
+            f"and {option('y')}"
         )
     errors = [i for i in numbers if _ERROR_NAME.fullmatch(table.name(i))]
     if errors and len(numbers) > 1:
         raise ValueError(
-            f"Column {table.name(errors[0])!r} looks like error bars. Pass it as --y-error, or "
-            "name the series with --y."
+            f"Column {table.name(errors[0])!r} looks like error bars. Pass "
+            f"{option('y_error', table.name(errors[0]))}, or name the series with {option('y')}"
         )
     if empty := [i for i in free if table.kinds[i] == "missing" and table.name(i)]:
         notes.append(f"Columns with no values: {table.list_names(empty)}.")
@@ -231,7 +236,7 @@ def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
 
 
 def _check_pooling(table: Table, x: list[int], free: list[int], explicit: bool) -> None:
-    """A long file read without --id would mix its series into one."""
+    """A long file read without an id would mix its series into one."""
     inputs = pd.DataFrame({i: table.columns[i].to_numpy() for i in x})
     if inputs.duplicated().mean() < 0.2:
         return
@@ -241,9 +246,9 @@ def _check_pooling(table: Table, x: list[int], free: list[int], explicit: bool) 
         if groups <= len(column) / 3 and not inputs.assign(id=column.to_numpy()).duplicated().any():
             message = (
                 f"x repeats, and column {column.name!r} splits the rows into {groups} series. "
-                f"Pass --id {column.name!r} to fit each"
+                f"Pass {option('id', column.name)} to fit each"
             )
             if not explicit:
-                raise ValueError(f"{message}, or --x and --y to fit all rows as one.")
+                raise ValueError(f"{message}, or {option('x')} and {option('y')} to pool them.")
             warnings.warn(f"{message}; all rows are now fitted as one.", stacklevel=2)
             return

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxcomp._data.calendar import infer_calendar
 from jaxcomp._data.reader.values import TIME, WEEKDAY, ZONE, where
+from jaxcomp._support.options import option
 
 _DAY_FIRST = ("%d %m %Y", "%d %m %y")
 _MONTH_FIRST = ("%m %d %Y", "%m %d %y")
@@ -61,7 +62,7 @@ def to_dates(
     if date_format:
         utc = "%z" in date_format or "%Z" in date_format
         dates = pd.to_datetime(column.astype(str), format=date_format, errors="coerce", utc=utc)
-        _require(column, dates.notna(), f"does not match --date-format {date_format!r}.")
+        _require(column, dates.notna(), f"does not match {option('date_format', date_format)}")
         return pd.DatetimeIndex(dates)
     # A long file repeats each date once for every series.
     codes = pd.factorize(column)[0]
@@ -116,7 +117,7 @@ def _days(
             column,
             pd.Series(False, column.index) if best is None else pd.Series(best.year > 99),
             "is not a date like the others. Correct it, or give the format, as in "
-            "--date-format '%d.%m.%Y %H:%M'",
+            + option("date_format", "%d.%m.%Y %H:%M"),
         )
     form = _settle(column, readings, notes)
     if "%y" in form:
@@ -135,7 +136,7 @@ def _settle(column: pd.Series, readings: dict[str, pd.DatetimeIndex], notes: lis
     if not forms:
         raise ValueError(
             f"{where(column, 0)}, and the year is unclear. Give it with four digits, or give the "
-            "format, as in --date-format '%b-%y'"
+            f"format, as in {option('date_format', '%b-%y')}"
         )
     first = readings[forms[0]]
     rivals = [form for form in forms if not readings[form].equals(first)]
@@ -146,8 +147,8 @@ def _settle(column: pd.Series, readings: dict[str, pd.DatetimeIndex], notes: lis
             position = int(np.argmax(first != readings[rivals[0]]))
             raise ValueError(
                 f"{where(column, position)}, which could be {first[position]:%d %B %Y} or "
-                f"{readings[rivals[0]][position]:%d %B %Y}. Pass --dayfirst or --monthfirst, or "
-                "give the format with --date-format."
+                f"{readings[rivals[0]][position]:%d %B %Y}. Pass {option('dayfirst', True)} or "
+                f"{option('dayfirst', False)}, or give the format with {option('date_format')}"
             )
         forms, reason = settled, ": only that order gives a regular calendar"
     for name, group in (("day", _DAY_FIRST), ("month", _MONTH_FIRST), ("year", _YEAR_FIRST)):

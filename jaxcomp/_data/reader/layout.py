@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxcomp._data.reader.cells import Cells, Row
 from jaxcomp._data.reader.values import kind_of
+from jaxcomp._support.options import option
 
 _SUMMARY = re.compile(r"\W*(grand |sub)?(total|sum|average|mean|source|note)", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$)")  # But not a spreadsheet's #DIV/0!.
@@ -102,7 +103,7 @@ def _key_column(rows: list[list[str]]) -> tuple[int, list[str]]:
     rows = [row for row in rows if {"number", "date"} & set(map(kind_of, row))]
     if not rows:
         raise ValueError(
-            "Found no rows of numbers in the file. If it has some, name the separator with --sep."
+            f"Found no rows of numbers in the file. If it has some, pass {option('sep')}"
         )
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     kinds = [column_kind([row[i] for row in rows if i < len(row)]) for i in range(width)]
@@ -111,7 +112,7 @@ def _key_column(rows: list[list[str]]) -> tuple[int, list[str]]:
     for kind in ("date", "number"):
         if kind in kinds:
             return kinds.index(kind), kinds
-    raise ValueError("No column holds mostly numbers. Name the separator with --sep.")
+    raise ValueError(f"No column holds mostly numbers. Name the separator with {option('sep')}")
 
 
 def _is_header(row: list[str], width: int) -> bool:
@@ -183,7 +184,7 @@ def _headers(above: list[Row], body: list[Row], width: int, cells: Cells) -> lis
     if unnamed_pair and all(kind_of(",".join(row)) == "number" for _, row in body):
         raise ValueError(
             f"Line {body[0][0]} has {','.join(body[0][1])!r} under a single heading. Pass "
-            "--sep , if that is two columns, or --sep none if it is one number."
+            f"{option('sep', ',')} if that is two columns, or {option('sep', 'none')} if it is one."
         )
 
     def names(header: Row) -> int:
@@ -197,7 +198,7 @@ def _check_widths(body: list[Row], width: int, cells: Cells) -> None:
         if any(row[width:]):
             raise ValueError(
                 f"Line {line} has {len(row)} cells, but the table has {width} columns. Quote any "
-                "value that contains the separator, or name the separator with --sep."
+                f"value that contains the separator, or name the separator with {option('sep')}"
             )
         if cells.spaced and 1 < len(row) < width:
             raise ValueError(

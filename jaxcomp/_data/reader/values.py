@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from jaxcomp._support.options import option
+
 MISSING = frozenset(
     ("", ".", "..", "...", "…", "-", "--", "–", "—", ":", "?", "na", "n/a", "n.a.", "#n/a", "<na>")
 ) | {"nan", "nat", "null", "none"}
@@ -76,7 +78,9 @@ def decimal_mark(columns: Sequence[pd.Series], separator: str | None, notes: lis
     column, position = doubt
     if "," in column.iloc[position]:
         if separator == ",":
-            notes.append(f"{where(*doubt)}, read as thousands; --decimal , reads it as a fraction.")
+            notes.append(
+                f"{where(*doubt)}, read as thousands. If not, pass {option('decimal', ',')}"
+            )
             return "."
     elif separator != ";":
         # 987 beside 1.188 suggests thousands; beside 986.125 it is only a round number.
@@ -85,12 +89,12 @@ def decimal_mark(columns: Sequence[pd.Series], separator: str | None, notes: lis
             return "."
     raise ValueError(
         f"{where(*doubt)}, which could be thousands or a fraction. "
-        "Name the decimal mark: --decimal . or --decimal ,"
+        f"Name the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}"
     )
 
 
 def to_numbers(column: pd.Series, mark: str, missing: Sequence[str] | None = None) -> np.ndarray:
-    """A column as floats, with NaN for gaps. `missing` is None where --missing does not apply."""
+    """A column as floats, with NaN for gaps. `missing` is None for a column of x."""
     if pd.api.types.is_complex_dtype(column):
         raise ValueError(f"Column {column.name!r} is complex. Take its real part or its modulus.")
     if pd.api.types.is_numeric_dtype(column):
@@ -118,7 +122,7 @@ def warn_of_codes(column: pd.Series, values: np.ndarray) -> None:
             warnings.warn(
                 f"Column {column.name!r} has {len(lines)} value{'s' * (len(lines) > 1)} of "
                 f"{code:.10g}, far from the rest (first on {column.index.name.lower()} {lines[0]})."
-                f" If that stands for a missing value, pass --missing {code:.10g}",
+                f" If that stands for a missing value, pass {option('missing', float(code))}",
                 stacklevel=2,
             )
 
@@ -138,9 +142,9 @@ def _from_text(column: pd.Series, mark: str, missing: Sequence[str] | None) -> n
         if kind_of(cell := column.iloc[position]) == "number":
             raise ValueError(
                 f"{where(column, position)}, but the decimal mark is {mark!r} elsewhere. "
-                "Write the numbers one way, or name the mark with --decimal."
+                f"Write the numbers one way, or name the mark with {option('decimal')}"
             )
-        flag = "." if missing is None else f", or pass --missing {cell[:60]!r}"
+        flag = "." if missing is None else f", or pass {option('missing', cell)}"
         raise ValueError(f"{where(column, position)}, which is not a number. Correct it{flag}")
     signs = column.where(~gaps & (bare != column), "").str.extract(_SIGNS, expand=False)
     if signs.nunique() > 1:
