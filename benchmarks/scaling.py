@@ -1,4 +1,4 @@
-"""How the search for the 13 scales with cores and series, and how long the command takes to start.
+"""How the search for the 13 scales with cores and series, and how long a search takes to start.
 
     python benchmarks/scaling.py cores
     python benchmarks/scaling.py series 256 2560
@@ -17,6 +17,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+
+BARE = "-c", "import jax; jax.jit(lambda x: x + 1)(1.0)"
+SCRIPT = "-c", "import jaxcomp as jc; print(jc.search(*jc.load_example('airline')))"
+COMMAND = "-m", "jaxcomp", "search", "--example", "airline"
 
 
 def search(cores, count, repeats, effort="default"):
@@ -49,12 +53,27 @@ def fresh(function, *calls):
         return list(pool.map(function, *zip(*calls, strict=True)))
 
 
-def command(*words, **environment):
-    start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, *words], env=os.environ | environment, check=True, capture_output=True
-    )
-    return time.perf_counter() - start
+def command(words, cache):
+    """Seconds on the clock, and of CPU time."""
+    environment = os.environ | {"JAXCOMP_CACHE_DIR": cache}
+    for name in ("JAX_COMPILATION_CACHE_DIR", "JAXCOMP_CACHE_MB"):
+        environment.pop(name, None)
+    start, used = time.perf_counter(), sum(os.times()[2:4])
+    subprocess.run([sys.executable, *words], env=environment, check=True, capture_output=True)
+    return time.perf_counter() - start, sum(os.times()[2:4]) - used
+
+
+def start_up():
+    def show(name, times):
+        print(f"{name:30} {times[0]:7.1f} {times[0] / bare[0]:6.1f} {times[1]:12.1f}", flush=True)
+
+    print(f"{'':30} seconds  ratio  CPU seconds")
+    bare = np.median([command(BARE, "") for _ in range(3)], 0)
+    show("import jax and one small jit", bare)
+    for name, words in (("script", SCRIPT), ("command", COMMAND)):
+        with tempfile.TemporaryDirectory() as cache:
+            show(f"{name}, first run", command(words, cache))
+            show(f"{name}, later runs", np.median([command(words, cache) for _ in range(3)], 0))
 
 
 def main():
@@ -77,15 +96,7 @@ def main():
             ((seconds, memory),) = fresh(search, (cores, count, 1, given.effort))
             print(f"{count:,} series: {seconds:.1f} s, {memory:.2f} GiB", flush=True)
     else:
-        bare = np.median(
-            [command("-c", "import jax; jax.jit(lambda x: x + 1)(1.0)") for _ in range(3)]
-        )
-        print(f"Importing JAX and one small jit: {bare:.2f} s")
-        with tempfile.TemporaryDirectory() as cache:
-            for name in ("First", "Second", "Third"):
-                words = ("-m", "jaxcomp", "search", "--example", "airline")
-                seconds = command(*words, JAX_COMPILATION_CACHE_DIR=cache)
-                print(f"{name} search: {seconds:.1f} s, {seconds / bare:.1f} times")
+        start_up()
 
 
 if __name__ == "__main__":

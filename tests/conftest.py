@@ -8,6 +8,8 @@ from pathlib import Path
 # so that workers, subprocesses and notebook kernels all build the same programs and share them.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# The package's own cache would hide compilations from the tests that count them.
+os.environ["JAXCOMP_CACHE_MB"] = "0"
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 import jax
-import platformdirs
 from tqdm import tqdm
 
 import jaxcomp
+from jaxcomp._runtime import store
 from jaxcomp._support.text import printable
 
 # Each command, and the module that defines it under that name.
@@ -62,7 +62,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 @click.version_option(package_name="jaxcomp")
 def main() -> None:
     """Find the structure of a function from its points."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxcomp"))
+    # The search's programs are in the package's cache. JAX keeps the small ones beside them.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := store.folder()):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jaxcomp.use_all_cores()

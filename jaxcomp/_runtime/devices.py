@@ -1,17 +1,24 @@
 """Where programs run: the mesh of devices, and block sizes that suit it."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from jaxcomp._support.numerics import Pytree, power_of_two
+
+_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_UNSTATED_MEMORY = 8 << 30  # Some of an accelerator's allocators keep no account.
 
 
 class Hardware(NamedTuple):
@@ -26,7 +33,7 @@ class Hardware(NamedTuple):
         """The bytes that one device may use."""
         if self.cpu:
             return _host_memory() // len(self.devices)
-        return self.devices[0].memory_stats()["bytes_limit"]
+        return (self.devices[0].memory_stats() or {}).get("bytes_limit") or _UNSTATED_MEMORY
 
     @property
     def mesh(self) -> Mesh:
@@ -100,7 +107,10 @@ def widest_dtype() -> str:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may keep busy."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([count or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def use_all_cores() -> None:
@@ -124,8 +134,25 @@ def use_all_cores() -> None:
 @contextmanager
 def computing(dtype: str) -> Iterator[None]:
     """The setting for a host-level call: its precision, and one BLAS thread for each device."""
-    with jax.enable_x64(dtype == "float64"), _blas().limit(limits=1, user_api="blas"):
+    _refuse_a_fork()
+    # The programs have a mesh of their own, which a caller's would contradict.
+    unmeshed = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    with unmeshed, jax.enable_x64(dtype == "float64"), _blas().limit(limits=1, user_api="blas"):
         yield
+
+
+def _refuse_a_fork() -> None:
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "This process was forked from one that had used JAX, whose threads do not survive a "
+            'fork. Start workers with multiprocessing.get_context("spawn"), or pass all the series '
+            "to one call."
+        )
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
 
 
 @cache
@@ -135,7 +162,26 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
 def _host_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return 16 << 30
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def _limits(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in these files, for each Linux control group that limits this process.
+
+    The controller is "" in version 2 of control groups.
+    """
+    found, own = [], Path()
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+    for group in (own, *own.parents):
+        with suppress(OSError):
+            words = " ".join((_GROUPS / controller / group / n).read_text() for n in names).split()
+            if words and all(map(str.isdigit, words)):  # No limit is "max" or -1.
+                found.append([*map(int, words)])
+    return found

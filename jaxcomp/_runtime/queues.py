@@ -4,6 +4,7 @@ A program is `function(plan, table, lanes, count)`. Every device has the whole t
 its own, of which the first `count` lanes are real. The plan is what is fixed at compilation.
 """
 
+import uuid
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, lru_cache
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcomp._runtime import devices
+from jaxcomp._runtime import devices, store
 from jaxcomp._runtime.devices import Hardware
 from jaxcomp._support.numerics import Pytree, slices
 
@@ -23,17 +24,19 @@ class Program(NamedTuple):
     hardware: Hardware
     capacity: int  # lanes in one device's queue
 
-    def staged(self, table: Pytree, lanes: Pytree) -> tuple[jax.stages.Wrapped, Pytree]:
+    def staged(
+        self, table: Pytree, lanes: Pytree, tag: str = ""
+    ) -> tuple[jax.stages.Wrapped, Pytree]:
         """The jitted program, and the shapes of its arguments for lanes like these."""
 
         def on_device(table: Pytree, lanes: Pytree, count: jax.Array) -> Pytree:
             return self.function(self.plan, table, lanes, count[0])
 
-        jitted = self.hardware.jit(on_device, self.function.__name__, shared=1)
+        jitted = self.hardware.jit(on_device, self.function.__name__ + tag, shared=1)
         return jitted, self._shapes(table, lanes)
 
     def compiled(self, table: Pytree, lanes: Pytree) -> Future:
-        """The program, to come. It is traced here, once, and compiled on another thread."""
+        """The program, to come. It is loaded, or traced here and compiled on another thread."""
         leaves, structure = jax.tree.flatten(self._shapes(table, lanes)[:2])
         return _compile(self, structure, tuple(leaves))
 
@@ -74,8 +77,24 @@ class Program(NamedTuple):
 def _compile(
     program: Program, structure: jax.tree_util.PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...]
 ) -> Future:
-    jitted, args = program.staged(*structure.unflatten(shapes))
-    return _compilers().submit(jitted.lower(*args).compile)
+    arguments = str(structure), str(shapes)
+    entry = store.entry(program.hardware, program.function, program.plan, arguments)
+    if entry and (loaded := entry.load()):
+        ready: Future = Future()
+        ready.set_result(loaded)
+        return ready
+    # A program out of JAX's cache is broken once it is saved again. A new name is never in there.
+    hidden = entry and jax.config.values["jax_compilation_cache_dir"]
+    tag = f"_{uuid.uuid4().hex[:12]}" if hidden else ""
+    jitted, args = program.staged(*structure.unflatten(shapes), tag=tag)
+    return _compilers().submit(_build, jitted.lower(*args), entry)
+
+
+def _build(lowered: jax.stages.Lowered, entry: store.Entry | None) -> jax.stages.Compiled:
+    compiled = lowered.compile()
+    if entry:
+        entry.save(compiled)
+    return compiled
 
 
 @cache
