@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
     def table(self) -> Series[np.ndarray]:
         """The series as the programs take them: on the grid, where there is one."""
         grid = self.series.grid
-        snapped = (grid.cells * grid.spacing)[..., None]
+        snapped = grid.cells[..., None] * grid.spacing[:, None]
         return self.series._replace(x=snapped) if self.shape.cells else self.series
 
 

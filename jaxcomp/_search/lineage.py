@@ -25,16 +25,18 @@ class Effort:
     again: Race  # the race of a revisit
     shakes: int = 0  # random starts in each revisit
     sweeps: int = 1
+    after: "Effort | None" = None  # whose fits it goes on from, so that it ends no worse
     beats: int = 0  # the longest period, in spacings, that is tried as an alias of a slow curve
 
 
 _BRIEF = Race(tried=2, trial_steps=2, margin=0, steps=15, tolerance=0.02)
 _WIDE = Race(tried=12, trial_steps=6, finished=4, margin=10, steps=100, tolerance=5e-4)
+_USUAL = Effort(
+    peaks=4, first=Race(tried=4, trial_steps=3), revisits=2, again=Race(tried=2, trial_steps=3)
+)
 EFFORTS = {
     "low": Effort(peaks=2, first=_BRIEF, revisits=0, again=_BRIEF),
-    "default": Effort(
-        peaks=4, first=Race(tried=4, trial_steps=3), revisits=2, again=Race(tried=2, trial_steps=3)
-    ),
+    "default": _USUAL,
     "high": Effort(
         peaks=8,
         first=_WIDE,
@@ -42,6 +44,7 @@ EFFORTS = {
         again=replace(_WIDE, tried=8, finished=3),
         shakes=40,
         sweeps=2,
+        after=_USUAL,
         beats=14,
     ),
 }
@@ -80,6 +83,8 @@ def fit_lineage(
     lineage, spacing, rows = relatives(trees), runner.spacing, runner.rows
     seed = runner.settings.seed
     fits: dict[Kernel, Outcome] = {}
+    if effort.after:
+        fits = fit_lineage(runner, list(lineage), effort.after, warm, lambda _: None)
     pool = pool or Pool(runner, effort.peaks)
 
     def run(plans: dict[Kernel, list[np.ndarray]], rules: Race) -> None:
