@@ -1,5 +1,6 @@
 """Runs tasks on a chunk of series: packs their lanes, picks their solvers, unpacks the results."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -82,12 +83,14 @@ class Runner:
 
     def expect(self, trees: Iterable[Kernel]) -> None:
         """Start compiling what it takes to fit these trees, on the cores that would be idle."""
-        needed, optimizer = {self.plan(tree): tree for tree in trees}, self._optimizer
+        needed, optimizer = dict.fromkeys(map(self.plan, trees)), self._optimizer
         for function, chosen in ((programs.descend, optimizer), (programs.score, None)):
-            for plan, tree in needed.items():
-                theta = np.zeros((1, 1, len(limits.codes(tree, self.columns))))
-                task = Task(tree, self.rows[:1], theta, options=Budget(0, 0) if chosen else ())
-                lanes = self.lanes(plan.layout, task, np.ones((1, 1), bool))
+            for plan in needed:
+                layout, options = plan.layout, len(Budget._fields) if chosen else 0
+                sizes = sum(map(math.prod, layout.shapes)), *[layout.parameters] * 2, options
+                kinds = "int16", "int16", self.settings.dtype, self.settings.dtype
+                rest = (np.zeros((1, size), kind) for size, kind in zip(sizes, kinds, strict=True))
+                lanes = Lanes(np.zeros(1, np.int32), *rest)
                 self.program(function, plan._replace(optimizer=chosen)).compiled(self.table, lanes)
 
     def score(self, tasks: Sequence[Task]) -> list[Outcome]:
