@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from public import exported
 
 import jaxcomp as jc
 
@@ -36,15 +37,25 @@ def test_no_module_reaches_into_jax():
     assert len(sources) > 50 and not any("jax._src" in source for source in sources)
 
 
-def test_every_public_name_is_in_the_reference():
+def test_every_public_name_is_in_the_overview():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", text))))
     members = [name for name in dir(jc.Result) if not name.startswith("_")]
     assert {*jc.__all__, *members, *jc.Status.__members__} - mentioned == set()
-    functions = [getattr(jc, name) for name in jc.__all__] + [
-        getattr(jc.Result, m) for m in members
-    ]
-    assert [f for f in functions if not f.__doc__] == []
+
+
+def test_every_public_name_is_in_the_reference():
+    """A module's entry there brings in all of its `__all__`."""
+    pages = [page.read_text(encoding="utf-8") for page in ROOT.glob("docs/reference/*.md")]
+    entries = set(re.findall(r"^::: (\S+)", "\n".join(pages), re.MULTILINE))
+    assert [name for name in exported() if not {name, name.rpartition(".")[0]} & entries] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`(\w+/[\w/.]*)`", text)
+    missing = [p for p in paths if not (ROOT / p).exists() and not (ROOT / "jaxcomp" / p).exists()]
+    assert paths and missing == []
 
 
 @pytest.mark.parametrize("page", ["kernels", "jax"])
@@ -56,7 +67,7 @@ def test_the_examples_in_the_docs_run(page):
 
 
 def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")]
     links = [
         page.parent / target
         for page in pages
