@@ -18,9 +18,7 @@ RETURNED = (Backtest, Checks, Decomposition, Part)  # Users get these, and never
 
 def exported():
     """Each object in a public module's `__all__`, or in RETURNED, by its dotted name."""
-    found = interface.exported()
-    del found["jaxcomp.read"], found["jaxcomp.use_all_cores"]  # These have no examples yet.
-    return found | {f"{cls.__module__}.{cls.__name__}": cls for cls in RETURNED}
+    return interface.exported() | {f"{cls.__module__}.{cls.__name__}": cls for cls in RETURNED}
 
 
 def members(cls):

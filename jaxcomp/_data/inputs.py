@@ -29,7 +29,7 @@ def read(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Dataset:
-    """Read a series, or a batch, for `search` or `discover`, as the command line does.
+    r"""Read a series, or a batch, for `search` or `discover`, as the command line does.
 
     `source` is a path (CSV, TSV, aligned text, xlsx, Parquet, npy), "-" for standard input, an open
     file, or a pandas Series or DataFrame. `x`, `y`, `id` (the series of a long table) and `y_error`
@@ -37,7 +37,14 @@ def read(
     sense. `missing` lists extra codes for a missing value. The other keywords settle what a file
     leaves open; an error names the one that is needed, spelt as a flag (`--date-format`).
 
-    The result has the arrays `.x` and `.y`, their `.labels`, and `.notes` on what was read.
+    Returns:
+        A `Dataset`, with the arrays `.x` and `.y`, their `.labels`, and `.notes` on what was read.
+
+    Examples:
+        >>> import io
+        >>> sales = jc.read(io.StringIO("month,sales\n2024-01,3\n2024-02,5\n2024-03,4\n"))
+        >>> sales.y
+        array([3., 5., 4.])
     """
     from jaxcomp._data.reader import read_data
 

@@ -108,6 +108,11 @@ def use_all_cores() -> None:
 
     Call it before anything else runs on JAX. It changes nothing on a GPU or TPU, or if the number
     of CPU devices has been set already.
+
+    Examples:
+        >>> jc.use_all_cores()  # The first call of the program.
+        >>> jc.search(x, y, [LIN, LIN + PER]).best.kernel
+        LIN+PER
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags:
