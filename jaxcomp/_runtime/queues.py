@@ -46,19 +46,21 @@ class Program(NamedTuple):
         total = len(jax.tree.leaves(lanes)[0])
         rounds = -(-total // (many * self.capacity))
         for part in slices(total, -(-total // rounds)):
-            turn = np.arange(part.stop - part.start)
-            place = turn % many * self.capacity + turn // many
+            count = part.stop - part.start
 
-            def dealt(a: np.ndarray, place: np.ndarray = place, part: slice = part) -> np.ndarray:
+            def dealt(a: np.ndarray, count: int = count, part: slice = part) -> np.ndarray:
                 queue = np.zeros((many * self.capacity, *a.shape[1:]), a.dtype)
-                queue[place] = a[part]
-                return queue
+                queue[:count] = a[part]
+                return _transposed(queue, many)
 
-            counts = np.bincount(turn % many, minlength=many).astype(np.int32)
-            calls.append((place, run(table, jax.tree.map(dealt, lanes), counts)))
+            counts = np.array([len(range(d, count, many)) for d in range(many)], np.int32)
+            calls.append((count, run(table, jax.tree.map(dealt, lanes), counts)))
 
         def collect() -> list[np.ndarray]:
-            parts = [[np.asarray(a)[place] for a in outputs] for place, outputs in calls]
+            parts = [
+                [_transposed(np.asarray(a), self.capacity)[:count] for a in outputs]
+                for count, outputs in calls
+            ]
             return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
         return collect
@@ -71,6 +73,12 @@ class Program(NamedTuple):
             jax.tree.map(lambda a: shaped((size, *a.shape[1:]), a.dtype, sharding=split), lanes),
             shaped((many,), np.int32, sharding=split),
         )
+
+
+def _transposed(rows: np.ndarray, stride: int) -> np.ndarray:
+    """Rows 0, stride, 2 stride and so on, then those from 1. On one device it copies nothing."""
+    table = rows.reshape(len(rows) // stride, stride, *rows.shape[1:])
+    return table.swapaxes(0, 1).reshape(rows.shape)
 
 
 @lru_cache(maxsize=512)
@@ -86,7 +94,8 @@ def _compile(
     # A program out of JAX's cache is broken once it is saved again. A new name is never in there.
     hidden = entry and jax.config.values["jax_compilation_cache_dir"]
     tag = f"_{uuid.uuid4().hex[:12]}" if hidden else ""
-    jitted, args = program.staged(*structure.unflatten(shapes), tag=tag)
+    table, lanes = structure.unflatten(shapes)
+    jitted, args = program.staged(table, lanes, tag)
     return _compilers().submit(_build, jitted.lower(*args), entry)
 
 

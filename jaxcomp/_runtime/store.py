@@ -41,12 +41,8 @@ class Entry(NamedTuple):
             content = self.path.read_bytes()
             if content[:32] == self._digest(content[32:]):
                 _start_lapack()
-                devices = self.hardware.devices
-                loaded = deserialize_and_load(
-                    *pickle.loads(content[32:]),
-                    backend=devices[0].client,
-                    execution_devices=devices,
-                )
+                (code, inputs, outputs), devices = pickle.loads(content[32:]), self.hardware.devices
+                loaded = deserialize_and_load(code, inputs, outputs, devices[0].client, devices)
                 with suppress(OSError):
                     os.utime(self.path)
                 return loaded
