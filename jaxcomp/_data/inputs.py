@@ -1,15 +1,17 @@
 """What users hand in (files, pandas objects, dates, arrays) as numbers with labels."""
 
+import contextlib
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxcomp._data.calendar import infer_calendar
-from jaxcomp._data.labels import Dataset, Labels, guess_unit, is_dates
+from jaxcomp._data.calendar import encode
+from jaxcomp._data.labels import Dataset, Labels, dtype_kind, guess_unit, is_dates
 from jaxcomp._data.series import Data
-from jaxcomp._data.validation import check_data
+from jaxcomp._data.validation import check_data, find_stray, numbers
 
 Inputs: TypeAlias = Any  # Numbers or dates in any container, a pandas object, or what `read` gives.
 
@@ -59,11 +61,20 @@ def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[
     else:
         given = read(x)
     errors = given.y_error if y_error is None else _values(y_error)
-    data, batched = check_data(given.x, given.y, errors)
+    data, batched = check_data(given.x, given.y, errors, ids=given.labels.ids)
     labels = dataclasses.replace(given.labels, log=bool(log))
     if labels.unit is None and data.x.shape[-1] == 1:
         seen = data.x[0, ~np.isnan(data.y[0]), 0]
         labels = dataclasses.replace(labels, unit=guess_unit(labels.x[0], seen))
+    if y is not None and data.x.shape[-1] == 1:  # `read` has looked at the others.
+        points = data.x[: None if data.x.strides[0] else 1, :, 0]
+        if stray := find_stray(points):
+            warnings.warn(
+                f"x is {labels.place(points[stray])} at position {stray[1]}"
+                f"{f' of series {stray[0]}' * (len(points) > 1)}, far from the rest. One stray x "
+                "can ruin a fit: correct it, or drop that point.",
+                stacklevel=3,
+            )
     return _to_log(data, batched, labels) if log else data, batched, labels
 
 
@@ -71,7 +82,7 @@ def _values(y: Any) -> Any:
     """Values as the engine takes them. A DataFrame has a series in each column."""
     if not _is_pandas(y):
         return y
-    values = y.to_numpy(float, na_value=np.nan)
+    values = numbers("y", y, allow_nan=True)
     return values.T if values.ndim == 1 or values.shape[1] > 1 else values[:, 0]
 
 
@@ -98,13 +109,16 @@ def _label(x: Any, y: Any) -> Dataset:
     ids = tuple(map(str, y.columns)) if _is_pandas(y) and y.ndim == 2 and y.shape[1] > 1 else None
     if _is_pandas(x) and x.ndim == 2 and len(names) == 1:
         x = x.iloc[:, 0]
-    calendar = infer_calendar(x) if is_dates(x) else None
-    if calendar:
-        x = calendar.to_numbers(x)
-    elif _is_pandas(x):
-        x = x.to_numpy(float, na_value=np.nan)
-    unit = calendar.unit if calendar else None
-    return Dataset(x, _values(y), Labels(names, _name(y, "y"), ids, calendar, unit))
+    y_name, y, calendar, unit = _name(y, "y"), _values(y), None, None
+    if is_dates(x):
+        shown = None
+        with contextlib.suppress(ValueError):  # `check_data` says what is wrong with y.
+            shown = numbers("y", y, allow_nan=True).reshape(-1, np.size(x))
+        calendar, x = encode(x, shown)
+        unit = calendar.unit
+    elif dtype_kind(x) == "m":
+        unit = "second"
+    return Dataset(x, y, Labels(names, y_name, ids, calendar, unit))
 
 
 def _name(column: Any, default: str) -> str:

@@ -33,7 +33,7 @@ class Labels:
     y: str = "y"
     ids: tuple[str, ...] | None = None
     calendar: Calendar | None = None
-    unit: str | None = None  # Of x: the calendar's, or "year" for decimal years.
+    unit: str | None = None  # Of x: the calendar's, "year" for decimal years, or "second".
     log: bool = False
 
     @property
@@ -66,6 +66,8 @@ class Labels:
             if set(self.x) <= set(names):
                 x = x.iloc[:, [names.index(name) for name in self.x]]
             x = x.iloc[:, 0] if x.shape[1] == 1 else x
+        if self.calendar and dtype_kind(x) == "m":
+            raise ValueError("This result was fitted to dates, not durations. Give x as dates.")
         if not is_dates(x):
             return x
         if self.calendar is None:
@@ -78,16 +80,15 @@ class Labels:
 
     def future(self, x: np.ndarray, horizon: int) -> np.ndarray:
         """The next `horizon` inputs after one series' x."""
-        step = spacing_of(x)
-        if self.calendar and not self.calendar.elapsed:
-            per_unit = 12 if self.unit == "year" else 1
-            step = max(round(step * per_unit), 1) / per_unit
-        return x.max() + step * np.arange(1, horizon + 1)
+        if self.calendar:
+            return self.calendar.future(x, horizon)
+        return x.max() + spacing_of(x) * np.arange(1, horizon + 1)
 
     def natural_periods(self) -> tuple[float, ...]:
-        """The lengths in x of a day, a week and a year, where the calendar can show them."""
+        """The lengths in x of a day, week, month and year, where the calendar can show them."""
         if self.unit is None or self.unit == "year":
-            return (1.0,) if self.unit else ()
+            within = self.calendar and re.match(r"\d+ \d", self.calendar.anchor)
+            return (1 / 12, 1.0) if within else (1.0,) if self.unit else ()
         if self.calendar and self.unit == "weekday":
             week = float(len(self.calendar.anchor.split()))
             return week, week * 365.25 / 7
@@ -142,11 +143,15 @@ class Dataset:
     notes: tuple[str, ...] = ()
 
 
+def dtype_kind(x: Any) -> str:
+    return getattr(getattr(x, "dtype", None), "kind", "")
+
+
 def is_dates(x: Any) -> bool:
     """Whether x holds dates (or text, which can only be dates) and not numbers."""
     while isinstance(x, list | tuple) and x:
         x = x[0]
-    kind = getattr(getattr(x, "dtype", None), "kind", "")
+    kind = dtype_kind(x)
     if kind == "O":
         x = next(iter(np.ravel(x)), None)
     return kind in ("M", "U") or isinstance(x, str) or hasattr(x, "year")

@@ -1,5 +1,8 @@
 """Checks of the arguments that host-level calls take, and the limits on their size."""
 
+import datetime
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +19,7 @@ MAX_MAGNITUDE = 1e100  # Variances are in units of y² or (y/x)², which must fi
 def numbers(name: str, values: Any, allow_nan: bool = False) -> np.ndarray:
     """An array of float64, in which every value is finite or, if allowed, missing."""
     try:
-        if np.iscomplexobj(values):
-            raise TypeError("it is complex")
-        if np.ma.isMaskedArray(values):
-            values = np.ma.filled(values.astype(float), np.nan)
-        array = np.asarray(values, dtype=float)
+        array = _floats(values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers ({error}).") from error
     if not allow_nan:
@@ -32,7 +31,9 @@ def numbers(name: str, values: Any, allow_nan: bool = False) -> np.ndarray:
     return array
 
 
-def check_data(x: Any, y: Any, y_error: Any = None) -> tuple[Data, bool]:
+def check_data(
+    x: Any, y: Any, y_error: Any = None, *, ids: Sequence[str] | None = None
+) -> tuple[Data, bool]:
     """The data as a batch, and whether they were given as one."""
     _check_size(getattr(y, "shape", ()))
     if len(set(lengths := _lengths(y))) > 1:
@@ -65,14 +66,25 @@ def check_data(x: Any, y: Any, y_error: Any = None) -> tuple[Data, bool]:
         # A batch's padding has no y, and needs no x.
         lost = np.isnan(points) & ~np.isnan(values)[..., None]
         _refuse("x", given, lost.reshape(given.shape), "Give it a number, or make its y NaN too.")
-    for name, peaks in ("y", _peak(values, -1)), ("x", _peak(points, -2)):
-        if np.any((peaks > 0) & (peaks < 1 / MAX_MAGNITUDE)):
-            raise ValueError(f"A series has every {name} below {1 / MAX_MAGNITUDE:g}. Rescale it.")
+    values = values.copy()
+    for name, peaks in ("x", _peak(points, -2)), ("y", _peak(values, -1)):
+        if len(rows := np.nonzero((peaks > 0) & (peaks < 1 / MAX_MAGNITUDE))[0]):
+            row = repr(ids[rows[0]]) if ids else rows[0]
+            which = (
+                f"Series {row}" if batched and (name == "y" or points.ndim > 2) else "The series"
+            )
+            text = f"{which} has every {name} below {1 / MAX_MAGNITUDE:g}. Rescale it."
+            if name == "x" or len(rows) == batch:
+                raise ValueError(text)
+            warnings.warn(
+                f"{text} Such series ({len(rows):,}) are left out, and fail.", stacklevel=4
+            )
+            values[rows] = np.nan
     if not batched and np.isnan(values).all():
         raise ValueError("Every y is missing. A fit needs at least 1 point.")
     errors = None if y_error is None else _check_errors(y_error, values)
     points = np.broadcast_to(points.copy(), (batch, n, points.shape[-1]))
-    return Data(points, values.copy(), errors), batched
+    return Data(points, values, errors), batched
 
 
 def check_new_points(x_new: ArrayLike, data: Data, batched: bool) -> np.ndarray:
@@ -87,6 +99,46 @@ def check_new_points(x_new: ArrayLike, data: Data, batched: bool) -> np.ndarray:
         each = f", or with a first axis of {batch} to give each series its own" if batched else ""
         raise ValueError(f"Give x_new as {one}{each}; got {np.shape(x_new)}.")
     return np.broadcast_to(points, (batch, *points.shape[-2:]))
+
+
+def find_stray(x: np.ndarray) -> tuple[int, int] | None:
+    """A place in x (series, n) that lies alone, three times as far from the rest as they span."""
+    for side in x, -x:
+        end = np.fmax.reduce(side, -1, keepdims=True)
+        rest = np.where(side < end, side, np.nan)
+        near, far = np.fmax.reduce(rest, -1), np.fmin.reduce(rest, -1)
+        alone = ((side == end).sum(-1) == 1) & ((side < end).sum(-1) >= 10) & (near > far)
+        if len(rows := np.flatnonzero(alone & (end[:, 0] - near > 3 * (near - far)))):
+            return int(rows[0]), int(np.nanargmax(side[rows[0]]))
+    return None
+
+
+def _floats(values: Any) -> np.ndarray:
+    """Masked values become NaN, and durations seconds."""
+    if hasattr(values, "iloc"):
+        kinds = {dtype.kind for dtype in np.ravel([values.dtypes])}
+        if kinds <= set("biuf"):
+            return values.to_numpy(float, na_value=np.nan)
+        if values.ndim == 2:
+            return np.column_stack([_floats(column) for _, column in values.items()])
+        values = values.to_numpy(na_value=np.nan) if kinds == {"O"} else values
+    elif isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = [_floats(row) for row in values]
+    array = np.asarray(values)
+    if array.dtype == object:
+        types = set(map(type, array.flat))
+        if any(issubclass(kind, datetime.timedelta) for kind in types):
+            array = array.astype("timedelta64[us]")
+        elif types & {np.datetime64, np.timedelta64, np.complex64, np.complex128}:
+            raise TypeError("it holds dates or complex numbers")
+    if array.dtype.kind in "cM":
+        raise TypeError("it is complex" if array.dtype.kind == "c" else "it holds dates")
+    array = (
+        array / np.timedelta64(1, "s")
+        if array.dtype.kind == "m"
+        else array.astype(float, copy=False)
+    )
+    return np.where(values.mask, np.nan, array) if np.ma.isMaskedArray(values) else array
 
 
 def _peak(array: np.ndarray, axis: int | None) -> np.ndarray:

@@ -94,7 +94,7 @@ REFUSED = {
     "gap in aligned text": ("x a b\n1 2 3\n2 4\n3 5 6\n", "Line 3 .*Write NA"),
     "long without --id": ("s,x,v\n" + "".join(f"{s},{i},1\n" for s in "ab" for i in "123"), "--id"),
     "no obvious x": ("a,b,c\n1,7,3\n9,2,4\n2,3,9\n4,8,1\n", "--x"),
-    "error bars": ("x,flux,err\n1,7,3\n2,2,4\n3,3,9\n", "--y-error"),
+    "error bars": ("x,a,b,err\n1,7,1,3\n2,2,1,4\n3,3,2,9\n", "--y-error"),
     "unknown dates": ("Monat,y2\nMärz 2020,1\nMai 2020,2\nJuni,3\nDez 2020,1\n", "März 2020"),
     "latin-1": (text(head=("Monat", "Größe")).encode("cp1252"), "Line 1 .*--encoding"),
     "only a counter": ("id,week,hits\n1,2020-01,\n2,2020-02,\n3,2020-03,\n", "--y"),
@@ -126,7 +126,7 @@ def test_flags_settle_refusals():
     assert read(REFUSED["thousands or fraction"][0], decimal=",").y.tolist() == [1234, 2345, 1100]
     assert read(REFUSED["one number or two"][0], sep="none").y.tolist() == [12.5, 13.25, 11]
     assert read(REFUSED["latin-1"][0], encoding="cp1252").labels.y == "Größe"
-    assert read(REFUSED["error bars"][0], y_error="ERR").y_error.tolist() == [3, 4, 9]
+    assert read(REFUSED["error bars"][0], y="a", y_error="ERR").y_error.tolist() == [3, 4, 9]
     assert read(REFUSED["no obvious x"][0], x=["A", "b"]).x.shape == (4, 2)
     assert read(REFUSED["no obvious x"][0], x="row").y.shape == (3, 4)
 
@@ -227,3 +227,120 @@ def test_files_past_the_limits_are_refused(monkeypatch):
     monkeypatch.setattr(cells, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match=r"limit of .* MB"):
         read(text())
+
+
+def rows(*columns, head="d,y\n"):
+    return head + "".join(",".join(map(str, row)) + "\n" for row in zip(*columns, strict=True))
+
+
+def dates_of(data):
+    return list(data.labels.to_index(data.x))
+
+
+def test_two_digit_years_in_a_given_format_have_their_century():
+    np.testing.assert_allclose(read(text("%d|%m|%y"), date_format="%d|%m|%y", sep=",").x, YEARS)
+
+
+def test_years_and_quarters():
+    quarters = pd.period_range("1994Q2", periods=14, freq="Q")
+    expected = list(quarters.to_timestamp())
+    assert dates_of(read(rows(quarters.strftime("%Y-%q"), range(14)))) == expected
+    for written, form in ("{}-0{}", "%Y-%q"), ("{}0{}", "%Y%q"):
+        content = rows(map(written.format, quarters.year, quarters.quarter), range(14))
+        with pytest.raises(ValueError, match=f"quarter or a month.*date_format='{form}'"):
+            read(content)
+        assert dates_of(read(content, date_format=form)) == expected
+
+
+@pytest.mark.parametrize("form", ["%G%V", "%G-%V", "%G,%V"])
+def test_years_and_weeks(form):
+    weeks = pd.date_range("2020-08-03", periods=60, freq="7D")
+    content = rows(weeks.strftime(form), range(60), head="year," * ("," in form) + "week,n\n")
+    assert dates_of(read(content)) == list(weeks)
+    if "," not in form:
+        assert dates_of(read(content, date_format=form.replace("G", "Y"))) == list(weeks)
+
+
+def test_one_thirteenth_month_does_not_make_weeks():
+    with pytest.raises(ValueError, match="Line 5 has '196813'"):
+        read(with_line(5, "196813,7", text("%Y%m")))
+
+
+@pytest.mark.parametrize("others", [("1967", "1966", "1965"), ("1967-Q1", "1967-Q2", "1967-Q3")])
+def test_mixed_frequencies_are_named(others):
+    with pytest.raises(ValueError, match=r"mix (years|quarters) .* and months"):
+        read(rows([*others, *MONTHS.strftime("%Y-%m")], range(29)))
+
+
+def test_a_mistyped_year_draws_a_warning():
+    with pytest.warns(UserWarning, match="Line 5 has '1986-06-01'.* far from"):
+        read(with_line(5, "1986-06-01,7"))
+
+
+def test_copied_rows_count_once_and_repeated_measurements_twice():
+    data = read(text() + text(head=()))
+    np.testing.assert_array_equal(data.y, SALES)
+    assert any("Left out 26" in note for note in data.notes)
+    assert len(read("x,y\n1,5\n1,5\n2,6\n2,7\n").y) == 4
+
+
+def test_a_year_beside_the_date_and_error_bars_are_not_series():
+    assert read(rows(MONTHS.year, MONTHS.date, SALES, head="Year,Label,v\n")).labels.y == "v"
+    with pytest.warns(UserWarning, match="y_error='magerr'"):
+        assert read("t,mag,magerr\n1,7,3\n2,2,4\n3,3,9\n").y.tolist() == [7, 2, 3]
+
+
+def test_rows_of_series_with_flags_or_without_values():
+    content = "a,b\\time\t2011 \t2012 \t2013 \t2014\nI,0,A\t1 \t2 b\t3 \t4\nI,0,B\t5 \t6 b\t7 \t8\n"
+    with pytest.raises(
+        ValueError, match=r"Column 3 has '2 b' in row 'I,0,A'.*\['b', '2 b', '6 b'\]"
+    ):
+        read(content, missing="b")
+    np.testing.assert_array_equal(read(content, missing=["2 b", "6 b"]).y[0], [1, np.nan, 3, 4])
+    data = read("region,2015,2016,2017,2018\nnorth,1,2,3,4\nsouth,,,,\neast,2,3,4,5\n")
+    assert data.labels.ids == ("north", "south", "east")
+    assert any("no values: 'south'" in note for note in data.notes)
+
+
+def test_aligned_text_with_remarks():
+    lines = [f"  {day:%Y  %m}  {y}  5.0" for day, y in zip(MONTHS, SALES, strict=True)]
+    data = read("\n".join(["  yyyy  mm  tmax  rain", *lines]) + "*  Provisional\n", y="tmax")
+    np.testing.assert_allclose([data.x, data.y], [YEARS, SALES])
+
+
+def test_styled_empty_cells_and_hidden_sheets(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx", engine="openpyxl") as book:
+        pd.DataFrame({"x": [1, 2, 3], "y": 0}).to_excel(book, sheet_name="Cache", index=False)
+        pd.DataFrame({"x": range(400), "y": 2.5}).to_excel(book, sheet_name="Data", index=False)
+        book.sheets["Cache"].sheet_state = "veryHidden"
+        book.sheets["Data"]["XFD5000"].number_format = "0.00"
+    assert jc.read(tmp_path / "a.xlsx").y.tolist() == [2.5] * 400
+    assert jc.read(tmp_path / "a.xlsx", sheet="cache").y.tolist() == [0] * 3
+
+
+LONG = pd.DataFrame(
+    {
+        "shop": np.repeat([f"1.{i}" for i in range(1, 21)], 250),
+        "day": np.tile(pd.date_range("2020-01-01", periods=250).strftime("%F"), 20),
+        "sold": np.random.default_rng(0).normal(size=5000),
+    }
+)
+
+
+@pytest.mark.parametrize("middle", [None, "", ",,", "# a comment", "shop,day,sold"])
+def test_a_long_file_is_read_by_pandas_if_it_is_clean(middle, monkeypatch):
+    lines = LONG.to_csv(index=False).splitlines()
+    lines[2000:2000] = [] if middle is None else [middle]
+    if middle is None:
+        monkeypatch.setattr(
+            cells, "_split", lambda text, sep, split=cells._split: split(text[:300], sep)
+        )
+    data = read("\r\n".join(["Sales", "", *lines, "", "Source: made up"]), id="shop")
+    assert data.labels.ids == tuple(LONG["shop"].unique())
+    np.testing.assert_array_equal(data.y.ravel(), LONG["sold"])
+
+
+@pytest.mark.parametrize("line", ["1.9,2020-01-01,<1", "1.9,2020-13-01,1", "1.9,2020-01-01,1,2"])
+def test_errors_in_a_long_file_give_the_line(line):
+    with pytest.raises(ValueError, match="Line 2100 has"):
+        read(with_line(2100, line, LONG.to_csv(index=False)), id="shop")

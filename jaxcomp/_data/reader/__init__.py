@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp._data.calendar import infer_calendar
+from jaxcomp._data.calendar import encode
 from jaxcomp._data.labels import Dataset, Labels, guess_unit
 from jaxcomp._data.reader import cells, dates, values
 from jaxcomp._data.reader.columns import MONTHS, Roles, Table, choose
 from jaxcomp._data.reader.layout import find_table
+from jaxcomp._data.validation import find_stray
 from jaxcomp._support.options import option
 
 Names = str | Sequence[str] | None
@@ -39,7 +40,8 @@ def read_data(
     if not isinstance(source, pd.Series | pd.DataFrame):
         source = cells.load(source, notes, sep, decimal, encoding, sheet, row_per_point=not id)
     if isinstance(source, cells.Cells):
-        frame, separator, index = find_table(source, notes), source.separator, []
+        verbatim = [*_listed(id), *((_listed(x) or ["1"]) if date_format else [])]
+        frame, separator, index = find_table(source, notes, verbatim, decimal), source.separator, []
     else:
         (frame, index), separator = _with_index(source, bool(x)), None
     if frame.empty:
@@ -56,34 +58,44 @@ def read_data(
     roles = choose(table, given, notes)
 
     inputs = [table.columns[i] for i in roles.x]
-    stamps = None
-    if len(inputs) == 1:
-        stamps = _dates(inputs[0], table.kinds[roles.x[0]], dayfirst, date_format, notes)
+    stamps = calendar = None
+    if len(inputs) == 1:  # A long file repeats each date once for every series.
+        codes, firsts = _distinct(inputs[0])
+        stamps = dates.to_dates(firsts, table.kinds[roles.x[0]], dayfirst, date_format, notes)
     numeric = [*(roles.x if stamps is None else []), *roles.y, *roles.y_error]
     mark = decimal or values.decimal_mark([table.columns[i] for i in numeric], separator, notes)
-    calendar = None if stamps is None else infer_calendar(stamps)
-    if calendar:
-        xs = calendar.to_numbers(stamps)
-    else:
-        xs = np.column_stack([_complete(column, mark) for column in inputs])
-        xs = xs[:, 0] if len(inputs) == 1 else xs
-    ys = np.array([values.to_numbers(table.columns[i], mark, _listed(missing)) for i in roles.y])
-    for i, series in zip(roles.y, ys, strict=True):
-        values.warn_of_codes(table.columns[i], series)
+    measured = [table.columns[i] for i in roles.y]
+    ys = np.array([values.to_numbers(c, mark, _listed(missing), measured) for c in measured])
+    for column, row in zip(measured, ys, strict=True):
+        values.warn_of_codes(column, row)
     if np.isnan(ys).all():
         raise ValueError(f"There are no values in {table.list_names(roles.y)}.")
     errors = [values.to_numbers(table.columns[i], mark, _listed(missing)) for i in roles.y_error]
+    if stamps:
+        seen = ~np.isnan(ys[:20])
+        with np.errstate(invalid="ignore"):
+            sums = [np.bincount(codes, np.where(*row, 0)) for row in zip(seen, ys, strict=False)]
+            means = np.array(sums) / [np.bincount(codes, row) for row in seen]
+        calendar, places = encode(stamps[0], means, stamps[1])
+        xs = places[codes]
+    else:
+        xs = np.column_stack([values.to_numbers(column, mark) for column in inputs])
+        places = xs = xs[:, 0] if len(inputs) == 1 else xs
 
     names = tuple(map(table.name, roles.x))
-    unit = calendar.unit if calendar else guess_unit(names[0], xs)
-    order = np.argsort(xs, kind="stable") if xs.ndim == 1 else np.arange(len(xs))
-    ids: tuple[str, ...] | None = None
+    unit = calendar.unit if calendar else inputs[0].attrs.get("unit") or guess_unit(names[0], xs)
+    series, ids = np.zeros(len(xs), int), tuple(map(table.name, roles.y)) if len(ys) > 1 else None
     if roles.id:
-        ids, order = _group(table.columns[roles.id[0]], order)
-    elif len(ys) > 1:
-        ids = tuple(map(table.name, roles.y))
+        series, ids = _ids(table.columns[roles.id[0]])
     labels = Labels(names, table.name(roles.y[0]) if len(ys) == 1 else "y", ids, calendar, unit)
-    notes = [_summary(labels, xs, len(ys) > 1), *notes, *_gaps(xs, ys, bool(roles.id))]
+    order = _order(xs, series, [*ys, *errors], notes)
+    if count := int(np.isnan(ys[:, order]).sum()):
+        notes.append("1 value is missing." if count == 1 else f"{count:,} values are missing.")
+    if len(inputs) == 1 and (stray := find_stray((places if stamps else xs[order])[None])):
+        cell = values.where(*((firsts, stray[1]) if stamps else (inputs[0], order[stray[1]])))
+        warnings.warn(f"{cell}, far from the other rows. Correct it, or drop it.", stacklevel=3)
+    notes.insert(0, _summary(labels, len(xs), places, len(ys) > 1))
+    order = _padded(series, order) if roles.id else order
     y_all = ys[:, order] if len(ys) > 1 else ys[0, order]
     if roles.id:  # A series shorter than the longest repeats its last row, marked missing.
         y_all[:, 1:][np.diff(order) == 0] = np.nan
@@ -126,69 +138,65 @@ def _unfold_months(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return pd.DataFrame(columns, frame.index.repeat(12))
 
 
-def _dates(
-    column: pd.Series, kind: str, dayfirst: bool | None, date_format: str | None, notes: list[str]
-) -> pd.DatetimeIndex | None:
-    """The column as dates, or None if it holds numbers."""
-    if kind == "number" and not date_format:
-        if (written := dates.undisguise(column, notes)) is column:
-            return None
-        column = written
-    _refuse_missing(column, (column.isna() | column.eq("")).to_numpy())
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return pd.DatetimeIndex(column)
-    return dates.to_dates(column, dayfirst, date_format, notes)
+def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Which distinct value each cell has, and the first cell with each."""
+    codes = pd.factorize(column.to_numpy() if column.dtype == object else column)[0]
+    if codes.min() < 0:
+        codes = pd.factorize(codes)[0]
+    return codes, column[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0]
 
 
-def _complete(column: pd.Series, mark: str) -> np.ndarray:
-    x = values.to_numbers(column, mark)
-    _refuse_missing(column, np.isnan(x))
-    return x
-
-
-def _refuse_missing(column: pd.Series, missing: np.ndarray) -> None:
-    if missing.any():
-        cell = values.where(column, int(missing.argmax()))
-        raise ValueError(f"{cell}, but every row needs an x. Fill it in, or drop the row.")
-
-
-def _group(column: pd.Series, order: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The ids, as they first appear, and each one's rows, (series, longest)."""
-    blank = (column.isna() | column.eq("")).to_numpy()
-    if blank.any():
-        raise ValueError(f"{values.where(column, int(blank.argmax()))}; every row needs an id.")
-    codes, ids = pd.factorize(column.astype(str).str.replace("\u00a0", " ").str.normalize("NFC"))
+def _ids(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's series, and the ids as they first appear."""
+    codes, firsts = _distinct(column)
+    text = firsts.astype(str).str.strip().str.replace("\u00a0", " ").str.normalize("NFC")
+    values.refuse_blank(firsts, (firsts.isna() | text.eq("")).to_numpy(), "an id")
+    merged, ids = pd.factorize(text)
     spelling = ids.str.normalize("NFKC").str.casefold().str.strip(". ")
     if spelling.has_duplicates:
         alike = " and ".join(map(repr, ids[spelling == spelling[spelling.duplicated()][0]][:2]))
         warnings.warn(f"The ids {alike} look alike, but are read as two series.", stacklevel=2)
-    counts = np.bincount(codes)
+    return merged[codes], tuple(ids)
+
+
+def _order(x: np.ndarray, series: np.ndarray, y: list[np.ndarray], notes: list[str]) -> np.ndarray:
+    """The rows by series and x. If every repeat of an x is a mere copy, the copies are left out."""
+    points = x.reshape(len(x), -1)
+    steps = np.diff(series)
+    if ((steps > 0) | ((steps == 0) & (np.diff(points[:, 0]) > 0))).all():
+        return np.arange(len(x))
+    order = np.lexsort((*points.T[::-1], series))
+    again = (np.diff(series[order]) == 0) & ~np.diff(points[order], axis=0).any(1)
+    later, earlier = order[1:][again], order[:-1][again]
+    if len(later) and all(np.array_equal(v[later], v[earlier], equal_nan=True) for v in y):
+        notes.append(f"Left out {len(later):,} of the rows: each repeats another's x and values.")
+        order = order[np.r_[True, ~again]]
+    elif len(later):
+        notes.append(f"x repeats in {len(later):,} of the rows; each counts as an observation.")
+    return order if x.ndim == 1 else order[np.lexsort((order, series[order]))]
+
+
+def _padded(series: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each series' rows, (series, longest)."""
+    counts = np.bincount(series[order])
     if len(counts) * counts.max() > 2 * cells.MAX_CELLS:
         raise ValueError("The series differ too much in length for one batch. Split the file.")
-    order = order[np.argsort(codes[order], kind="stable")]
     within = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-    return tuple(ids), order[(np.cumsum(counts) - counts)[:, None] + within]
+    return order[(np.cumsum(counts) - counts)[:, None] + within]
 
 
-def _summary(labels: Labels, x: np.ndarray, wide: bool) -> str:
-    text = f"Read {len(x):,} rows: x is {', '.join(map(repr, labels.x))}"
+def _summary(labels: Labels, rows: int, x: np.ndarray, wide: bool) -> str:
+    text = f"Read {rows:,} rows: x is {', '.join(map(repr, labels.x))}"
     if x.ndim == 1:
         text += f" from {labels.place(x.min())} to {labels.place(x.max())}"
-    if labels.calendar:
-        step = labels.future(x, 1)[0] - x.max()
-        text += f", in steps of {labels.duration(step).split(' (')[0]}"
+    if calendar := labels.calendar:
+        step = labels.duration(calendar.step(x)).split(" (")[0]
+        by_month = len(calendar.anchor.split()) == 31
+        text += ", by the day of the month" if by_month else f", in steps of {step}"
+        text += " on the local clock" * calendar.local
     if not wide:
         text += f"; y is {labels.y!r}"
     if labels.ids:
         shown = ", ".join(map(repr, labels.ids[:5])) + (", ..." if len(labels.ids) > 5 else "")
         text += f"; {len(labels.ids):,} series: {shown}"
     return text + "."
-
-
-def _gaps(x: np.ndarray, y: np.ndarray, grouped: bool) -> list[str]:
-    notes = []
-    if count := int(np.isnan(y).sum()):
-        notes.append("1 value is missing." if count == 1 else f"{count:,} values are missing.")
-    if not grouped and (count := len(x) - len(np.unique(x, axis=0))):
-        notes.append(f"x repeats in {count:,} of the rows; each counts as an observation.")
-    return notes

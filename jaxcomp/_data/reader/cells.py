@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import re
 import sys
@@ -18,6 +19,7 @@ from jaxcomp._support.options import option
 
 MAX_BYTES = 50_000_000
 MAX_CELLS = 5_000_000
+ENDS = 300  # Lines at each end of a long text that show its layout.
 _ALIGNED, _SPACES, _NONE = "  ", " ", "\0"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": _SPACES, "none": _NONE}
 
@@ -26,9 +28,24 @@ Row = tuple[int, list[str]]  # The line number, and the cells.
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    rows: list[Row]
+    content: str | list[Row]
     separator: str | None = None  # None for a spreadsheet.
     guessed: bool = False
+    breaks: int = 0  # Of lines, in a text.
+
+    @functools.cached_property
+    def rows(self) -> list[Row]:
+        if isinstance(self.content, list):
+            return self.content
+        return _split(io.StringIO(self.content).readlines(), str(self.separator))
+
+    def ends(self) -> "Cells":
+        """The first and last lines of a long text, with their own numbers."""
+        text, separator = str(self.content), str(self.separator)
+        head, tail = (_split(lines, separator) for lines in _ends(text))
+        skipped = self.breaks + 1 - ENDS
+        rows = head + [(line + skipped, row) for line, row in tail]
+        return dataclasses.replace(self, content=rows)
 
     @property
     def spaced(self) -> bool:
@@ -98,20 +115,28 @@ def _check_cells(count: int) -> None:
 def _text(text: str, sep: str | None, decimal: str | None, row_per_point: bool) -> Cells:
     if "\0" in text:
         raise ValueError(f"The file is not UTF-8 text. Try {option('encoding', 'utf-16')}")
-    _check_cells(max(text.count("\n"), text.count("\r")))
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+    text = text.removeprefix("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    _check_cells(count := (breaks := text.count("\n")) + (not text.endswith("\n")))
     if sep is None:
-        # The separator that leaves the greatest share of cells as numbers and dates.
+        lines = text.split("\n") if count < 2 * ENDS else [s for end in _ends(text) for s in end]
         sample = [line for line in lines[:: len(lines) // 200 + 1] if not line.startswith("#")]
         choices = ["\t", ";", "|", *([_NONE] if decimal == "," else []), ",", _ALIGNED, _SPACES]
-        separator = max([*choices, _NONE], key=lambda choice: _score(sample, choice))
+        # Tabs that divide every line alike, else the one that leaves most numbers and dates.
+        tabs = {line.strip().count("\t") for line in sample if line.strip()}
+        choices = ["\t"] if len(tabs) == 1 and min(tabs) > 1 else [*choices, _NONE]
+        separator = max(choices, key=lambda choice: _score(sample, choice))
     elif len(separator := _SEPARATOR_NAMES.get(sep, sep)) != 1:
         raise ValueError(f"{option('sep')} takes one character, tab, space or none, not {sep!r}.")
-    _check_cells(len(lines) + (text.count(separator) if separator.strip(" ") else 0))
+    _check_cells(count + (joints := text.count(separator)) * bool(separator.strip(" ")))
     # Wider rows could be series themselves, and a file may have every other line blank.
-    if row_per_point and len(lines) > 3 * MAX_POINTS and text.count(separator) < 4 * len(lines):
-        check_rows(len(lines))
-    return Cells(_split(lines, separator), separator, guessed=sep is None)
+    if row_per_point and count > 3 * MAX_POINTS and joints < 4 * count:
+        check_rows(count)
+    return Cells(text, separator, sep is None, breaks)
+
+
+def _ends(text: str) -> tuple[list[str], list[str]]:
+    return text.split("\n", ENDS)[:ENDS], text.rsplit("\n", ENDS)[1:]
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:
@@ -151,41 +176,46 @@ def _score(lines: list[str], separator: str) -> float:
 
 
 def _spreadsheet(data: bytes, sheet: str | None, notes: list[str]) -> Cells:
+    import openpyxl
+
     try:
         if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
             raise OverflowError
-        book = pd.ExcelFile(io.BytesIO(data), engine="openpyxl")
-        filled = {
-            str(name): frame
-            for name in book.sheet_names
-            if sheet is None or str(name).casefold() == sheet.casefold()
-            if not (frame := _sheet(book, name)).empty
+        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        shown = [page for page in book.worksheets if page.sheet_state == "visible"]
+        named = [
+            page for page in book.worksheets if page.title.casefold() == (sheet or "").casefold()
+        ]
+        sheets = {
+            page.title: rows for page in (named if sheet else shown) if (rows := _sheet(page))
         }
     except OverflowError:
         raise _too_large(f"{MAX_BYTES // 10**6} MB unpacked or {MAX_CELLS:,} cells") from None
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
         raise ValueError(f"This is not a readable xlsx file ({error}). Save it again.") from None
-    names = ", ".join(map(repr, book.sheet_names))
-    if not filled:
+    names = ", ".join(map(repr, book.sheetnames))
+    if not sheets:
         raise ValueError(f"Found no sheet with data. {option('sheet')} takes one of: {names}.")
     # A cover page or notes often come first.
-    sheets = {name: frame.map(_cell_text).to_numpy().tolist() for name, frame in filled.items()}
-    tables = [name for name, rows in sheets.items() if _holds_numbers(rows)]
-    name = (tables or list(sheets))[0]
-    if len(sheets) > 1:
+    name = max(sheets, key=lambda name: _holds_numbers(sheets[name]))
+    if len(book.worksheets) > 1 and not sheet:
         notes.append(f"Read the sheet {name!r}, of {names}; {option('sheet')} chooses another.")
     return Cells(list(enumerate(sheets[name], 1)))
 
 
-def _sheet(book: pd.ExcelFile, name: Any) -> pd.DataFrame:
-    # One stray cell far away would make pandas fill in everything up to it.
-    rows = MAX_CELLS // (book.book[name].max_column or 1)
-    frame = pd.read_excel(
-        book, name, header=None, dtype=object, keep_default_na=False, nrows=rows + 1
-    )
-    if len(frame) > rows:
+def _sheet(page: Any) -> list[list[str]]:
+    """The cells up to the last with a value. A sheet's stated size counts styled ones too."""
+    page.reset_dimensions()
+    filled = {
+        (i, j): _cell_text(cell.value)
+        for i, row in enumerate(page.iter_rows())
+        for j, cell in enumerate(row)
+        if cell.value is not None and cell.data_type != "e"
+    }
+    height, width = np.max([(-1, -1), *filled], axis=0) + 1
+    if height * width > MAX_CELLS:
         raise OverflowError
-    return frame
+    return [[filled.get((i, j), "") for j in range(width)] for i in range(height)]
 
 
 def _holds_numbers(rows: list[list[str]]) -> bool:
@@ -193,8 +223,7 @@ def _holds_numbers(rows: list[list[str]]) -> bool:
 
 
 def _cell_text(cell: Any) -> str:
-    if pd.isna(cell):
-        return ""
+    cell = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
     text = str(cell).strip()
     # A stored 1.234 must not be taken for a thousand written with a point.
     return text + "0" if isinstance(cell, float) and re.search(r"\.\d{3}$", text) else text

@@ -10,12 +10,20 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._data.reader.layout import column_kind
-from jaxcomp._data.reader.values import TIME
+from jaxcomp._data.reader.values import TIME, as_text
 from jaxcomp._support.options import option
 
 _X_NAME = re.compile(r"(x|t|time\w*|date\w*|years?|months?|weeks?|days?|period|step)\b", re.I)
 _COUNTER_NAME = re.compile(r"|#|id|index|no\.?|nr\.?|row(names)?|unnamed: 0", re.I)
-_ERROR_NAME = re.compile(r"(.*[ _]|y)?(err|errors?|sigma|std|sd|stderr|uncertainty)", re.I)
+_ERROR_NAME = re.compile(r".*err|(.*[ _]|y)?(errors?|sigma|std|sd|uncertainty)", re.I)
+# Headings that make one date together, and what joins each to the one before.
+_PIECES = (
+    {"year|yr": "", "month|mo": "-", "day": "-", "hour": " "},
+    {"yyyy": "", "mm": "-", "dd": "-", "hh": " "},
+    {"year|yr": "", "quarter": "-Q"},
+    {"year|yr": "", "week|wk": "-W"},
+)
+_PIECE_NAME = re.compile("year|yr|yyyy|quarter|month|week|day|hour", re.I)
 MONTHS = {name.casefold(): i for i, name in enumerate(calendar.month_abbr) if name}
 
 
@@ -41,14 +49,16 @@ class Table:
             column = column.dt.to_timestamp()
         elif pd.api.types.is_timedelta64_dtype(column):
             column = column.dt.total_seconds()
+            column.attrs["unit"] = "second"
         if pd.api.types.is_datetime64_any_dtype(column):
             kind = "date"
         elif pd.api.types.is_numeric_dtype(column):
             kind = "number" if column.notna().any() else "missing"
         else:
-            cells = column.astype(object).where(column.notna(), "")
-            column = cells.map(lambda cell: str(cell).strip()).astype(object)
-            kind = column_kind(column.tolist())
+            column = column.astype(object)
+            if pd.api.types.infer_dtype(column, skipna=False) != "string":
+                column = column.where(column.notna(), "").map(str).astype(object)
+            kind = column_kind(column.to_numpy())
         self.columns.append(column)
         self.kinds.append(kind)
         self.aliases.append({_plain(name) for name in (str(column.name), *aliases)})
@@ -98,7 +108,10 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
     if len(taken) < sum(map(len, dataclasses.astuple(given))):
         raise ValueError("One column is named twice among x, y, the id and the error bars.")
     free = [i for i in range(len(table.columns)) if i not in taken]
-    y = given.y or [i for i in table.named("y") if i in free and table.named("x")][:1]
+    y = (
+        given.y
+        or [i for i in table.named("y") if i in free and (table.named("x") or free[1:] == [i])][:1]
+    )
     free = [i for i in free if i not in y]
     pieces = _date_pieces(table, given.x or free)
     if pieces and (not given.x or len(pieces) == len(given.x)):
@@ -108,7 +121,10 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
         free = [i for i in free if i not in x]
     if not given.id:
         _check_pooling(table, x, free, explicit=bool(given.x and given.y))
-    y = y or _infer_y(table, free, notes)
+    # A year beside a date is no series.
+    series = [i for i in free if not _PIECE_NAME.fullmatch(table.name(i))]
+    beside = table.kinds[x[0]] == "date" and any(table.kinds[i] == "number" for i in series)
+    y = y or _infer_y(table, series if beside else free, notes)
     if (given.id or given.y_error or len(x) > 1) and len(y) > 1:
         raise ValueError(f"Choose one column with {option('y')} from {table.list_names(y)}.")
     unused = [i for i in free if i not in y and table.kinds[i] != "missing"]
@@ -139,32 +155,32 @@ def _without_counters(table: Table, among: list[int], keep: int) -> list[int]:
     return rest if len(rest) >= keep else among
 
 
-def _date_pieces(table: Table, among: list[int]) -> list[int]:
-    """Columns that make one date together: a date and a time, or a year, a month and a day."""
-    dates = [i for i in among if table.kinds[i] == "date"]
-    if dates:
+def _date_pieces(table: Table, among: list[int]) -> dict[int, str]:
+    """Columns that make one date together, such as a date and a time, each with its joint."""
+    if dates := [i for i in among if table.kinds[i] == "date"]:
         texts = [i for i in among if table.kinds[i] == "text"]
-        times = [i for i in texts if re.fullmatch(TIME, table.columns[i].iloc[0], re.I)]
-        return [*dates, *times] if len(dates) == len(times) == 1 else []
-    pieces: list[int] = []
-    for names in ({"year", "yr"}, {"month", "mo", "quarter"}, {"day"}, {"hour"}):
-        found = [i for i in among if table.aliases[i] & names]
-        if len(found) != 1:
-            break
-        pieces += found
-    return pieces if len(pieces) > 1 else []
+        times = [i for i in texts if re.fullmatch(TIME, table.columns[i].iloc[0].strip(), re.I)]
+        return {dates[0]: "", times[0]: " "} if len(dates) == len(times) == 1 else {}
+    for headings in _PIECES:
+        pieces = {}
+        for names, joint in headings.items():
+            if len(found := [i for i in among if table.aliases[i] & {*names.split("|")}]) != 1:
+                break
+            pieces[found[0]] = joint
+        if len(pieces) > 1:
+            return pieces
+    return {}
 
 
-def _join_date(table: Table, pieces: list[int]) -> int:
-    parts = [table.columns[i].astype(str).str.removesuffix(".0") for i in pieces]
-    if table.kinds[pieces[0]] == "date":
-        text = parts[0].str.removesuffix(" 00:00:00") + " " + parts[1]
-    elif "quarter" in table.aliases[pieces[1]]:
-        text = parts[0] + "-Q" + parts[1].str.lstrip("Qq")
-    else:
-        text = parts[0] + "-" + parts[1]
-        text = text + "-" + parts[2] if len(parts) > 2 else text
-        text = text + " " + parts[3] + ":00" if len(parts) > 3 else text
+def _join_date(table: Table, pieces: dict[int, str]) -> int:
+    text, *rest = (
+        joint
+        + as_text(table.columns[i])
+        .str.removesuffix(" 00:00:00")
+        .str.lstrip("QqWw" * (len(joint) > 1))
+        for i, joint in pieces.items()
+    )
+    text = sum(rest, text) + ":00" * (len(pieces) > 3)
     joined = table.add(text.rename(" + ".join(map(table.name, pieces))))
     table.kinds[joined] = "date"
     return joined
@@ -174,7 +190,7 @@ def _infer_x(table: Table, free: list[int], has_y: bool) -> int:
     if named := [i for i in table.named("x") if i in free]:
         return named[0]
     dates = [i for i in free if table.kinds[i] == "date"]
-    dates = [i for i in dates if table.columns[i].nunique() > 1] or dates
+    dates = [i for i in dates if len(dates) > 1 and table.columns[i].nunique() > 1] or dates
     if len(dates) > 1:
         raise ValueError(f"Choose the dates with {option('x')} from {table.list_names(dates)}.")
     if dates:
@@ -225,9 +241,12 @@ def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
         )
     errors = [i for i in numbers if _ERROR_NAME.fullmatch(table.name(i))]
     if errors and len(numbers) > 1:
-        raise ValueError(
-            f"Column {table.name(errors[0])!r} looks like error bars. Pass "
-            f"{option('y_error', table.name(errors[0]))}, or name the series with {option('y')}"
+        name, numbers = table.name(errors[0]), [i for i in numbers if i not in errors]
+        advice = f"Pass {option('y_error', name)}, or name the series with {option('y')}"
+        if len(numbers) != 1:
+            raise ValueError(f"Column {name!r} looks like error bars. {advice}")
+        warnings.warn(
+            f"Column {name!r} looks like error bars, and is not used. {advice}", stacklevel=5
         )
     if empty := [i for i in free if table.kinds[i] == "missing" and table.name(i)]:
         notes.append(f"Columns with no values: {table.list_names(empty)}.")

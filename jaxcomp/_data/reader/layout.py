@@ -1,34 +1,97 @@
 """Find the table among a file's rows: under titles and comments, above totals and footnotes."""
 
+import contextlib
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from jaxcomp._data.reader.cells import Cells, Row
-from jaxcomp._data.reader.values import kind_of
+from jaxcomp._data.reader.cells import ENDS, Cells, Row
+from jaxcomp._data.reader.values import MISSING, decimal_mark, kind_of
 from jaxcomp._support.options import option
 
 _SUMMARY = re.compile(r"\W*(grand |sub)?(total|sum|average|mean|source|note)", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$)")  # But not a spreadsheet's #DIV/0!.
 _NOT_A_NAME = re.compile(r"[-=:+ ]*|[(\[].*[)\]]")
+_PLAIN = re.compile(r"(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NA|NaN|nan)?")
 
 
-def column_kind(cells: Sequence[str]) -> str:
+def column_kind(cells: Sequence[str] | np.ndarray) -> str:
     """What most of a column's cells look like, missing ones aside."""
-    filled = [cell for cell in cells if cell]
-    kinds = Counter(map(kind_of, filled[:: len(filled) // 60 + 1]))
+    filled = [*filter(None, cells[:: len(cells) // 2000 + 1])] or [*filter(None, cells)]
+    kinds = Counter(kind_of(cell.strip()) for cell in filled[:: len(filled) // 60 + 1])
     del kinds["missing"]
     return max(("date", "number", "text"), key=lambda kind: kinds[kind]) if kinds else "missing"
 
 
-def find_table(cells: Cells, notes: list[str]) -> pd.DataFrame:
-    """The data rows as text, indexed by line. `attrs["headers"]` keeps every header row."""
+def find_table(
+    cells: Cells, notes: list[str], verbatim: list[str], decimal: str | None
+) -> pd.DataFrame:
+    """The data rows, indexed by line. `attrs["headers"]` keeps every header row."""
+    if isinstance(cells.content, str) and len(cells.content) > 100_000 and not cells.spaced:
+        with contextlib.suppress(ValueError):  # A walk through every line finds the cause.
+            return _between_ends(cells, notes, {name.casefold() for name in verbatim}, decimal)
+    return _walk(cells, notes)
+
+
+def _between_ends(
+    cells: Cells, notes: list[str], verbatim: set[str], decimal: str | None
+) -> pd.DataFrame:
+    """A long table, whose two ends show its layout and whose body pandas reads, if it is clean."""
+    text, found = str(cells.content), list[str]()
+    ends = _walk(sample := cells.ends(), found)
+    lines = pd.RangeIndex(ends.index[0], ends.index[-1] + 1, name="Line")
+    resumed, comments = (
+        sample.rows[-ENDS][0],
+        sum(row[0][:1] == "#" for _, row in sample.rows[1:] if row),
+    )
+    unbroken = [line for line in (*range(ENDS + 1), *range(resumed, lines.stop)) if line in lines]
+    if (
+        resumed <= ENDS
+        or list(ends.index) != unbroken
+        or ("#" in text and text.count("\n#") != comments)
+    ):
+        raise ValueError("not one run of rows")
+    plain = [
+        i
+        for i, (name, column) in enumerate(ends.items())
+        if not verbatim & {str(name).casefold(), str(i + 1)} and column.str.fullmatch(_PLAIN).all()
+        if (decimal or decimal_mark([column], cells.separator, [])) == "." and column.any()
+    ]
+    body = io.BytesIO(text.encode())
+    for _ in range(1, lines.start):
+        body.readline()
+    # pandas' quick parser keeps 17 places, leading zeros among them, and may miss the last bit.
+    exact = len(text) < 5e6 or any("0.00000" in cell for _, row in sample.rows for cell in row)
+    table = pd.read_csv(
+        body,
+        sep=cells.separator,
+        header=None,
+        nrows=len(lines),
+        dtype={i: float if i in plain else object for i in range(ends.shape[1])},
+        na_values={i: [*MISSING, "NA", "NaN"] for i in plain},
+        keep_default_na=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        float_precision="round_trip" if exact else None,
+    )
+    bare = table[table[plain].isna().all(axis=1)].drop(columns=plain)
+    if len(bare) and not bare.fillna("").any(axis=1).all():
+        raise ValueError("an empty line")
+    table.index, table.columns, table.attrs = lines, ends.columns, ends.attrs
+    notes += found
+    return table
+
+
+def _walk(cells: Cells, notes: list[str]) -> pd.DataFrame:
     rows = [(line, row) for line, row in cells.rows if any(row)]
     if not rows:
         raise ValueError("The file is empty.")
-    rows = _upright(rows, notes)
+    given, rows = rows, _upright(rows, notes)
+    called = "Column" if rows is not given else "Line" if cells.separator else "Row"
     key, kinds = _key_column([row for _, row in rows if not row[0].startswith("#")])
     numbers = [i for i, kind in enumerate(kinds) if kind == "number" and i != key]
 
@@ -79,7 +142,7 @@ def find_table(cells: Cells, notes: list[str]) -> pd.DataFrame:
     if headers:
         width = max(width if cells.spaced else 0, len(headers[0][1]))
         body = [(line, row) for line, row in body if row != headers[0][1]]
-    _check_widths(body, width, cells)
+    _check_widths(body, width, cells, notes)
     kept = {line for line, _ in body + headers[:1]}
     _note_skipped([(line, row) for line, row in rows if line not in kept], notes)
     if len(kinds) == 1 and width == 1:
@@ -88,7 +151,7 @@ def find_table(cells: Cells, notes: list[str]) -> pd.DataFrame:
         body = [(i, row) for i, row in body if rows[first][0] <= i <= rows[last][0]]
     table = pd.DataFrame(
         [(row + [""] * width)[:width] for _, row in body],
-        pd.Index([line for line, _ in body], name="Line" if cells.separator else "Row"),
+        pd.Index([line for line, _ in body], name=called),
         dtype=object,
     )
     names = [[cell(row, i) for i in range(width)] for _, row in headers]
@@ -155,7 +218,11 @@ def _upright(rows: list[Row], notes: list[str]) -> list[Row]:
             and column_kind([cells[0] for _, cells in below]) == "text"
         ):
             return rows
-        notes.append("Time runs along the header: each row is a series, and lines are columns.")
+        # A row with no values is a series if it stands among the others.
+        below = [(i, cells) for i, cells in rows[top + 1 :] if below[0][0] <= i <= below[-1][0]]
+        shown = {rows[top][0], *(i for i, _ in below)}
+        _note_skipped([(i, cells) for i, cells in rows if i not in shown], notes)
+        notes.append("Time runs along the header: each row is a series.")
         names = [cells[0] if start else f"line {line}" for line, cells in below]
         return [(start, ["year" if years else "date", *names])] + [
             (i + 1, [row[i]] + [cells[i] if i < len(cells) else "" for _, cells in below])
@@ -193,9 +260,12 @@ def _headers(above: list[Row], body: list[Row], width: int, cells: Cells) -> lis
     return sorted(found, key=names, reverse=True)
 
 
-def _check_widths(body: list[Row], width: int, cells: Cells) -> None:
+def _check_widths(body: list[Row], width: int, cells: Cells, notes: list[str]) -> None:
+    remarks = []
     for line, row in body:
-        if any(row[width:]):
+        if cells.spaced and re.fullmatch(r"[A-Za-z]{4}\D*", " ".join(row[width:])):
+            remarks.append((line, row[width:]))
+        elif any(row[width:]):
             raise ValueError(
                 f"Line {line} has {len(row)} cells, but the table has {width} columns. Quote any "
                 f"value that contains the separator, or name the separator with {option('sep')}"
@@ -205,10 +275,11 @@ def _check_widths(body: list[Row], width: int, cells: Cells) -> None:
                 f"Line {line} has {len(row)} of the table's {width} cells, and spaces do not show "
                 "which is missing. Write NA in its place."
             )
+    _note_skipped(remarks, notes, "the words after the table on line")
 
 
-def _note_skipped(skipped: list[Row], notes: list[str]) -> None:
+def _note_skipped(skipped: list[Row], notes: list[str], what: str = "line") -> None:
     if skipped:
         shown = [f"{line} ({' '.join(filter(None, row))[:40]!r})" for line, row in skipped[-3:]]
         more = f" and {len(skipped) - 3} before" if len(skipped) > 3 else ""
-        notes.append(f"Skipped line{'s' * (len(skipped) > 1)} {', '.join(shown)}{more}.")
+        notes.append(f"Skipped {what}{'s' * (len(skipped) > 1)} {', '.join(shown)}{more}.")

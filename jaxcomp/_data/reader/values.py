@@ -1,5 +1,6 @@
 """Cells as numbers, however the locale wrote them."""
 
+import functools
 import re
 import warnings
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ _DATE = re.compile(
 )
 
 
+@functools.lru_cache(4096)
 def kind_of(cell: str) -> str:
     """What a cell looks like: "missing", "number", "date" or "text"."""
     if cell.casefold() in MISSING:
@@ -51,10 +53,23 @@ def kind_of(cell: str) -> str:
 
 
 def where(column: pd.Series, position: int) -> str:
-    """Names a cell for an error message. A table's index is called "Line" or "Row"."""
+    """Names a cell for an error message. A table's index is called "Line", "Row" or "Column"."""
     cell = column.iloc[position]
     shown = repr(cell[:60]) if isinstance(cell, str) else str(cell)
-    return f"{column.index.name} {column.index[position]} has {shown} in column {column.name!r}"
+    across = "row" if column.index.name == "Column" else "column"
+    return f"{column.index.name} {column.index[position]} has {shown} in {across} {column.name!r}"
+
+
+def refuse_blank(column: pd.Series, blank: np.ndarray, what: str) -> None:
+    if blank.any():
+        cell = where(column, int(blank.argmax()))
+        raise ValueError(f"{cell}, but every row needs {what}. Fill it in, or drop the row.")
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The cells as they would be written: 2015, not 2015.0."""
+    floats = pd.api.types.is_float_dtype(column)
+    return column.map("{:.15g}".format) if floats else column.astype(str).str.strip()
 
 
 def decimal_mark(columns: Sequence[pd.Series], separator: str | None, notes: list[str]) -> str:
@@ -64,7 +79,7 @@ def decimal_mark(columns: Sequence[pd.Series], separator: str | None, notes: lis
     for column in columns:
         if pd.api.types.is_numeric_dtype(column):
             continue
-        for position, cell in enumerate(map(_bare, column.tolist())):
+        for position, cell in enumerate(map(_bare, as_text(column).tolist())):
             if "." in cell or "," in cell:
                 fits = [mark for mark, style in _STYLES.items() if style.fullmatch(cell)]
                 if len(fits) == 1:
@@ -93,17 +108,24 @@ def decimal_mark(columns: Sequence[pd.Series], separator: str | None, notes: lis
     )
 
 
-def to_numbers(column: pd.Series, mark: str, missing: Sequence[str] | None = None) -> np.ndarray:
-    """A column as floats, with NaN for gaps. `missing` is None for a column of x."""
+def to_numbers(
+    column: pd.Series,
+    mark: str,
+    missing: Sequence[str] | None = None,
+    among: Sequence[pd.Series] = (),
+) -> np.ndarray:
+    """A column as floats, with NaN for gaps. `missing` is None for x, which can have none."""
     if pd.api.types.is_complex_dtype(column):
         raise ValueError(f"Column {column.name!r} is complex. Take its real part or its modulus.")
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(float, na_value=np.nan, copy=True)
     else:
-        values = _from_text(column, mark, missing)
+        values = _from_text(as_text(column), mark, missing, among)
     for code in missing or ():
         if _STYLES["."].fullmatch(code := code.replace(",", ".")):
             values[values == float(code.translate(_TO_FLOAT["."]))] = np.nan
+    if missing is None:
+        refuse_blank(column, np.isnan(values), "an x")
     if np.isinf(values).any():
         cell = where(column, int(np.isinf(values).argmax()))
         raise ValueError(f"{cell}, which is infinite. Correct it, or leave it empty.")
@@ -114,8 +136,8 @@ def warn_of_codes(column: pd.Series, values: np.ndarray) -> None:
     """Warn of values such as -99.99 or 9999 that lie far from the rest."""
     known = values[~np.isnan(values)]
     for code in {known.min(initial=0), known.max(initial=0)}:
-        rest = known[known != code]
-        if len(rest) < 3 or not re.fullmatch(r"-?9{2,}(\.9+)?", f"{code:.10g}"):
+        nines = re.fullmatch(r"-?9{2,}(\.9+)?", f"{code:.10g}")
+        if not nines or len(rest := known[known != code]) < 3:
             continue
         if code < 0 <= rest.min() or abs(rest - code).min() > np.ptp(rest):
             lines = column.index[values == code]
@@ -133,7 +155,9 @@ def _bare(cell: str) -> str:
     return f"-{cell[1:-1]}" if cell.startswith("(") and cell.endswith(")") else cell
 
 
-def _from_text(column: pd.Series, mark: str, missing: Sequence[str] | None) -> np.ndarray:
+def _from_text(
+    column: pd.Series, mark: str, missing: Sequence[str] | None, among: Sequence[pd.Series]
+) -> np.ndarray:
     """pandas converts the cells, once each is known to be grouped as this decimal mark implies."""
     gaps = column.str.casefold().isin(MISSING | {code.casefold() for code in missing or ()})
     bare = column.mask(gaps, "0").map(_bare)
@@ -144,7 +168,13 @@ def _from_text(column: pd.Series, mark: str, missing: Sequence[str] | None) -> n
                 f"{where(column, position)}, but the decimal mark is {mark!r} elsewhere. "
                 f"Write the numbers one way, or name the mark with {option('decimal')}"
             )
-        flag = "." if missing is None else f", or pass {option('missing', cell)}"
+        # The codes of every series at once, if they are few, so that one more try succeeds.
+        cells = pd.concat([column, *map(as_text, among)]).unique()
+        codes = [
+            *dict.fromkeys([*(missing or ()), cell, *(c for c in cells if kind_of(c) == "text")])
+        ]
+        codes = codes if len(codes) <= 20 else [*(missing or ()), cell]
+        flag = "." if missing is None else f", or pass {option('missing', *codes)}"
         raise ValueError(f"{where(column, position)}, which is not a number. Correct it{flag}")
     signs = column.where(~gaps & (bare != column), "").str.extract(_SIGNS, expand=False)
     if signs.nunique() > 1:
