@@ -121,7 +121,7 @@ def in_summer(t):
 PATTERNS = {
     "opening hours": (stamps("2024-03-04", "2024-03-20", "h", in_hours), 120),
     "and no weekends": (
-        stamps("2024-03-04", "2024-04-20", "h", lambda t: in_hours(t) & (t.dayofweek < 5)),
+        stamps("2024-03-04", "2024-04-20", "h", lambda t: in_hours(t) & (t.day_of_week < 5)),
         150,
     ),
     "and a clock change": (

@@ -64,7 +64,7 @@ def _between_ends(
     body = io.BytesIO(text.encode())
     for _ in range(1, lines.start):
         body.readline()
-    # pandas' quick parser keeps 17 places, leading zeros among them, and may miss the last bit.
+    # Before 3.1, pandas' quick parser keeps 17 places, leading zeros too, and may miss a bit.
     exact = len(text) < 5e6 or any("0.00000" in cell for _, row in sample.rows for cell in row)
     table = pd.read_csv(
         body,
@@ -76,7 +76,7 @@ def _between_ends(
         keep_default_na=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-        float_precision="round_trip" if exact else None,
+        **({"float_precision": "round_trip"} if exact and pd.__version__ < "3.1" else {}),
     )
     bare = table[table[plain].isna().all(axis=1)].drop(columns=plain)
     if len(bare) and not bare.fillna("").any(axis=1).all():
