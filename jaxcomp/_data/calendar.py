@@ -156,22 +156,24 @@ class Calendar:
         return 1970 + count / self._marks if self.unit == "year" else count
 
 
-def encode(dates: Any, y: np.ndarray | None = None, clock: Any = None) -> tuple[Calendar, Any]:
+def encode(
+    dates: Any, y: np.ndarray | None = None, clock: Any = None, rows: Any = ...
+) -> tuple[Calendar, Any]:
     """The coarsest calendar on which all the dates fall, and their x.
 
-    Where the dates allow two, `y` (series, dates) shows which one its values repeat on. `clock` is
-    the local time of each date, if one zone cannot tell it.
+    Where the dates allow two, `y` (series, n), which is at `dates[rows]`, shows which one its
+    values repeat on. `clock` is the local time of each date, if one zone cannot tell it.
     """
     codes, index = _as_index(dates).factorize(sort=True)
     zone, local = _zone_name(index), _naive(index)
     if clock is not None:
         local[codes] = _naive(clock)
     stamps = _naive(index.tz_convert("UTC")) if zone else local
-    means = np.zeros(len(index))
+    means, at = np.zeros(len(index)), codes[rows]
     for row in () if y is None else y[:20]:
         known = np.isfinite(row)
         with np.errstate(invalid="ignore"):
-            sums = np.bincount(codes, np.where(known, row, 0)) / np.bincount(codes, known)
+            sums = np.bincount(at, np.where(known, row, 0)) / np.bincount(at, known)
         means = means + sums if known.any() else means
     if calendar := _of_days(local):
         x = calendar._count(local)

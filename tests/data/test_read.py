@@ -318,6 +318,11 @@ def test_styled_empty_cells_and_hidden_sheets(tmp_path):
     assert jc.read(tmp_path / "a.xlsx", sheet="cache").y.tolist() == [0] * 3
 
 
+def test_a_large_file_of_few_lines():
+    wide = pd.DataFrame(np.arange(30_000).reshape(30, -1) + 0.5, pd.Index(range(30), name="t"))
+    np.testing.assert_array_equal(read(wide.add_prefix("s").to_csv()).y, wide.T)
+
+
 LONG = pd.DataFrame(
     {
         "shop": np.repeat([f"1.{i}" for i in range(1, 21)], 250),

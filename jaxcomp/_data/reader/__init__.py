@@ -72,11 +72,7 @@ def read_data(
         raise ValueError(f"There are no values in {table.list_names(roles.y)}.")
     errors = [values.to_numbers(table.columns[i], mark, _listed(missing)) for i in roles.y_error]
     if stamps:
-        seen = ~np.isnan(ys[:20])
-        with np.errstate(invalid="ignore"):
-            sums = [np.bincount(codes, np.where(*row, 0)) for row in zip(seen, ys, strict=False)]
-            means = np.array(sums) / [np.bincount(codes, row) for row in seen]
-        calendar, places = encode(stamps[0], means, stamps[1])
+        calendar, places = encode(stamps[0], ys, stamps[1], codes)
         xs = places[codes]
     else:
         xs = np.column_stack([values.to_numbers(column, mark) for column in inputs])

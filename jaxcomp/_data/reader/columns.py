@@ -89,7 +89,7 @@ class Table:
         if not found:
             names = self.list_names(range(len(self.columns)))
             raise ValueError(
-                f"There is no column for {option(role, name)}. The columns are {names}."
+                f"{option(role)}: there is no column {name!r}. The columns are {names}."
             )
         return found[0]
 

@@ -31,7 +31,7 @@ def find_table(
     cells: Cells, notes: list[str], verbatim: list[str], decimal: str | None
 ) -> pd.DataFrame:
     """The data rows, indexed by line. `attrs["headers"]` keeps every header row."""
-    if isinstance(cells.content, str) and len(cells.content) > 100_000 and not cells.spaced:
+    if cells.breaks > 10 * ENDS and not cells.spaced:
         with contextlib.suppress(ValueError):  # A walk through every line finds the cause.
             return _between_ends(cells, notes, {name.casefold() for name in verbatim}, decimal)
     return _walk(cells, notes)
@@ -45,7 +45,7 @@ def _between_ends(
     ends = _walk(sample := cells.ends(), found)
     lines = pd.RangeIndex(ends.index[0], ends.index[-1] + 1, name="Line")
     resumed, comments = (
-        sample.rows[-ENDS][0],
+        cells.breaks + 2 - ENDS,
         sum(row[0][:1] == "#" for _, row in sample.rows[1:] if row),
     )
     unbroken = [line for line in (*range(ENDS + 1), *range(resumed, lines.stop)) if line in lines]
