@@ -44,16 +44,10 @@ def _between_ends(
     text, found = str(cells.content), list[str]()
     ends = _walk(sample := cells.ends(), found)
     lines = pd.RangeIndex(ends.index[0], ends.index[-1] + 1, name="Line")
-    resumed, comments = (
-        cells.breaks + 2 - ENDS,
-        sum(row[0][:1] == "#" for _, row in sample.rows[1:] if row),
-    )
+    resumed = cells.breaks + 2 - ENDS
+    comments = sum(row[0][:1] == "#" for _, row in sample.rows[1:] if row)
     unbroken = [line for line in (*range(ENDS + 1), *range(resumed, lines.stop)) if line in lines]
-    if (
-        resumed <= ENDS
-        or list(ends.index) != unbroken
-        or ("#" in text and text.count("\n#") != comments)
-    ):
+    if list(ends.index) != unbroken or ("#" in text and text.count("\n#") != comments):
         raise ValueError("not one run of rows")
     plain = [
         i
