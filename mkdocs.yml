@@ -47,6 +47,7 @@ nav:
       - forecast.md
       - search.md
       - discover.md
+      - evidence.md
       - kernels.md
       - jax.md
       - ecosystem.md

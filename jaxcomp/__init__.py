@@ -16,6 +16,7 @@ from jaxcomp._api import discover, search
 from jaxcomp._data.examples import load_example
 from jaxcomp._data.inputs import read
 from jaxcomp._fitting.fit import Fit, fit, init_params
+from jaxcomp._fitting.infer import Belief, infer
 from jaxcomp._fitting.newton import damped_newton
 from jaxcomp._gp.conditioning import Posterior
 from jaxcomp._gp.likelihood import log_marginal_likelihood
@@ -48,6 +49,7 @@ from jaxcomp._kernels.base import (
 )
 from jaxcomp._kernels.custom import define_kernel
 from jaxcomp._kernels.params import Params
+from jaxcomp._kernels.prior import Prior
 from jaxcomp._records.fits import Status
 from jaxcomp._result import Candidate, Result, load
 from jaxcomp._runtime.devices import use_all_cores
@@ -67,12 +69,14 @@ __all__ = [
     "SM",
     "SPECTRAL_MIXTURES",
     "WN",
+    "Belief",
     "Candidate",
     "Fit",
     "Kernel",
     "Params",
     "Posterior",
     "Prediction",
+    "Prior",
     "Result",
     "Status",
     "damped_newton",
@@ -81,6 +85,7 @@ __all__ = [
     "enumerate_kernels",
     "fit",
     "gram",
+    "infer",
     "init_params",
     "leave_one_out",
     "load",

@@ -2,29 +2,37 @@
 
 import dataclasses
 import os
-from collections import Counter
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 
+import numpy as np
 import optax
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxcomp._data.inputs import Inputs, prepare
+from jaxcomp._data.labels import Labels
+from jaxcomp._data.series import Data
 from jaxcomp._gp.arguments import is_traced
-from jaxcomp._grammar.parsing import as_tree
+from jaxcomp._grammar.bias import as_bias, split_list
+from jaxcomp._grammar.edits import with_period
+from jaxcomp._grammar.parsing import as_tree, as_trees
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import COMPOSITIONS, SPECTRAL_MIXTURES
+from jaxcomp._kernels.base import COMPOSITIONS, PER, SPECTRAL_MIXTURES
+from jaxcomp._kernels.prior import Prior, as_prior, extended
+from jaxcomp._records.checkpoint import is_format_1
 from jaxcomp._records.fits import Settings
 from jaxcomp._result import Result
 from jaxcomp._runtime.devices import widest_dtype
 from jaxcomp._search import discover as open_search
 from jaxcomp._search import listed
+from jaxcomp._search.discover.defaults import grammar_rule, natural_cycles, speaks_of_y
 from jaxcomp._search.discover.space import KERNELS, MAX_DEPTH
 from jaxcomp._search.jobs import Options
 from jaxcomp._search.lineage import EFFORTS
-from jaxcomp._support.checks import check_choice, check_flag
+from jaxcomp._support.checks import check_choice
+from jaxcomp._support.options import option
 
-MAX_CANDIDATES = 1_000
+MAX_PERIODS = 8
 
 
 def search(
@@ -37,12 +45,16 @@ def search(
     effort: str = "default",
     y_error: ArrayLike | None = None,
     log: bool = False,
-    prior: bool = False,
+    prior: bool | Prior = False,
     dtype: DTypeLike | None = None,
     seed: int = 0,
     optimizer: optax.GradientTransformation | None = None,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    periods: Iterable[float] = (),
+    period_range: tuple[float, float] | None = None,
+    robust: bool = False,
+    nonnegative: bool | None = None,
 ) -> Result:
     """Fit each candidate to each series, and rank them.
 
@@ -51,17 +63,24 @@ def search(
             dates. Without y, it is a pandas Series or DataFrame, or what `read` returns.
         y: (n,) or (batch, n). NaN is a missing point.
         candidates: trees or their text. By default the 13 compositions, then SM(1) to SM(6).
-        criterion: "bic", or "lml" to rank by the likelihood alone.
+        criterion: "bic"; "evidence", which integrates out the parameters and the mean, so that the
+            weights are probabilities; or "lml", the likelihood alone.
         center: remove the mean of y first, and add it back to predictions.
         effort: "low", "default" or "high": more starts and steps take more time.
         y_error: known standard deviations of y, which add to the fitted noise.
         log: fit log y, for positive data. Predictions and forecasts are still of y.
-        prior: fit under weak log-normal priors, where the default is maximum likelihood.
+        prior: fit under weak log-normal priors, where the default is maximum likelihood, or under a
+            `Prior` of your own. The evidence always has priors.
         dtype: "float64" (the default, except on a TPU) or "float32".
         seed: each gives other starts, and so may find other optima.
         optimizer: an optax optimiser to use in place of `damped_newton`.
         progress: show a bar on standard error. By default, only on a terminal.
         checkpoint: a folder for finished chunks. The same call resumes from it.
+        periods: cycles that you know of, in the units of x. Each candidate with a PER is also
+            tried with each of these as its period.
+        period_range: the shortest and the longest period to look for.
+        robust: leave out odd points and short episodes, and name them.
+        nonnegative: whether forecasts stop at 0. By default, those of counts do.
 
     Returns:
         A `Result` with every candidate's fit to every series.
@@ -71,20 +90,14 @@ def search(
         <Result: LIN+PER wins, of 2 candidates>
     """
     _refuse_tracers("search", x, y, y_error)
-    trees = _check_candidates(
-        COMPOSITIONS + SPECTRAL_MIXTURES if candidates is None else candidates
-    )
-    settings = _settings(
-        method="search",
-        criterion=criterion,
-        center=center,
-        effort=effort,
-        prior=prior,
-        dtype=dtype,
-        seed=seed,
-    )
+    trees = as_trees(COMPOSITIONS + SPECTRAL_MIXTURES if candidates is None else candidates)
+    settings = _settings("search", criterion, center, effort, prior, dtype, seed, period_range)
+    settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
+    known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
+    trees = tuple(dict.fromkeys([*trees, *known]))
     data, batched, labels = prepare(x, y, y_error, log)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint)
+    _check_sign(data, labels, nonnegative)
     fits = listed.search(data, trees, settings, options)
     return Result(dataclasses.replace(fits, labels=labels, batched=batched))
 
@@ -96,15 +109,20 @@ def discover(
     kernels: Iterable[Kernel | str] | Kernel | str | None = None,
     max_depth: int | None = None,
     time_budget: float | None = None,
-    prior: bool = True,
+    prior: bool | Prior = True,
     effort: str = "default",
     center: bool = True,
     y_error: ArrayLike | None = None,
-    log: bool = False,
+    log: bool | None = None,
     dtype: DTypeLike | None = None,
     seed: int = 0,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    criterion: str | None = None,
+    periods: Iterable[float] = (),
+    period_range: tuple[float, float] | None = None,
+    robust: bool | None = None,
+    nonnegative: bool | None = None,
 ) -> Result:
     """Search the open grammar for each series' structure, a level of edits at a time.
 
@@ -114,7 +132,11 @@ def discover(
         kernels: the base kernels to build from, as in ["LIN", "RBF", "PER"] or "LIN,RBF,PER".
         max_depth: the most base kernels in a tree.
         time_budget: seconds for the whole batch, after which it ends with the best so far.
-        prior: fit under weak log-normal priors. False is maximum likelihood.
+        prior: True, a `Prior` of your own, or False for maximum likelihood ranked by BIC.
+        log: True fits log y, and False fits y. By default the evidence decides, series by series.
+        criterion: "evidence", the default, or "bic".
+        periods: cycles that you know of. For dates, a day, a week and a year are known already.
+        robust: leave out odd points and short episodes. By default, with the evidence.
 
     The other arguments are those of `search`.
 
@@ -123,29 +145,40 @@ def discover(
 
     Examples:
         >>> found = jc.discover(x, y)
-        >>> PER in found.best.kernel.leaves
-        True
+        >>> round(found.cycles[0].period, 1)
+        1.0
     """
     _refuse_tracers("discover", x, y, y_error)
     if isinstance(kernels, Kernel | str):
-        kernels = filter(None, str(kernels).split(","))
+        kernels = split_list(str(kernels))
     bases = dict.fromkeys(map(as_tree, KERNELS if kernels is None else kernels))
     depth = MAX_DEPTH if max_depth is None else max_depth
     if not isinstance(depth, Integral):
         raise ValueError(f"max_depth is a whole number of base kernels; got {depth!r}.")
     if time_budget is not None and not time_budget > 0:
         raise ValueError(f"time_budget is a positive number of seconds; got {time_budget!r}.")
-    settings = _settings(
-        method="discover",
-        criterion="bic",
-        center=center,
-        effort=effort,
-        prior=prior,
-        dtype=dtype,
-        seed=seed,
+    # A job that an earlier release began goes on as it began.
+    begun = criterion is None and is_format_1(checkpoint)
+    usual = "evidence" if as_prior(prior)[0] and not begun else "bic"
+    criterion = check_choice("criterion", criterion or usual, ("evidence", "bic"))
+    settings = _settings("discover", criterion, center, effort, prior, dtype, seed, period_range)
+    data, batched, labels = prepare(x, y, y_error, bool(log))
+    _check_sign(data, labels, nonnegative)
+    bayesian, stated = criterion == "evidence", settings.stated
+    known = [PER(period=period) for period in _check_periods(periods)]
+    if bayesian:
+        known += natural_cycles(data, labels.natural_periods(), stated) if PER in bases else []
+        stated = extended(stated, grammar_rule(stated, known))
+    settings = dataclasses.replace(
+        settings,
+        kernels=tuple(dict.fromkeys(map(str, [*bases, *known]))),
+        max_depth=int(depth),
+        stated=stated,
+        robust=bayesian if robust is None else bool(robust),
+        weighs_log=bayesian and log is None and bool(center) and not speaks_of_y(stated, bases),
+        nonnegative=nonnegative,
+        tempered=begun,
     )
-    settings = dataclasses.replace(settings, kernels=tuple(map(str, bases)), max_depth=int(depth))
-    data, batched, labels = prepare(x, y, y_error, log)
     options = Options(progress=progress, checkpoint=checkpoint, time_budget=time_budget)
     fits = open_search.discover(data, settings, options)
     return Result(dataclasses.replace(fits, labels=labels, batched=batched))
@@ -154,41 +187,60 @@ def discover(
 def _refuse_tracers(name: str, *arguments: object) -> None:
     if is_traced(arguments):
         raise TypeError(
-            f"{name} takes NumPy arrays, and cannot run under jit, vmap or grad. There, use the "
-            f"pure functions, such as jaxcomp.fit. For a batch, give {name} y as (batch, n)."
+            f"{name} takes NumPy arrays, and cannot run under jit, vmap or grad. There, use "
+            f"jaxcomp.infer or jaxcomp.fit. For a batch, give {name} y as (batch, n)."
         )
 
 
-def _check_candidates(candidates: Iterable[Kernel | str] | Kernel | str) -> tuple[Kernel, ...]:
-    given = [candidates] if isinstance(candidates, Kernel | str) else list(candidates)
-    if not 1 <= len(given) <= MAX_CANDIDATES:
-        raise ValueError(f"Give 1 to {MAX_CANDIDATES:,} candidates; got {len(given):,}.")
-    trees = tuple(map(as_tree, given))
-    if repeated := [tree for tree, count in Counter(trees).items() if count > 1]:
-        raise ValueError(f"{repeated[0]} is given twice, which would double its weight. Drop one.")
-    return trees
+def _check_periods(periods: Iterable[float] | float) -> list[float]:
+    given = np.ravel(periods if isinstance(periods, Real) else list(periods))  # type: ignore[arg-type]
+    if (
+        len(given) > MAX_PERIODS
+        or given.dtype.kind not in "fiu"
+        or not (np.isfinite(given) & (given > 0)).all()
+    ):
+        raise ValueError(
+            f"periods is up to {MAX_PERIODS} positive numbers in the units of x; got {periods!r}."
+        )
+    return given.astype(float).tolist()
+
+
+def _check_sign(data: Data, labels: Labels, nonnegative: bool | None) -> None:
+    if nonnegative and not labels.log and (data.y < 0).any():
+        remedy = f"Leave out {option('nonnegative', True)}."
+        raise ValueError(f"{labels.y} goes down to {np.nanmin(data.y):g}. {remedy}")
 
 
 def _settings(
-    *,
     method: str,
     criterion: str,
     center: bool,
     effort: str,
-    prior: bool,
+    prior: bool | Prior,
     dtype: DTypeLike | None,
     seed: int,
+    period_range: tuple[float, float] | None,
 ) -> Settings:
+    priors, stated = as_prior(prior)
+    if period_range is not None:
+        bounds = as_bias("period_range", period_range)
+        if not 0 < bounds.low < bounds.high < np.inf:
+            raise ValueError(
+                f"period_range is two positive numbers, the lower first; got {period_range!r}."
+            )
+        rates = 1 / bounds.high, 1 / bounds.low
+        stated = extended(stated, Prior({"period": (bounds.low, bounds.high), "frequency": rates}))
     widest = widest_dtype()
     name = widest if dtype is None else getattr(dtype, "__name__", str(dtype))
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"seed is an integer from 0; got {seed!r}.")
     return Settings(
         method=method,
-        criterion=check_choice("criterion", criterion, ("bic", "lml")),
+        criterion=check_choice("criterion", criterion, ("bic", "lml", "evidence")),
         center=bool(center),
         effort=check_choice("effort", effort, EFFORTS),
-        prior=check_flag("prior", prior),
+        prior=priors or criterion == "evidence",
+        stated=stated,
         dtype=check_choice("dtype", name, dict.fromkeys((widest, "float32"))),
         seed=int(seed),
     )

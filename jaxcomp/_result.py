@@ -2,17 +2,18 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcomp._analysis import checks, forecast, parts, prediction
+from jaxcomp._analysis import checks, doubt, forecast, parts, prediction
 from jaxcomp._analysis.backtest import Backtest, backtest
 from jaxcomp._analysis.checks import Checks
+from jaxcomp._analysis.doubt import Cycle
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import Decomposition
 from jaxcomp._analysis.prediction import Prediction
@@ -60,6 +61,24 @@ class Candidate:
     weight: float
     n_params: int
     status: Status
+    log_evidence: float = math.nan  # NaN unless that is the criterion
+    _interval: Callable[[], tuple[Params, Params] | None] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    @property
+    def interval(self) -> tuple[Params, Params] | None:
+        """Each parameter's 95% interval.
+
+        Returns:
+            The lower ends and the upper ends, or None for a failed fit or one saved in format 1.
+
+        Examples:
+            >>> low, high = result.best.interval
+            >>> print(low.noise_variance < result.best.params.noise_variance < high.noise_variance)
+            True
+        """
+        return self._interval() if self._interval else None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, with the kernel as a sum of products. A failed fit's numbers are None.
@@ -72,13 +91,7 @@ class Candidate:
             >>> [term["factors"][0]["kind"] for term in result.best.to_dict()["terms"]]
             ['LIN', 'PER']
         """
-        factors = [
-            {"kind": leaf.kind.name}
-            | ({} if leaf.column is None else {"column": leaf.column})
-            | {name: _plain(value) for name, value in factor.items()}
-            for leaf, factor in zip(self.kernel.leaves, self.params.factors, strict=True)
-        ]
-        terms = zip(self.kernel.terms, self.params.variances, strict=True)
+        ends = self.interval or ()
         return {
             "kernel": str(self.kernel),
             "description": self.kernel.describe(),
@@ -87,12 +100,23 @@ class Candidate:
             "bic": _plain(self.bic),
             "weight": self.weight,
             "n_params": self.n_params,
-            "noise_variance": _plain(self.params.noise_variance),
-            "terms": [
-                {"variance": _plain(variance), "factors": [dict(factors[i]) for i in term]}
-                for term, variance in terms
-            ],
+            **self._parameters(self.params),
+            "log_evidence": _plain(self.log_evidence),
+            "interval": [self._parameters(end) for end in ends] or None,
         }
+
+    def _parameters(self, params: Params) -> dict[str, Any]:
+        factors = [
+            {"kind": leaf.kind.name}
+            | ({} if leaf.column is None else {"column": leaf.column})
+            | {name: _plain(value) for name, value in factor.items()}
+            for leaf, factor in zip(self.kernel.leaves, params.factors, strict=True)
+        ]
+        terms = [
+            {"variance": _plain(variance), "factors": [dict(factors[i]) for i in term]}
+            for term, variance in zip(self.kernel.terms, params.variances, strict=True)
+        ]
+        return {"noise_variance": _plain(params.noise_variance), "terms": terms}
 
 
 class Result:
@@ -135,7 +159,7 @@ class Result:
 
     @property
     def criterion(self) -> str:
-        """What ranks and weights the candidates: "bic" or "lml".
+        """What ranks and weights the candidates: "bic", "lml" or "evidence".
 
         Examples:
             >>> result.criterion
@@ -172,6 +196,60 @@ class Result:
             True
         """
         return self._per_candidate(self._fits.log_likelihood, -np.inf)
+
+    @property
+    def log_evidence(self) -> np.ndarray:
+        """The log density of y with the parameters and the mean integrated out.
+
+        Returns:
+            An array like `log_likelihood`, which is NaN unless the criterion is "evidence".
+
+        Examples:
+            >>> jc.search(x, y, ["LIN", "LIN+PER"], criterion="evidence").log_evidence.argmax()
+            np.int64(1)
+        """
+        return self._per_candidate(self._fits.log_evidence, -np.inf)
+
+    @property
+    def cycles(self) -> tuple[Cycle, ...]:
+        """The cycles of a single series, over all the candidates by weight.
+
+        Returns:
+            Each cycle once, the most probable first, with its `period`, a 95% `interval` and its
+            `probability`. Those under 25% are left out.
+
+        Examples:
+            >>> round(result.cycles[0].period, 1)
+            1.0
+        """
+        self._single("cycles")
+        return doubt.cycles(self._fits)
+
+    @property
+    def odd(self) -> np.ndarray:
+        """Which points were found to be odd, and left out of the fits.
+
+        Returns:
+            Booleans in the shape and the order of y.
+
+        Examples:
+            >>> bool(result.odd.any())
+            False
+        """
+        return self._per_series(self._fits.odd.copy())
+
+    @property
+    def log_shift(self) -> Any:
+        """Whether the kernels describe a logarithm.
+
+        Returns:
+            For each series, s if its fits are of log(y + s), and NaN if they are of y.
+
+        Examples:
+            >>> float(jc.search(x, y, ["LIN", "LIN+PER"], log=True).log_shift)
+            0.0
+        """
+        return self._per_series(np.where(self._fits.labels.log, 0, self._fits.shift))
 
     @property
     def bic(self) -> np.ndarray:
@@ -294,8 +372,7 @@ class Result:
             True
         """
         weights = self._fits.weights if candidate is None else 1.0 * self._slots_of(candidate)
-        predict = forecast.predict_from_log if self._fits.labels.log else prediction.predict
-        mixed = predict(self._fits, self._points(x_new), weights)
+        mixed = prediction.predict(self._fits, self._points(x_new), weights)
         return Prediction(*map(self._per_series, mixed))
 
     def predict_each(self, x_new: ArrayLike) -> Prediction:
@@ -309,7 +386,7 @@ class Result:
             (2, 3)
         """
         each = prediction.predict_each(self._fits, self._points(x_new))
-        each = forecast.from_log(each) if self._fits.labels.log else each
+        each = prediction.in_users_units(self._fits, each)
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
 
     def forecast(
@@ -356,7 +433,7 @@ class Result:
         """
         fitted = self._fitted("decompose()", candidate)
         return parts.decompose(
-            fitted, self._fits.labels, None if x_new is None else self._points(x_new)[0]
+            fitted, self._fits.fitted_labels, None if x_new is None else self._points(x_new)[0]
         )
 
     def describe(self) -> str:
@@ -385,7 +462,7 @@ class Result:
             No candidate fits well: the best leaves a pattern in its errors ...
         """
         fitted = self._fitted("check()", candidate)
-        return checks.check(fitted, self._fits.labels, forecast.check_level(level))
+        return checks.check(fitted, self._fits.fitted_labels, forecast.check_level(level))
 
     def backtest(
         self, horizon: int, folds: int = 3, *, level: float = 0.95, progress: bool | None = None
@@ -500,12 +577,15 @@ class Result:
         self._single("to_dict()")
         head = {"n": int(self.n), "mean": _plain(self.mean), "criterion": self.criterion}
         path = {"path": [{"kernel": k, "bic": bic} for k, bic in self.path]} if self.path else {}
-        return (
-            head
-            | self._fits.labels.to_dict()
-            | {"candidates": [c.to_dict() for c in self.ranking]}
-            | path
+        fits, odd = self._fits, self._fits.odd[0]
+        head |= fits.fitted_labels.to_dict() | (
+            {"shift": fits.shift[0]} if fits.shift[0] > 0 else {}
         )
+        head["cycles"] = [
+            asdict(c) | {"interval": c.interval and list(c.interval)} for c in self.cycles
+        ]
+        head["odd"] = _plain(fits.data.x[0, odd] if fits.columns > 1 else fits.data.x[0, odd, 0])
+        return head | {"candidates": [c.to_dict() for c in self.ranking]} | path
 
     def __len__(self) -> int:
         return len(self._fits)
@@ -588,6 +668,8 @@ class Result:
             weight=float(fits.weights[0, slot]),
             n_params=int(fits.n_params[0, slot]),
             status=Status(fits.status[0, slot]),
+            log_evidence=float(fits.log_evidence[0, slot]),
+            _interval=partial(doubt.interval, fits, slot),
         )
 
 

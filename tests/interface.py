@@ -33,6 +33,7 @@ def exported():
 def names():
     found, listed = exported(), {}
     loaded = [module for name, module in sys.modules.items() if name.startswith("jaxcomp.")]
+    loaded.sort(key=lambda module: "experiments" not in module.__name__)  # It has its own Belief.
     for name in RETURNED:
         found[name] = next(getattr(module, name) for module in loaded if hasattr(module, name))
     for name, thing in found.items():

@@ -1,5 +1,6 @@
 """Series and results that the tests of answers, files and pictures share."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -31,16 +32,13 @@ def with_parameters(x, y, fits, log=False):
     values = np.full((1, len(fits), max(len(flat) for flat, _ in fits.values())), np.nan)
     for slot, (flat, _) in enumerate(fits.values()):
         values[0, slot, : len(flat)] = flat
-    record = Fits(
-        trees=tuple(map(jc.parse, fits)),
-        data=data,
-        mean=np.nanmean(data.y, 1),
-        tree_index=np.arange(len(fits))[None],
-        values=values,
-        log_likelihood=np.array([[score for _, score in fits.values()]], float),
-        status=np.zeros((1, len(fits)), np.int8),
-        settings=Settings(criterion="lml"),
-        labels=labels,
-        batched=False,
-    )
+    arrays = {
+        "mean": np.nanmean(data.y, 1),
+        "tree_index": np.arange(len(fits))[None],
+        "values": values,
+        "log_likelihood": np.array([[score for _, score in fits.values()]], float),
+        "status": np.zeros((1, len(fits)), np.int8),
+    }
+    record = Fits.stored(data, list(map(jc.parse, fits)), Settings(criterion="lml"), arrays)
+    record = replace(record, labels=labels, batched=False)
     return jc.Result(record)

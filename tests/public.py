@@ -35,6 +35,7 @@ def members(cls):
 def callables():
     """The exported functions and classes, and the members of those classes."""
     found = {name: thing for name, thing in exported().items() if callable(thing)}
+    found = {name: f for name, f in found.items() if not isinstance(f, jaxcomp.Kernel)}
     for name, cls in list(found.items()):
         if inspect.isclass(cls):
             found |= {f"{name}.{own}": member for own, member in members(cls).items()}

@@ -20,6 +20,8 @@ from jaxcomp._grammar.trees import count_parameters
 from jaxcomp._kernels.params import index_of
 from jaxcomp.sklearn import CompositionalRegressor
 
+pytestmark = pytest.mark.slow
+
 X = 2010 + np.arange(120)[:, None] / 12
 
 

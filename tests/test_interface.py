@@ -8,6 +8,11 @@ import interface
 import pytest
 
 RELEASED = json.loads((Path(__file__).parent / "saved" / "interface-1.json").read_text("utf-8"))
+# The one default that differs: left out, `log` is for the evidence to decide.
+_DISCOVER = RELEASED["names"]["jaxcomp.discover"]
+_DISCOVER[_DISCOVER.index("log=False")] = "log=None"
+for _command in ("search", "discover", "forecast"):
+    RELEASED["flags"][f"jaxcomp {_command} --log"]["default"] = "None"
 
 
 def accepts(new, old):

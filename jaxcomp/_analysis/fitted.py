@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcomp._data.series import Frame
+from jaxcomp._fitting.coordinates import total_variance
 from jaxcomp._gp.conditioning import Conditioned
 from jaxcomp._gp.posterior import condition
-from jaxcomp._grammar.trees import Kernel
+from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import Params
 from jaxcomp._records.fits import Fits
@@ -29,6 +31,7 @@ class Fitted:
     x: np.ndarray  # (n, columns)
     y: np.ndarray
     y_error: np.ndarray
+    level: float  # the prior variance of what is unknown about the mean
 
     @classmethod
     def of(cls, fits: Fits, row: int = 0, slot: int | None = None) -> "Fitted":
@@ -36,11 +39,21 @@ class Fitted:
         slot = int(fits.score[row].argmax()) if slot is None else slot
         if not np.isfinite(fits.log_likelihood[row, slot]):
             raise ValueError("There is no fit for this series and candidate. See result.status.")
-        x, y, y_error = fits.observed(row)
+        x, y, y_error = fits.observed(row, modelled=True)
         tree, params, mean = fits.tree(row, slot), fits.params(row, slot), float(fits.mean[row])
         if tree == WN:  # Its two variances are one thing, which is shown as its only part.
             params = Params(params.variances + params.noise_variance, params.factors, 0.0)
-        return cls(tree, params, mean, x, y - mean, y_error)
+        level = 0.0
+        if fits.integrates_mean:
+            frame, values = Frame(x.min(0), np.ptp(x, axis=0)), fits.values[row, slot]
+            level = float(
+                total_variance(tree, values[: count_parameters(tree, fits.columns)], frame)
+            )
+        return cls(tree, params, mean, x, y - mean, y_error, level)
+
+    def centre(self) -> float:
+        """The posterior mean of the level that the terms are added to."""
+        return self.mean + (float(self._ask(_compiled, Conditioned.level)) if self.level else 0)
 
     @property
     def white(self) -> np.ndarray:
@@ -79,14 +92,16 @@ class Fitted:
         x = np.pad(self.x, [extra, (0, 0)], mode="edge")
         y, errors = np.pad(self.y, extra, constant_values=np.nan), np.pad(self.y_error, extra)
         with devices.computing(devices.widest_dtype()):
-            return np.asarray(answer(question, self.tree, self.params, (x, y, errors), *new), float)
+            return np.asarray(
+                answer(question, self.tree, self.params, (x, y, errors, self.level), *new), float
+            )
 
 
 def _answer(
     question: Callable[..., Pytree],
     tree: Kernel,
     params: Params,
-    data: tuple[Array, Array, Array],
+    data: tuple[Array, Array, Array, float],
     *new: Array,
 ) -> Pytree:
     return question(condition(tree, params, *data), *map(jnp.asarray, new))

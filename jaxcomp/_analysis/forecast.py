@@ -1,5 +1,6 @@
 """Forecasts from the mixture of the candidates: exact quantiles, and whole paths."""
 
+import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from statistics import NormalDist
@@ -9,10 +10,10 @@ import numpy as np
 
 from jaxcomp._analysis import prediction
 from jaxcomp._analysis.fitted import Fitted
-from jaxcomp._analysis.prediction import Prediction
 from jaxcomp._data.labels import Labels
 from jaxcomp._records.fits import Fits
 from jaxcomp._support.numerics import slices
+from jaxcomp._support.options import option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 MAX_HORIZON = 100_000
 MAX_VALUES = 20_000_000
 MAX_PATH = 5_000
-_NEGLIGIBLE = 1e-6  # On a log scale, less weight than this could still run away with the mean.
 
 
 def check_level(level: float) -> float:
@@ -76,29 +76,19 @@ def tails(level: float) -> list[float]:
     return [(1 - level) / 2, (1 + level) / 2]
 
 
-def from_log(each: Prediction) -> Prediction:
-    """The moments of exp(y). The function is the level about which observations scatter."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = np.exp(each.mean + each.variance / 2)
-        return Prediction(mean, *(mean * np.sqrt(np.expm1(std**2)) for std in each[1:]))
-
-
-def predict_from_log(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:
-    each = prediction.predict_each(fits, x_new, weights > _NEGLIGIBLE)
-    return prediction.mix(from_log(each), weights)
-
-
 def mixture(fits: Fits, x_new: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
     """The mean and then each quantile of a new observation, (1 + quantiles, batch, m)."""
-    result, log = np.empty((1 + len(probabilities), *x_new.shape[:2])), fits.labels.log
+    result = np.empty((1 + len(probabilities), *x_new.shape[:2]))
     for rows in slices(len(fits), max(1, (1 << 22) // (fits.weights.shape[1] * x_new.shape[1]))):
         some, weights = fits.rows(rows), fits.weights[rows]
-        each = prediction.predict_each(some, x_new[rows], weights > _NEGLIGIBLE)
-        result[0, rows] = prediction.mix(from_log(each) if log else each, weights).mean
+        each = prediction.predict_each(
+            some, x_new[rows], prediction.worthwhile(some, weights, 1e-6)
+        )
+        result[0, rows] = prediction.mix(prediction.in_users_units(some, each), weights).mean
         for i, probability in enumerate(probabilities, 1):
             quantile = mixture_quantile(each.mean, each.std, weights, probability)
-            result[i, rows] = np.exp(quantile) if log else quantile
-    return result
+            result[i, rows] = some.to_y(quantile)
+    return np.maximum(result, _floor(fits)[:, None])
 
 
 def mixture_quantile(
@@ -130,7 +120,28 @@ def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
         for slot in np.unique(slots):
             fitted, own = Fitted.of(fits, row, slot), slots == slot
             paths[row, own] = fitted.sample(x_new[row], int(own.sum()), int(random.integers(2**31)))
-    return np.exp(paths) if fits.labels.log else paths
+    return np.maximum(fits.to_y(paths), _floor(fits)[:, None, None])
+
+
+def _floor(fits: Fits) -> np.ndarray:
+    """For each series, 0 if it is a count or is said never to be negative, else −inf."""
+    stops, y = fits.settings.nonnegative, np.nan_to_num(fits.data.y)
+    counts = ((y >= 0) & (y == np.round(y))).all(1) & (not fits.labels.log)
+    return np.where(counts if stops is None else np.full(len(y), stops), 0, -np.inf)
+
+
+def _warn_of_sign(fits: Fits, lower: np.ndarray, upper: np.ndarray) -> None:
+    y = np.nan_to_num(fits.data.y)
+    below, above = (y >= 0).all(1) & (lower < 0).any(1), (y <= 0).all(1) & (upper > 0).any(1)
+    crossing = (below | above) & y.any(1) & (not fits.labels.log)
+    if crossing.any() and fits.settings.nonnegative is None:
+        name = fits.names[crossing.argmax()] if fits.batched else fits.labels.y
+        others = f" and {crossing.sum() - 1:,} more" * int(crossing.sum() > 1)
+        warnings.warn(
+            f"The forecast of {name}{others} reaches past 0, which the data never do. If they "
+            f"cannot be negative, fit with {option('nonnegative', True)}.",
+            stacklevel=4,
+        )
 
 
 def forecast_table(
@@ -145,6 +156,7 @@ def forecast_table(
     check_request(x.shape[1], len(fits), quantiles, samples)
     names = ["mean", "lower", "upper", *(f"q{q:.10g}" for q in quantiles)]
     columns = dict(zip(names, mixture(fits, x, [*tails(level), *quantiles]), strict=True))
+    _warn_of_sign(fits, columns["lower"], columns["upper"])
     if samples:
         paths = sample(fits, x, samples, seed)
         columns |= {f"sample{i + 1}": paths[:, i] for i in range(samples)}

@@ -94,4 +94,4 @@ def decompose(fitted: Fitted, labels: Labels, x_new: np.ndarray | None = None) -
         )
     )
     x = points[shown] if points.shape[1] > 1 else labels.to_index(points[shown, 0])
-    return Decomposition(tree, x, fitted.mean, parts, float(noise / total))
+    return Decomposition(tree, x, fitted.centre(), parts, float(noise / total))

@@ -12,10 +12,8 @@ from jaxcomp._search import chunks
 from jaxcomp._search.placing import as_tasks
 from jaxcomp._search.programs import Lane, Plan, lanewise
 from jaxcomp._search.repeat import layouts_of
-from jaxcomp._search.runner import Runner
+from jaxcomp._search.runner import Runner, Task
 from jaxcomp._support.numerics import slices
-
-_NEGLIGIBLE = 1e-12  # A candidate of less weight is left out of an average.
 
 
 class Prediction(NamedTuple):
@@ -67,9 +65,13 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
     result = np.full((3, *live.shape, m), np.nan)
     settings, layouts = replace(fits.settings, dtype=devices.widest_dtype()), layouts_of(fits)
     with devices.computing(settings.dtype):
-        for chunk in chunks.cut(fits.data, chunks.survey(fits.data, grids=False), settings.center):
+        for chunk in chunks.cut(
+            fits.modelled, chunks.survey(fits.modelled, grids=False), settings.center
+        ):
             runner = Runner(chunk, layouts, settings)
             found = as_tasks(runner, fits, live)
+            if settings.criterion == "evidence":
+                found = [(_with_doubt(runner, fits, task, slots), slots) for task, slots in found]
             # Each slice factorises again, which costs less than its solves once it has n points.
             size = 32 if m <= 32 else max(256, chunk.shape.n)
             shift, scale = (part[:, None] for part in chunk.series.frame)
@@ -80,8 +82,9 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
                 outputs = runner.run(
                     posteriors, [t for t, _ in found], blank, extra=new, whitens=True
                 )
-                for (task, slots), (mean, function, total) in zip(found, outputs, strict=True):
-                    scaled = np.stack([mean, np.sqrt(total), np.sqrt(function)])[:, :, 0]
+                for (task, slots), output in zip(found, outputs, strict=True):
+                    mean, function, total = _over_parameters(output)
+                    scaled = np.stack([mean, np.sqrt(total), np.sqrt(function)])
                     scaled *= chunk.heights.scale[task.rows, None]
                     result[:, chunk.rows[task.rows], slots, part] = scaled
     result[0] += fits.mean[:, None, None]
@@ -93,10 +96,32 @@ def predict(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:
     result = np.full((3, *x_new.shape[:2]), np.nan)
     per_series = max(1, weights.shape[1] * x_new.shape[1])
     for rows in slices(len(fits), max(1, (1 << 24) // per_series)):
-        wanted = weights[rows] > _NEGLIGIBLE
-        each = predict_each(fits.rows(rows), x_new[rows], wanted)
-        result[:, rows] = mix(each, weights[rows])
+        some = fits.rows(rows)
+        each = predict_each(some, x_new[rows], worthwhile(some, weights[rows]))
+        result[:, rows] = mix(in_users_units(some, each), weights[rows])
     return Prediction(*result)
+
+
+def worthwhile(fits: Fits, weights: np.ndarray, least: float = 1e-12) -> np.ndarray:
+    """The slots that have enough weight to be in an average."""
+    if fits.settings.criterion == "evidence":  # There each takes many lanes.
+        return weights > 1e-4
+    # On a log scale, less weight than this could still run away with the mean.
+    return weights > np.where(fits.logs, 1e-6, least)[:, None]
+
+
+def in_users_units(fits: Fits, each: Prediction) -> Prediction:
+    """The moments (batch, slots, m) of y, where the fits are of its logarithm.
+
+    The function is then the level about which observations scatter.
+    """
+    if not fits.logs.any():
+        return each
+    with np.errstate(over="ignore", invalid="ignore"):
+        level = np.exp(each.mean + each.variance / 2)
+        stds = [level * np.sqrt(np.expm1(std**2)) for std in each[1:]]
+        mean = level - np.nan_to_num(fits.shift)[:, None, None]
+    return Prediction(*np.where(fits.logs[:, None, None], [mean, *stds], each))
 
 
 def mix(each: Prediction, weights: np.ndarray) -> Prediction:
@@ -108,6 +133,33 @@ def mix(each: Prediction, weights: np.ndarray) -> Prediction:
     spread = (each.mean - mean[..., None, :]) ** 2
     stds = (np.sqrt((share * np.nan_to_num(spread + std**2)).sum(-2)) for std in each[1:])
     return Prediction(mean, *stds)
+
+
+def _with_doubt(runner: Runner, fits: Fits, task: Task, slots: np.ndarray) -> Task:
+    """The mode, then a standard deviation forward along each axis of the doubt, then back."""
+    size = task.theta.shape[-1]
+    axes = fits.spread[runner.chunk.rows[task.rows], slots, :size, :size].transpose(0, 2, 1)
+    moves = np.where(axes.any(-1, keepdims=True), axes, np.nan)
+    sides = runner.within_limits(
+        task.tree, task.rows, task.theta, np.concatenate([moves, -moves], 1)
+    )
+    return task._replace(theta=np.concatenate([task.theta, sides], 1))
+
+
+def _over_parameters(each: Posterior) -> tuple[np.ndarray, ...]:
+    """The mode's mean, and its variances with the doubt, from the starts of `_with_doubt`.
+
+    Along each axis the mean is taken as linear, and the logarithm of a variance as a parabola.
+    """
+    mean, *variances = map(np.asarray, each)
+    # The mode's mean is what is reported, so the spread is measured about it.
+    spread = np.nansum((mean[:, 1:] - mean[:, :1]) ** 2, 1) / 2
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ratios = [sum(np.split(v[:, 1:] / v[:, :1], 2, 1)) / 2 for v in variances]
+        growths = [np.exp(np.nansum(np.log(np.clip(r, 0.5, 2)), 1)) for r in ratios]
+    function, noise = variances[0][:, 0] * growths[0], (variances[1] - variances[0])[:, 0]
+    total = np.maximum(variances[1][:, 0] * growths[1], function + noise)
+    return mean[:, 0], function + spread, total + spread
 
 
 @lanewise

@@ -19,12 +19,15 @@ options = source.stacked(
     click.option(
         "--time-budget", type=float, metavar="SECONDS", help="Then end with the best so far."
     ),
+    click.option(
+        "--criterion", type=click.Choice(["evidence", "bic"]), help="By default, evidence."
+    ),
     click.option("--prior/--no-prior", default=True, help="Fit under weak priors (default)."),
 )
 
 
 def run(data: Dataset, given: dict[str, Any]) -> Result:
-    own = {name: given[name] for name in ("kernels", "max_depth", "time_budget", "prior")}
+    own = {name: given[name] for name in ("kernels", "max_depth", "time_budget", "criterion")}
     return _api.discover(data, **own, **outputs.fit_settings(given))
 
 

@@ -16,7 +16,7 @@ from jaxcomp._result import Result, load
 from jaxcomp._support.text import as_text_cell
 
 _OPEN = ("kernels", "max_depth", "time_budget")
-_SAVED = (*_OPEN, "compositions", "prior", "log", "effort", "center", "dtype", "checkpoint")
+_SAVED = (*_OPEN, "compositions", *outputs.SETTINGS)
 
 
 @click.command()
@@ -68,6 +68,8 @@ def forecast(**given: Any) -> None:
     if not batched:
         for sentence in result.describe().splitlines():
             source.note(sentence)
+    if fits.data.y_error is not None:
+        source.note("The intervals leave out the error bars: add those of a new measurement.")
     outputs.warn_of_misfits(result, level)
     if folds := given["backtest"]:
         source.note(str(result.backtest(horizon, folds, level=level, progress=given["progress"])))
@@ -78,7 +80,7 @@ def _fit(given: dict[str, Any]) -> Result:
     if given["load"]:
         origin = click.get_current_context().get_parameter_source
         if fixed := [name for name in _SAVED if origin(name) == ParameterSource.COMMANDLINE]:
-            flag = fixed[0].replace("_", "-")
+            flag = fixed[0].replace("_", "-").replace("periods", "period")
             raise click.UsageError(f"A loaded result keeps its own settings. Leave out --{flag}.")
         result = load(given["load"])
         if given["file"] or given["example"]:
@@ -95,4 +97,5 @@ def _fit(given: dict[str, Any]) -> Result:
     if any(given[name] is not None for name in _OPEN):
         raise click.UsageError("--kernels, --max-depth and --time-budget are for the open search.")
     settings = outputs.fit_settings(given)
-    return _api.search(data, None, COMPOSITIONS, prior=given["prior"], **settings)
+    criterion = given["criterion"] or ("evidence" if settings["prior"] else "bic")
+    return _api.search(data, None, COMPOSITIONS, criterion=criterion, **settings)

@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from jaxcomp._cli.source import note, stacked
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.prior import Prior
 from jaxcomp._present import ranking
 from jaxcomp._result import Result
 from jaxcomp._search.lineage import EFFORTS
@@ -18,13 +21,45 @@ _PICTURES = (".png", ".svg", ".pdf")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _CHECKED = 20
 _FIT = ("log", "effort", "center", "dtype", "seed", "checkpoint", "progress")
+_BELIEFS = ("robust", "nonnegative", "periods", "period_range")
+_STATED = ("param", "tree_prior", "leaf_prior", "product_prior")
+SETTINGS = (
+    *_BELIEFS,
+    *_STATED,
+    "criterion",
+    "prior",
+    "log",
+    "effort",
+    "center",
+    "dtype",
+    "checkpoint",
+)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 options = stacked(
     click.option("--plot", type=_FILE, help="Draw the result, as PNG, SVG or PDF."),
     click.option("--report", type=_FILE, help="Write one self-contained HTML page."),
     click.option("--save", type=_FILE, help="Keep the result, for `forecast --load`."),
-    click.option("--log", is_flag=True, help="Fit the logarithm of positive data."),
+    click.option(
+        "--log/--no-log", default=None, help="Fit log y, or y. The open search weighs the two."
+    ),
+    click.option("--robust/--no-robust", default=None, help="Leave out odd points, and name them."),
+    click.option(
+        "--nonnegative/--no-nonnegative", default=None, help="Stop forecasts at 0, as for counts."
+    ),
+    click.option(
+        "--period", "periods", type=float, multiple=True, help="A cycle that you know of."
+    ),
+    click.option("--period-range", type=float, nargs=2, metavar="LOW HIGH", help="Where to look."),
+    click.option(
+        "--param",
+        multiple=True,
+        metavar="NAME=BIAS",
+        help="As in period=12, RBF.lengthscale=5..50 or 'period=lognormal(12,0.1)'.",
+    ),
+    click.option("--tree-prior", multiple=True, metavar="TREE=P", help="As in LIN+PER=4."),
+    click.option("--product-prior", type=float, metavar="P", help="For each * in a tree."),
+    click.option("--leaf-prior", multiple=True, metavar="[NAME=]P", help="As in 0.5, or PER=0.1."),
     click.option(
         "--effort",
         type=click.Choice(list(EFFORTS)),
@@ -40,7 +75,27 @@ options = stacked(
 
 
 def fit_settings(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: given[name] for name in _FIT}
+    return {name: given[name] for name in (*_FIT, *_BELIEFS)} | {"prior": _prior(given)}
+
+
+def _prior(given: dict[str, Any]) -> bool | Prior:
+    if not any(given[name] for name in _STATED):
+        return bool(given["prior"])
+    parameters = {
+        name.strip(): bias for name, _, bias in (text.partition("=") for text in given["param"])
+    }
+    trees, leaves = _odds(given["tree_prior"]), _odds(given["leaf_prior"])
+    return Prior(parameters, trees=trees, leaves=leaves, products=given["product_prior"])
+
+
+def _odds(texts: list[str]) -> dict[Kernel | str, float]:
+    pairs = [text.rpartition("=") for text in texts]
+    try:
+        return {name or "*": float(value) for name, _, value in pairs}
+    except ValueError:
+        raise ValueError(
+            f"A probability is a number, as in PER=0.1; got {', '.join(texts)}."
+        ) from None
 
 
 def check(given: dict[str, Any]) -> None:
@@ -97,6 +152,8 @@ def warn_of_misfits(result: Result, level: float = 0.95) -> None:
     """The warnings of `check`, for a series or for the first of a batch."""
     fits, batched = result._fits, result._fits.batched
     rows = [row for row in range(min(len(fits), _CHECKED)) if fits.weights[row].any()]
+    for row in np.flatnonzero(fits.odd.any(1))[: _CHECKED * batched].tolist():
+        note(f"{fits.names[row]}: {ranking.odd_points(fits, row)[0]}")
     for row in rows:
         name = f"{fits.names[row]}: " if batched else ""
         for text in (result[row] if batched else result).check(level).warnings:

@@ -6,6 +6,7 @@ import click
 
 from jaxcomp import _api
 from jaxcomp._cli import outputs, source
+from jaxcomp._grammar.bias import split_list
 from jaxcomp._kernels.base import COMPOSITIONS
 
 
@@ -16,20 +17,22 @@ from jaxcomp._kernels.base import COMPOSITIONS
     metavar="TREES",
     help="Trees with commas between them, as in 'LIN+PER,RBF', or 'compositions' for the 13.",
 )
-@click.option("--criterion", type=click.Choice(["bic", "lml"]), default="bic", show_default=True)
+@click.option(
+    "--criterion", type=click.Choice(["bic", "lml", "evidence"]), default="bic", show_default=True
+)
 @click.option("--prior", is_flag=True, help="Fit under weak priors, not by likelihood alone.")
 @outputs.as_json
 @outputs.options
-def search(candidates: str | None, criterion: str, prior: bool, **given: Any) -> None:
+def search(candidates: str | None, criterion: str, **given: Any) -> None:
     """Rank the 13 compositions and six spectral mixtures on FILE.
 
     FILE is CSV, TSV, aligned text, xlsx, Parquet or npy, or - for standard input.
     """
     outputs.check(given)
     trees: Any = candidates and (
-        COMPOSITIONS if candidates.lower() == "compositions" else candidates.split(",")
+        COMPOSITIONS if candidates.lower() == "compositions" else split_list(candidates)
     )
     data, settings = source.dataset(given), outputs.fit_settings(given)
-    result = _api.search(data, None, trees, criterion=criterion, prior=prior, **settings)
+    result = _api.search(data, None, trees, criterion=criterion, **settings)
     outputs.show(outputs.fitted(result), given["as_json"])
     outputs.write(result, given)

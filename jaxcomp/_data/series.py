@@ -24,6 +24,14 @@ class Data(NamedTuple):
         errors = None if self.y_error is None else self.y_error[index]
         return Data(self.x[index], self.y[index], errors)
 
+    def read_as(self, shift: np.ndarray, odd: np.ndarray | bool = False) -> "Data":
+        """Without the odd points, and as log(y + shift) in each series whose shift is not NaN."""
+        y, logs = np.where(odd, np.nan, self.y), ~np.isnan(shift)[:, None]
+        moved = np.where(logs, y + shift[:, None], 1)
+        # Error bars follow to first order.
+        errors = None if self.y_error is None else self.y_error / np.nan_to_num(moved, nan=1)
+        return Data(self.x, np.where(logs, np.log(moved), y), errors)
+
 
 class Frame(NamedTuple, Generic[A]):
     """x in the data's units is shift + scale × standard x, column by column."""
@@ -40,6 +48,7 @@ class Series(NamedTuple, Generic[A]):
     known_noise: A  # (n,): the squares of the error bars
     grid: Grid[A]
     frame: Frame[A]
+    level: A  # 1 if the mean is unknown and integrated out, else 0
 
 
 class Heights(NamedTuple, Generic[A]):
@@ -53,8 +62,7 @@ class Heights(NamedTuple, Generic[A]):
 def standardise(x: A, y: A, y_error: A | None, center: bool) -> tuple[Series[A], Heights[A]]:
     """Of x (..., n, columns) and y (..., n). Nothing depends on the x of a missing point."""
     xp: ModuleType = y.__array_namespace__()
-    missing = xp.isnan(y)
-    order = xp.lexsort((y, *xp.moveaxis(x, -1, 0)[::-1], missing), axis=-1)
+    missing, order = xp.isnan(y), sorting(x, y)
     count = xp.sum(~missing, axis=-1)
     last = xp.minimum(xp.arange(y.shape[-1]), xp.maximum(count - 1, 0)[..., None])
     x = xp.take_along_axis(x, xp.take_along_axis(order, last, -1)[..., None], -2)
@@ -69,15 +77,31 @@ def standardise(x: A, y: A, y_error: A | None, center: bool) -> tuple[Series[A],
     x = (x - shift[..., None, :]) / scale[..., None, :]
     grid = find_grid(x, count, xp.where(count > SHORT, _NEAR, EXACT))
 
+    y, known_noise, heights = scale_heights(y, errors, center)
+    return Series(
+        x, y, known_noise, grid, Frame(shift, scale), xp.zeros_like(heights.mean)
+    ), heights
+
+
+def sorting(x: A, y: A) -> A:
+    """The order of the points in the standard form."""
+    xp: ModuleType = y.__array_namespace__()
+    return xp.lexsort((y, *xp.moveaxis(x, -1, 0)[::-1], xp.isnan(y)), axis=-1)
+
+
+def scale_heights(y: A, errors: A, center: bool) -> tuple[A, A, Heights[A]]:
+    """Standard y and its known noise."""
+    xp: ModuleType = y.__array_namespace__()
+    seen = ~xp.isnan(y)
+    count, y = xp.sum(seen, axis=-1), xp.where(seen, y, 0)
     size = xp.maximum(count, 1).astype(y.dtype)
-    mean = xp.nansum(y, axis=-1) / size * center
-    y = y - mean[..., None]
-    peak = xp.max(xp.abs(xp.nan_to_num(y)), axis=-1)
+    mean = xp.sum(y, axis=-1) / size * center
+    y = xp.where(seen, y - mean[..., None], 0)
+    peak = xp.max(xp.abs(y), axis=-1)
     # What is left of a constant is rounding error, and any scale describes it.
     flat = peak <= 8 * xp.finfo(y.dtype).eps * xp.abs(mean)
     peak = xp.where(flat, xp.where(mean == 0, 1, xp.abs(mean)), peak)
-    y = xp.where(flat[..., None], y * 0, y)
-    spread = xp.sqrt(xp.nansum((y / peak[..., None]) ** 2, axis=-1) / size)
-    unit = peak * xp.where(flat, 1, spread)
-    y, errors = y / unit[..., None], errors / unit[..., None]
-    return Series(x, y, errors**2, grid, Frame(shift, scale)), Heights(mean, unit, count)
+    y = xp.where(flat[..., None], 0, y)
+    unit = peak * xp.sqrt(xp.where(flat, 1, xp.sum((y / peak[..., None]) ** 2, axis=-1) / size))
+    standard = xp.where(seen, y / unit[..., None], xp.nan)
+    return standard, (errors / unit[..., None]) ** 2, Heights(mean, unit, count)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxcomp._data.series import Frame
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import Layout, Structure, alone
+from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import NOISE, OFFSET, VARIANCE
 from jaxcomp._support.numerics import A
 
@@ -28,13 +29,23 @@ def decode(layout: Layout, structure: Structure, theta: A, frame: Frame | None, 
 
 def to_values(tree: Kernel, theta: A, frame: Frame, y_scale: A, float32: bool) -> A:
     """A tree's parameters in the data's units, with the jitter counted into the noise."""
-    layout, structure = alone(tree, frame.scale.shape[-1])
+    return in_data_units(*alone(tree, frame.scale.shape[-1]), theta, frame, y_scale, float32)
+
+
+def in_data_units(
+    layout: Layout, structure: Structure, theta: A, frame: Frame, y_scale: A, float32: bool
+) -> A:
     return decode(layout, structure, theta, frame, jitter(float32)) * _y_units(layout, y_scale)
 
 
 def to_theta(tree: Kernel, values: A, frame: Frame, y_scale: A, float32: bool) -> A:
     """The inverse of `to_values`."""
-    layout, structure = alone(tree, frame.scale.shape[-1])
+    return encode(*alone(tree, frame.scale.shape[-1]), values, frame, y_scale, float32)
+
+
+def encode(
+    layout: Layout, structure: Structure, values: A, frame: Frame, y_scale: A, float32: bool
+) -> A:
     xp, values = values.__array_namespace__(), values / _y_units(layout, y_scale)
     theta = xp.zeros_like(values)
     # The first pass gets the offsets right, on which the units of the variances depend.
@@ -44,6 +55,13 @@ def to_theta(tree: Kernel, values: A, frame: Frame, y_scale: A, float32: bool) -
         plain = standard - jitter(float32) * _signal_as_noise(layout, standard)
         theta = _transform(layout, xp.maximum(plain, standard - abs(standard) * 0.999999), "encode")
     return theta
+
+
+def total_variance(tree: Kernel, values: np.ndarray, frame: Frame) -> np.ndarray:
+    """Of an observation, averaged over the span of x, in the data's units."""
+    frame = frame._replace(scale=np.where(frame.scale > 0, frame.scale, 1))
+    theta = to_theta(tree, values, frame, np.ones(()), float32=False)
+    return np.exp(theta[index_of(tree, len(frame.scale)).of(NOISE, VARIANCE)]).sum()
 
 
 def _transform(layout: Layout, flat: A, way: str) -> A:

@@ -26,6 +26,7 @@ class Descent(NamedTuple):
     optimizer_state: optax.OptState
     best: Outcome[Array]
     steps: Array
+    curvature: Array  # at the last evaluation
 
 
 def unstarted(theta: Array) -> Outcome[Array]:
@@ -34,7 +35,9 @@ def unstarted(theta: Array) -> Outcome[Array]:
 
 
 def init(optimizer: optax.GradientTransformation, theta: Array) -> Descent:
-    return Descent(theta, optimizer.init(theta), unstarted(theta), jnp.int32(0))
+    return Descent(
+        theta, optimizer.init(theta), unstarted(theta), jnp.int32(0), jnp.diag(0 * theta)
+    )
 
 
 def step(
@@ -66,7 +69,7 @@ def step(
     better = here.value.loss < state.best.loss
     kept = [jnp.where(better, new, old) for new, old in zip(here.value, state.best, strict=False)]
     best = Outcome(kept[0], kept[1], kept[2], converged=gain < tolerance)
-    return Descent(theta + updates, optimizer_state, best, state.steps + 1)
+    return Descent(theta + updates, optimizer_state, best, state.steps + 1, here.curvature)
 
 
 def _newton_states(state: optax.OptState) -> list[NewtonState]:

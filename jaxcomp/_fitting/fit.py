@@ -11,7 +11,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcomp._data.series import Series, standardise
-from jaxcomp._fitting import coordinates, descent, limits, periods
+from jaxcomp._fitting import coordinates, descent, implicit, limits, periods
+from jaxcomp._fitting.limits import Rulebook
 from jaxcomp._fitting.newton import damped_newton
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._gp.arguments import as_covariance, as_series
@@ -19,10 +20,10 @@ from jaxcomp._gp.likelihood import log_marginal_likelihood
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import alone
 from jaxcomp._kernels.params import Params, check_columns, index_of
+from jaxcomp._kernels.prior import NO_PRIOR, Prior, as_prior
 from jaxcomp._kernels.roles import CYCLIC, NOISE, PERIOD, VARIANCE, Scales
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
-from jaxcomp._support.checks import check_flag
 
 _TOLERANCE = 0.005
 
@@ -71,13 +72,13 @@ def fit(
     steps: int = 25,
     n_starts: int = 6,
     optimizer: optax.GradientTransformation | None = None,
-    prior: bool = False,
+    prior: bool | Prior = False,
     start: Params | None = None,
 ) -> Fit:
     """Maximise a zero-mean process's likelihood with exactly ``n_starts`` × ``steps`` evaluations.
 
-    The parameters carry no gradient. The likelihood's gradient in x and y is that of the optimum,
-    by the envelope theorem. `search` is more thorough, but cannot be traced. `prior` is that of
+    The parameters and the likelihood can be differentiated in x, y and `y_error`, as those of
+    the optimum. `search` is more thorough, but cannot be traced. `prior` is that of
     `search`, and `start` takes the place of the first of the starts.
 
     Returns:
@@ -96,51 +97,61 @@ def fit(
     check_columns(tree, data[0].shape[1])
     first = None if start is None else as_covariance(tree, start, data[0]).values
     chosen = optimizer or damped_newton()
-    return _fit(tree, steps, n_starts, chosen, check_flag("prior", prior), first, *data)
+    return _fit(_rulebook(tree, data[0], *as_prior(prior)), steps, n_starts, chosen, first, *data)
+
+
+def _rulebook(tree: Kernel, x: Array, prior: bool, stated: Prior) -> Rulebook:
+    float32 = x.dtype == jnp.float32
+    return Rulebook(trees=(tree,), columns=x.shape[1], stated=stated, float32=float32, prior=prior)
 
 
 @partial(jax.jit, static_argnums=0)
 def _init_params(tree: Kernel, x: Array, y: Array) -> Params:
     series, heights = standardise(*lax.stop_gradient((x, y)), None, center=False)
-    return _params(tree, series, heights.scale, _starts(tree, series, 1)[0])
+    book = _rulebook(tree, x, False, NO_PRIOR)
+    rows = book.table(series.grid.spacing, series.frame, heights.scale)
+    (theta,) = _starts(book, series, rows, 1)
+    objective = _objective(book, series, rows, theta)
+    theta = objective.tied(jnp.clip(theta, *objective.limits[:2]))
+    return _params(tree, series, heights.scale, theta)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _fit(
-    tree: Kernel,
+    book: Rulebook,
     steps: int,
     count: int,
     optimizer: optax.GradientTransformation,
-    prior: bool,
     first: Array | None,
     x: Array,
     y: Array,
     y_error: Array | None,
 ) -> Fit:
-    series, heights = standardise(*lax.stop_gradient((x, y, y_error)), center=False)
+    series, heights = standardise(x, y, y_error, center=False)
+    (tree,), rows = book.trees, book.table(series.grid.spacing, series.frame, heights.scale)
+    moving = series, rows
+    series, rows = lax.stop_gradient(moving)
 
     def descend(theta: Array) -> descent.Outcome[Array]:
-        step = partial(descent.step, optimizer, _objective(tree, series, prior, theta), _TOLERANCE)
+        step = partial(descent.step, optimizer, _objective(book, series, rows, theta), _TOLERANCE)
         return lax.fori_loop(0, steps, lambda _, s: step(s), descent.init(optimizer, theta)).best
 
-    starts = _starts(tree, series, count)
+    starts = _starts(book, series, rows, count)
     if first is not None:
         own = coordinates.to_theta(tree, first, series.frame, heights.scale, y.dtype == "float32")
         starts = jnp.vstack([lax.stop_gradient(own), starts[:-1]])
     ends = jax.vmap(descend)(starts)
     winner = jnp.argmin(ends.loss)
-    params = _params(tree, series, heights.scale, ends.theta[winner])
+    theta = implicit.optimum(_objective(book, *moving, starts[winner]), ends.theta[winner])
+    params = _params(tree, moving[0], heights.scale, theta)
     value = log_marginal_likelihood(tree, params, x, y, y_error=y_error, core="dense")
     return Fit(params, value, ends.converged[winner] & jnp.isfinite(value))
 
 
-def _objective(tree: Kernel, series: Series, prior: bool, theta: Array) -> Objective:
-    (n, columns), spacing = series.x.shape, series.grid.spacing
-    layout, structure = alone(tree, columns)
-    rows = limits.table(spacing, theta.dtype == jnp.float32, prior)
-    own = limits.of_lane(
-        layout, structure, spacing, rows, jnp.array(limits.codes(tree, columns)), theta
-    )
+def _objective(book: Rulebook, series: Series, rows: Array, theta: Array) -> Objective:
+    (tree,), (n, columns) = book.trees, series.x.shape
+    (layout, structure), codes = alone(tree, columns), jnp.array(book.codes(tree))
+    own = limits.of_lane(layout, structure, series.grid.spacing, rows, codes, theta)
     return Objective(layout, choose(Case(tree, layout, n)), 0, structure, series, own)
 
 
@@ -149,17 +160,22 @@ def _params(tree: Kernel, series: Series, y_scale: Array, theta: Array) -> Param
     return index_of(tree, series.x.shape[1]).unflatten(values)
 
 
-def _starts(tree: Kernel, series: Series, count: int) -> Array:
+def _starts(book: Rulebook, series: Series, rows: Array, count: int) -> Array:
     """Starts (count, P) that take turns over each role's own starts and the peaks of a scan."""
-    index, turn, dtype = index_of(tree, series.x.shape[1]), np.arange(count), series.y.dtype
-    cyclic = [index.entries[place] for place in index.of(*CYCLIC)]
-    cycles = list(dict.fromkeys(entry.leaf for entry in cyclic))
-    peaks = {column: _peaks(tree, series, column) for column in {e.column for e in cyclic}}
+    (tree,), turn, dtype = book.trees, np.arange(count), series.y.dtype
+    index, codes = index_of(tree, book.columns), book.codes(tree).tolist()
+    cycles = list(dict.fromkeys(index.entries[place].leaf for place in index.of(*CYCLIC)))
+    sinusoid, columns = not index.of(PERIOD), [entry.column for entry in index.entries]
+    probes = {
+        i: periods.Probe(sinusoid=sinusoid, column=columns[i], code=codes[i])
+        for i in index.of(*CYCLIC)
+    }
+    peaks = {probe: _peaks(book, series, rows, probe) for probe in dict.fromkeys(probes.values())}
     shares = {NOISE: -2.3, VARIANCE: -np.log(len(tree.terms))}
     values = []
-    for entry in index.entries:
+    for place, entry in enumerate(index.entries):
         if entry.role in CYCLIC:
-            choices, pick = peaks[entry.column], turn // 2 + cycles.index(entry.leaf)
+            choices, pick = peaks[probes[place]], turn // 2 + cycles.index(entry.leaf)
         else:
             listed = entry.role.starts(Scales(series.grid.spacing[entry.column], brief=True))
             choices = jnp.array(listed or [shares.get(entry.role, entry.role.neutral)], dtype)
@@ -168,16 +184,15 @@ def _starts(tree: Kernel, series: Series, count: int) -> Array:
     return jnp.stack(values, 1)
 
 
-def _peaks(tree: Kernel, series: Series, column: int) -> Array:
+def _peaks(book: Rulebook, series: Series, rows: Array, probe: periods.Probe) -> Array:
     """The frequencies of the strongest cycles about a parabola."""
-    index, seen = index_of(tree, series.x.shape[1]), ~jnp.isnan(series.y)
-    y, u = jnp.where(seen, series.y, 0), series.x[:, column] - 0.5
+    index, seen = index_of(book.trees[0], book.columns), ~jnp.isnan(series.y)
+    y, u = jnp.where(seen, series.y, 0), series.x[:, probe.column] - 0.5
     for power in range(3):
         basis = jnp.where(seen, u**power, 0)
         basis -= seen * (power > 0) * basis.sum() / seen.sum(dtype=y.dtype)
         y -= basis * jnp.nan_to_num(jnp.sum(basis * y) / jnp.sum(basis**2))
     white = jnp.asarray(index.neutral, y.dtype)
-    flat = _objective(tree, series._replace(y=jnp.where(seen, y, jnp.nan)), False, white)
-    probe = periods.Probe(sinusoid=not index.of(PERIOD), column=column)
-    peaks = periods.scan(flat, 2 * len(y) + 2, white, probe)
+    flat = _objective(book, series._replace(y=jnp.where(seen, y, jnp.nan)), rows, white)
+    peaks = periods.scan(flat, 2 * len(y) + 2, white, probe, rows)
     return jnp.where(jnp.isfinite(peaks.gain), peaks.frequency, PERIOD.neutral)

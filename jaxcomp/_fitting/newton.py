@@ -73,7 +73,7 @@ def damped_newton(damping: float = 0.3) -> optax.GradientTransformationExtraArgs
         ridge = (level + 1e-3) / max_step**2 + 0.5 * jnp.abs(pull) / max_step
         ridge += (0.02 * level + 1e-6) * jnp.abs(jnp.diagonal(curvature)) * (level > 1)
         system = jnp.where(pressed[:, None] | pressed, 0, curvature) + jnp.diag(ridge)
-        step = jnp.nan_to_num(-_solve(system, pull))
+        step = jnp.nan_to_num(-solve(system, pull))
         step /= jnp.maximum(1, jnp.max(jnp.abs(step) / max_step))
         gain = -jnp.sum(step * (pull + 0.5 * matmul(curvature, step)))
         target = jnp.clip(point + step, lower, upper)
@@ -82,7 +82,7 @@ def damped_newton(damping: float = 0.3) -> optax.GradientTransformationExtraArgs
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
 
-def _solve(matrix: Array, vector: Array) -> Array:
+def solve(matrix: Array, vector: Array) -> Array:
     """Gauss–Jordan elimination, which vectorises over lanes where a LAPACK call would not."""
     rows = jnp.arange(len(vector))[:, None]
 

@@ -14,7 +14,7 @@ from jaxcomp._fitting.coordinates import decode, jitter
 from jaxcomp._fitting.limits import Limits
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout, Structure
-from jaxcomp._kernels.roles import NOISE, VARIANCE, Role
+from jaxcomp._kernels.roles import NOISE, OFF, VARIANCE, Role
 from jaxcomp._solvers.interface import Points, Score, Solver
 from jaxcomp._support.compiler import matmul, stored
 
@@ -60,13 +60,17 @@ class Objective(NamedTuple):
 
     @property
     def points(self) -> Points:
-        x, y, known_noise, grid, _ = self.series
+        x, y, known_noise, grid = self.series[:4]
         points = Points.of(self.inputs(x), y, known_noise)
         if not self.solver.needs_grid:
             return points
         spacing = grid.spacing[0] * (1 if self.frame is None else self.frame.scale[0])
         lags = jnp.arange(self.cells, dtype=y.dtype) * spacing
         return points._replace(lags=lags, cells=grid.cells if self.cells > len(y) else None)
+
+    def tied(self, theta: Array) -> Array:
+        """With shared parameters made equal."""
+        return theta[self.structure.leaders] if self.layout.sharing else theta
 
     def covariance(self, theta: Array) -> Covariance:
         return Covariance(self.layout, self.structure, stored(self._values(theta)))
@@ -76,13 +80,17 @@ class Objective(NamedTuple):
         return stored(jax.jacfwd(self._values)(theta).T)
 
     def value(self, theta: Array) -> Value:
+        theta = self.tied(theta)
         return self._profile(theta, self.solver.score(self.covariance(theta), self.points))[0]
 
     def evaluate(self, theta: Array) -> Evaluation:
-        points, limits = self.points, self.limits
+        points, limits, theta = self.points, self.limits, self.tied(theta)
         solution, (slope, rows) = self.solver.derivatives(
             self.covariance(theta), points, self.directions(theta)
         )
+        if self.layout.sharing:
+            gather = jax.nn.one_hot(self.structure.leaders, len(theta), dtype=theta.dtype, axis=0)
+            slope, rows = matmul(gather, slope), matmul(gather, rows)
         with jax.named_scope("curvature"):
             rows = stored(jnp.where(points.seen, rows, 0))
             information = solution.information(rows)
@@ -90,7 +98,9 @@ class Objective(NamedTuple):
         # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
         slope += 0.5 * (1 / scale - 1) * matmul(rows, solution.alpha)
         gradient = jax.grad(self._penalty)(value.theta) - slope
-        curvature = information * (0.5 / scale) + jnp.diag(limits.precision)
+        curvature = information * (0.5 / scale) + jnp.diag(
+            limits.precision * limits.warped(value.theta)[1] ** 2
+        )
         sound = jnp.all(jnp.isfinite(gradient)) & jnp.all(jnp.isfinite(curvature))
         return Evaluation(
             value._replace(loss=jnp.where(sound, value.loss, jnp.inf)),
@@ -98,14 +108,31 @@ class Objective(NamedTuple):
             jnp.where(sound, curvature, 0),
         )
 
-    def _values(self, theta: Array) -> Array:
+    def log_likelihood(self, theta: Array) -> Array:
+        """At θ as it is, with no change of scale."""
+        points = self.points
+        return self.solver.score(self.covariance(self.tied(theta)), points).log_likelihood(points.n)
+
+    def loss(self, theta: Array) -> Array:
+        """The same."""
+        return self._penalty(self.tied(theta)) - self.log_likelihood(theta)
+
+    def placed(self, theta: Array) -> Array:
+        """θ in the order of the layout."""
         places = self.structure.places
         own = theta.at[jnp.maximum(places, 0)].get(mode="promise_in_bounds")
         # An unused term gets no variance, and an unused socket a harmless 1.
         unused = jnp.where(self.layout.index.mask(VARIANCE), -1e3, 1).astype(theta.dtype)
-        extra = jitter(theta.dtype == jnp.float32)
-        own = stored(jnp.where(places < 0, unused, own))
-        return decode(self.layout, self.structure, own, self.frame, extra)
+        return stored(jnp.where(places < 0, unused, own))
+
+    def _values(self, theta: Array) -> Array:
+        own, extra = self.placed(theta), jitter(theta.dtype == jnp.float32)
+        # The mean may be as far from y's own as the model lets a point be.
+        level = self.series.level * jnp.sum(self._exp(theta, NOISE, VARIANCE), keepdims=True)
+        return jnp.concatenate([decode(self.layout, self.structure, own, self.frame, extra), level])
+
+    def _exp(self, theta: Array, *roles: Role) -> Array:
+        return jnp.exp(jnp.where(self._has(*roles), theta, -1e3))
 
     def _has(self, *roles: Role) -> Array:
         """Which coordinates have one of these roles."""
@@ -114,14 +141,12 @@ class Objective(NamedTuple):
 
     def _penalty(self, theta: Array) -> Array:
         """What the loss has besides the likelihood."""
-        total = 0.5 * jnp.sum(self.limits.precision * (theta - self.limits.centre) ** 2)
+        total = self.limits.surprise(theta)
         if theta.dtype != jnp.float32:
             return total
         # Rounding may add about n ε nats for each unit of signal over noise. Unless that is
         # charged, fits drift up flat ridges to huge variances and keep their luckiest error.
-        signal, noise = (
-            jnp.sum(jnp.exp(jnp.where(self._has(role), theta, -1e3))) for role in (VARIANCE, NOISE)
-        )
+        signal, noise = (jnp.sum(self._exp(theta, role)) for role in (VARIANCE, NOISE))
         rounding = self.points.n * jnp.finfo(theta.dtype).eps
         return total + rounding * signal / (noise + jitter(True) * signal)
 
@@ -136,7 +161,9 @@ class Objective(NamedTuple):
             fit = 0.5 * quadratic * jnp.exp(-shift)
             slope = 0.5 * n - fit + jnp.sum(pull * (theta + shift - limits.centre))
             shift -= slope / (fit + jnp.sum(pull))
-        floor = jnp.max(jnp.where(self._has(NOISE), limits.lower - theta, -jnp.inf))
+        floor = jnp.max(
+            jnp.where(scaled & (limits.lower > OFF + 1), limits.lower - theta, -jnp.inf)
+        )
         shift = jnp.clip(shift, floor, jnp.min(jnp.where(scaled, limits.upper - theta, jnp.inf)))
         shift = jnp.where(jnp.any(self.series.known_noise > 0) | (n == 0), 0, shift)
         theta = jnp.where(scaled, theta + shift, theta)

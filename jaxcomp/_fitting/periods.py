@@ -41,17 +41,23 @@ class Probe(NamedTuple):
     angle: float | Array = FLAT  # of a line that weights it
     sinusoid: bool | Array = False  # whether it has no harmonics
     column: int | Array = 0  # that it runs along
+    code: int | Array = 0  # of the limits of its frequency; 0 for none
 
 
-def scan(objective: Objective, size: int, theta: Array, probe: Probe) -> Peaks[Array]:
-    """Scan against the fit at θ, which must be at its best scale, over `size` spacings of span."""
+def scan(objective: Objective, size: int, theta: Array, probe: Probe, rows: Array) -> Peaks[Array]:
+    """Scan against the fit at θ, which must be at its best scale, over `size` spacings of span.
+
+    `rows` is the series' table of limits.
+    """
     points, series = objective.points, objective.series
     y, seen, n = points.y, points.seen, points.n
     sinusoid, column = jnp.asarray(probe.sinusoid, bool), jnp.asarray(probe.column, jnp.int32)
     x, spacing = series.x[:, column], series.grid.spacing[column]
     weight = jnp.cos(probe.angle) * (x - 0.5) * ROOT12 - jnp.sin(probe.angle)
-    finer, cells = 1, points.cells
+    finer, cells, code = 1, points.cells, jnp.asarray(probe.code, jnp.int32)
+    slowest, fastest = rows[code, :2]
     if points.lags is None:
+        spacing = jnp.where(code > 0, jnp.minimum(spacing, 0.5 / fastest), spacing)
         finer, spacing = _FINER, jnp.maximum(spacing, 1 / jnp.minimum(size - 1, 32 * n))
         cells = jnp.where(seen, jnp.round(x / spacing * finer), 0).astype(jnp.int32)
     solution = objective.solver.solve(objective.covariance(theta), points)
@@ -83,8 +89,9 @@ def scan(objective: Objective, size: int, theta: Array, probe: Probe) -> Peaks[A
         n,
     )
     frequency = index / (length * spacing)
-    lowest = jnp.where(sinusoid, 0.25, 1.5)
-    best = jnp.where((frequency >= lowest) & (index <= length // 2), gains.max(0), -jnp.inf)
+    slowest = jnp.maximum(slowest, jnp.where(sinusoid, 0.25, jnp.where(code > 0, 0, 1.5)))
+    allowed = (frequency >= slowest) & (frequency <= fastest * (1 + 1e-6)) & (index <= length // 2)
+    best = jnp.where(allowed, gains.max(0), -jnp.inf)
     # Harmonics that lie on one strong cycle's sidelobes count it twice, so that its subharmonics
     # could take every place. The cycle that gains most as a plain sinusoid therefore comes first.
     plain = jnp.where(jnp.isfinite(best), gains[-len(_STRENGTHS) :].max(0), -jnp.inf).argmax()

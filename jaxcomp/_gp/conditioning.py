@@ -55,6 +55,10 @@ class Conditioned(NamedTuple):
         prior = jnp.stack(covariance.terms(variances, covariance.leaves(new, new)))
         return jax.vmap(self._marginals)(jnp.where(self.points.seen, cross, 0), prior)
 
+    def level(self) -> Array:
+        """The posterior mean of the unknown mean."""
+        return self.covariance.level * self.solution.alpha.sum()
+
     def joint(self, new: Array) -> tuple[Array, Array]:
         """The mean and the covariance of the function."""
         cross, prior = self._cross(new), self.covariance.signal(new[:, None], new[None])

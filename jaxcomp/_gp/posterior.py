@@ -149,10 +149,18 @@ def leave_one_out(
 
 
 def condition(
-    tree: Kernel, params: Params, x: ArrayLike, y: ArrayLike, y_error: ArrayLike | None
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    y_error: ArrayLike | None,
+    level: float | None = None,
 ) -> Conditioned:
+    """With a `level`, the mean is unknown, and has that variance."""
     points = as_observed(*as_series(x, y, y_error))
     covariance = as_covariance(tree, params, points.x)
+    if level is not None:
+        covariance = covariance.at(jnp.append(covariance.values, level))
     case = Case(tree, covariance.layout, len(points.y), even_noise=False, whitens=True)
     return Conditioned.by(choose(case), covariance, points)
 

@@ -82,6 +82,15 @@ def swap(tree: Kernel, index: int, leaf: Leaf | None) -> Edge | None:
     return _edge(tree, edited) if edited else None
 
 
+def with_period(tree: Kernel, period: float) -> Kernel:
+    """The tree with the first period that is still to be found fixed at this one."""
+    for index, leaf in enumerate(tree.leaves):
+        if leaf.seeks_cycle and "period" in dict(leaf.kind.parameters):
+            edge = swap(tree, index, leaf(period=period))
+            return edge.child if edge else tree
+    return tree
+
+
 def _summands(tree: Kernel) -> tuple[Kernel, ...]:
     return tree.children if isinstance(tree, Sum) else (tree,)
 

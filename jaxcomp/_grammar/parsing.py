@@ -1,11 +1,16 @@
 """Text to tree."""
 
+import itertools
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import NoReturn
 
+from jaxcomp._grammar.bias import split_list
 from jaxcomp._grammar.trees import KINDS, MAX_LEAVES, Kernel, Leaf, Product, Sum, combine
 
-_MAX_LENGTH = 600  # Room for any legal tree, and shallow enough to parse by recursion.
+_MAX_LENGTH = 4000
+MAX_CANDIDATES = 1_000
 _MAX_DEPTH = 50
 _MAX_COLUMN = 9999
 
@@ -37,6 +42,16 @@ def as_tree(kernel: Kernel | str) -> Kernel:
     if not isinstance(kernel, Kernel):
         raise TypeError(f"Expected a kernel, such as LIN + PER or 'LIN+PER'; got {kernel!r}.")
     return kernel
+
+
+def as_trees(candidates: Iterable[Kernel | str] | Kernel | str) -> tuple[Kernel, ...]:
+    given = [candidates] if isinstance(candidates, Kernel | str) else list(candidates)
+    if not 1 <= len(given) <= MAX_CANDIDATES:
+        raise ValueError(f"Give 1 to {MAX_CANDIDATES:,} candidates; got {len(given):,}.")
+    trees = tuple(map(as_tree, given))
+    if repeated := [tree for tree, count in Counter(trees).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is given twice, which would double its weight. Drop one.")
+    return trees
 
 
 class _Reader:
@@ -82,6 +97,7 @@ class _Reader:
             self.expect(")")
         else:
             tree = self.base()
+            tree = self.biased(tree) if self.peek() == "(" else tree
         return tree[self.number(0, _MAX_COLUMN, "]")] if self.accept("[") else tree
 
     def base(self) -> Kernel:
@@ -93,6 +109,24 @@ class _Reader:
             return Leaf(KINDS[name])
         self.expect("(")
         return combine(Sum, [Leaf(KINDS[name])] * self.number(1, MAX_LEAVES, ")"))
+
+    def biased(self, tree: Kernel) -> Kernel:
+        """With the statements in the brackets that come next."""
+        depths = itertools.accumulate((t == "(") - (t == ")") for t, _ in self.tokens)
+        count = next((i for i, depth in enumerate(depths) if not depth), None)
+        if count is None:
+            self.fail("this bracket is never closed")
+        names = {own.lower(): own for leaf in tree.leaves for own, _ in leaf.kind.parameters}
+        for part in split_list(self.text[self.tokens[0][1] + 1 : self.tokens[count][1]]) or [""]:
+            name, equals, value = (piece.strip() for piece in part.lower().partition("="))
+            if not equals:
+                self.fail("expected + or *, or a parameter, as in PER(period=12)")
+            try:
+                tree = tree(**{names.get(name, name): value})
+            except ValueError as error:
+                self.fail(str(error))
+        del self.tokens[: count + 1]
+        return tree
 
     def number(self, least: int, most: int, closing: str) -> int:
         if not self.peek().isdecimal() or not least <= int(self.peek()) <= most:

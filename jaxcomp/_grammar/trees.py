@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING
+
+from jaxcomp._grammar.bias import Bias, BiasLike, as_bias, check_bias
 
 if TYPE_CHECKING:
     from jax import Array
@@ -29,6 +31,7 @@ class Kind:
     modifier: str  # how it reads as a factor of another kernel
     stationary: bool = False
     cyclic: bool = False
+    rough: bool = False  # its draws have detail on scales far below its lengthscale
     envelope: Callable[..., Array] | None = None  # g, where the covariance is g(x1) g(x2)
     white: bool = False  # independent between observations, even at one x
     additive: bool = False  # summed over input columns, where the others are multiplied
@@ -60,6 +63,10 @@ class Kernel:
     __iter__ = None  # Indexing picks a column; it does not make a tree a sequence.
 
     def __getitem__(self, column: int) -> Kernel:
+        raise NotImplementedError
+
+    def __call__(self, **parameters: BiasLike) -> Kernel:
+        """The tree with parameters fixed, bounded, shared or given a prior, in the data's units."""
         raise NotImplementedError
 
     def __add__(self, other: Kernel) -> Kernel:
@@ -99,7 +106,11 @@ class Kernel:
             >>> (LIN + PER).n_params
             6
         """
-        return count_parameters(self, 1)
+        stated = [bias for leaf in self.leaves for name, bias in leaf.biases if name != "variance"]
+        shared = [bias.shared for bias in stated if bias.shared]
+        fixed = sum(bias.fixed for bias in stated)
+        fixed += sum(any(self.leaves[i].fixes("variance") for i in term) for term in self.terms)
+        return count_parameters(self, 1) - fixed - len(shared) + len(set(shared))
 
     def describe(self) -> str:
         """What functions drawn from this kernel look like, in words.
@@ -125,17 +136,37 @@ class Leaf(Kernel):
 
     kind: Kind
     column: int | None = None
+    biases: tuple[tuple[str, Bias], ...] = ()  # by parameter; "variance" is that of its terms
+
+    def __call__(self, **parameters: BiasLike) -> Leaf:
+        roles, biases = dict(self.kind.parameters) | {"variance": "variance"}, dict(self.biases)
+        for name, given in parameters.items():
+            if name not in roles:
+                raise ValueError(f"{self.kind.name} has no {name!r}. Choose from {list(roles)}.")
+            biases[name] = as_bias(name, given)
+            check_bias(name, roles[name], biases[name])
+        return replace(self, biases=tuple((name, biases[name]) for name in roles if name in biases))
+
+    def fixes(self, name: str) -> bool:
+        return any(own == name and bias.fixed for own, bias in self.biases)
+
+    @property
+    def seeks_cycle(self) -> bool:
+        """Whether it has a period or a frequency that is still to be found."""
+        return self.kind.cyclic and not (self.fixes("period") or self.fixes("frequency"))
 
     def __getitem__(self, column: int) -> Leaf:
         if not isinstance(column, Integral) or column < 0:
             raise ValueError(f"A column is an integer from 0, as in RBF[1]; got {column!r}.")
-        return Leaf(self.kind, int(column))
+        return replace(self, column=int(column))
 
     def __hash__(self) -> int:
-        return hash((self.kind.name, self.column))
+        return hash((self.kind.name, self.column, self.biases))
 
     def __str__(self) -> str:
         name = "SM(1)" if self.kind.name == "SM" else self.kind.name
+        if self.biases:
+            name += f"({','.join(f'{own}={bias}' for own, bias in self.biases)})"
         return name if self.column is None else f"{name}[{self.column}]"
 
     @property
@@ -157,6 +188,9 @@ class Branch(Kernel):
 
     def __getitem__(self, column: int) -> Kernel:
         return combine(type(self), [child[column] for child in self.children])
+
+    def __call__(self, **parameters: BiasLike) -> Kernel:
+        return combine(type(self), [child(**parameters) for child in self.children])
 
     def __str__(self) -> str:
         return self._text
@@ -192,7 +226,9 @@ class Sum(Branch):
         for child, run in itertools.groupby(self.children):
             count = len(list(run))
             spectral = isinstance(child, Leaf) and child.kind.name == "SM"
-            parts += [str(child).replace("(1)", f"({count})")] if spectral else [str(child)] * count
+            parts += (
+                [str(child).replace("(1)", f"({count})", 1)] if spectral else [str(child)] * count
+            )
         return parts
 
     @cached_property

@@ -109,6 +109,7 @@ def _builtin(
     noun: str,
     modifier: str = "",
     envelope: Callable[..., Array] | None = None,
+    rough: bool = False,
     white: bool = False,
     additive: bool = False,
 ) -> Leaf:
@@ -121,6 +122,7 @@ def _builtin(
         stationary=envelope is None,
         cyclic=any(role in CYCLIC for role in parameters.values()),
         envelope=envelope,
+        rough=rough,
         white=white,
         additive=additive,
         rank=len(KINDS),
@@ -129,6 +131,7 @@ def _builtin(
 
 
 _curve = partial(_builtin, parameters={"lengthscale": LENGTH}, modifier="that drifts in shape")
+_matern = partial(_curve, rough=True)
 _change = partial(_builtin, parameters={"location": LOCATION, "width": WIDTH})
 
 LIN = _builtin(
@@ -176,7 +179,7 @@ _COMPONENT = _builtin(
     noun="a wave that drifts in phase",
     modifier="that is carried by a wave",
 )
-MAT12 = _curve("MAT12", _matern12, noun="a jagged curve", modifier="that drifts jaggedly in shape")
+MAT12 = _matern("MAT12", _matern12, noun="a jagged curve", modifier="that drifts jaggedly in shape")
 """The Matérn kernel of order 1/2, with a `lengthscale`. Its functions have no derivative.
 
 Examples:
@@ -184,7 +187,7 @@ Examples:
     'a jagged curve'
 """
 
-MAT32 = _curve("MAT32", _matern32, noun="a rough curve", modifier="that drifts roughly in shape")
+MAT32 = _matern("MAT32", _matern32, noun="a rough curve", modifier="that drifts roughly in shape")
 """The Matérn kernel of order 3/2, with a `lengthscale`. Its functions have one derivative.
 
 Examples:
@@ -192,7 +195,7 @@ Examples:
     'a rough curve'
 """
 
-MAT52 = _curve("MAT52", _matern52, noun="a fairly smooth curve")
+MAT52 = _matern("MAT52", _matern52, noun="a fairly smooth curve")
 """The Matérn kernel of order 5/2, with a `lengthscale`. Its functions have two derivatives.
 
 Examples:

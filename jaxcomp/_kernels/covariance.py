@@ -22,7 +22,9 @@ class Covariance:
 
     layout: Layout = field(metadata={"static": True})
     structure: Structure  # NumPy for a tree that is known while tracing
-    values: Array  # the layout's flat vector, in the units of the points; 0 for an unused term
+    # The layout's flat vector in the units of the points, with 0 for an unused term. One more
+    # value may follow: the prior variance of an unknown mean, which is thereby integrated out.
+    values: Array
 
     @classmethod
     def of(cls, tree: Kernel, params: Params, columns: int) -> "Covariance":
@@ -35,6 +37,11 @@ class Covariance:
     @property
     def params(self) -> Params:
         return self.layout.index.unflatten(self.values)
+
+    @property
+    def level(self) -> Array:
+        """The variance of the mean."""
+        return self.layout.index.level(self.values)
 
     @property
     def is_signal(self) -> Array:
@@ -65,8 +72,7 @@ class Covariance:
 
     def combine(self, leaves: Sequence[Array]) -> Array:
         """The covariance of the function, from `leaves`."""
-        first, *rest = self.terms(self.params.variances * self.is_signal, leaves)
-        return sum(rest, first)
+        return sum(self.terms(self.params.variances * self.is_signal, leaves), self.level)
 
     def signal(self, a: Array, b: Array) -> Array:
         """The covariance of the function, without the noise."""

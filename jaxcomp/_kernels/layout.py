@@ -28,6 +28,7 @@ class Structure(NamedTuple, Generic[A]):
     factors: A  # (terms, sockets): the leaves of each term
     groups: A  # (groups, terms): the terms of each group. Group 0 has no envelope; noise no group.
     envelopes: A  # (groups - 1, sockets): the leaves of each group's envelope
+    leaders: A  # (parameters,) or, in a layout with no sharing, empty: see `Index.leaders`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,7 @@ class Layout:
     groups: int
     columns: int
     diagonal: bool = False  # term i is socket i alone, as in a spectral mixture
+    sharing: bool = False  # whether parameters may share their values
 
     @cached_property
     def index(self) -> Index:
@@ -53,7 +55,13 @@ class Layout:
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         sockets, terms, groups = len(self.sockets), self.terms, self.groups
         own = (len(self.index),), (sockets,)
-        return *own, (terms, sockets), (groups, terms), (groups - 1, sockets)
+        return (
+            *own,
+            (terms, sockets),
+            (groups, terms),
+            (groups - 1, sockets),
+            (self.parameters * self.sharing,),
+        )
 
     def columns_of(self, structure: Structure[A]) -> A:
         """The column of x that each parameter belongs to."""
@@ -63,11 +71,11 @@ class Layout:
 
     def unpack(self, row: A) -> Structure[A]:
         ends = list(itertools.accumulate(map(math.prod, self.shapes), initial=0))
-        places, columns, factors, groups, envelopes = (
+        places, columns, factors, groups, envelopes, leaders = (
             row[start:stop].reshape(shape)
             for start, stop, shape in zip(ends, ends[1:], self.shapes, strict=False)
         )
-        return Structure(places, columns, factors > 0, groups > 0, envelopes > 0)
+        return Structure(places, columns, factors > 0, groups > 0, envelopes > 0, leaders)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -85,9 +93,13 @@ def pack(layout: Layout, tree: Kernel) -> np.ndarray | None:
         return None
     if layout.diagonal and tree.terms != tuple((i,) for i in taken):
         return None
-    parts = places, columns, factors, groups, envelopes = [
+    if _shares(tree, layout.columns) and not layout.sharing:
+        return None
+    parts = places, columns, factors, groups, envelopes, leaders = [
         np.zeros(shape, np.int16) for shape in layout.shapes
     ]
+    if layout.sharing:
+        leaders[:], leaders[: len(own)] = range(len(leaders)), own.leaders
     places[:], places[layout.index.noise] = -1, own.noise
     places[layout.index.variances[: own.terms]] = own.variances
     for i, (leaf, socket_index) in enumerate(zip(tree.leaves, taken, strict=True)):
@@ -110,6 +122,7 @@ def alone(tree: Kernel, columns: int) -> tuple[Layout, Structure[np.ndarray]]:
         parameters=count_parameters(tree, columns),
         groups=len(_envelopes(tree)[1]),
         columns=columns,
+        sharing=_shares(tree, columns),
     )
     row = pack(layout, tree)
     assert row is not None
@@ -130,6 +143,7 @@ def enclosing(trees: Sequence[Kernel], columns: int) -> Layout:
         groups=max(len(_envelopes(tree)[1]) for tree in trees),
         columns=columns,
         diagonal=sums and len(counts) == 1,
+        sharing=any(_shares(tree, columns) for tree in trees),
     )
 
 
@@ -147,6 +161,11 @@ def assign(trees: Iterable[Kernel], columns: int) -> dict[Kernel, Layout]:
 
 def socket_for(leaf: Leaf, columns: int) -> Leaf:
     return Leaf(leaf.kind, None if leaf.width(columns) == columns else 0)
+
+
+def _shares(tree: Kernel, columns: int) -> bool:
+    leaders = index_of(tree, columns).leaders
+    return len(set(leaders)) < len(leaders)
 
 
 def _envelopes(tree: Kernel) -> tuple[list[tuple[int, ...] | None], list[tuple[int, ...]]]:

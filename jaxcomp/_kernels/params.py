@@ -116,12 +116,32 @@ class Index:
     def basins(self) -> np.ndarray:
         return np.array([entry.role.basin for entry in self.entries])
 
+    @cached_property
+    def leaders(self) -> np.ndarray:
+        """For each place, the first that has the same value: itself, unless it is shared."""
+        first: dict[str, int] = {}
+        found = np.arange(len(self))
+        for place, entry in enumerate(self.entries):
+            bias = dict(self.leaves[entry.leaf].biases).get(entry.name) if entry.name else None
+            if bias and bias.shared:
+                found[place] = first.setdefault(f"{bias.shared} {entry.column}", place)
+                if self.entries[found[place]].role is not entry.role:
+                    raise ValueError(
+                        f"{bias.shared} is shared by a {self.entries[found[place]].role} and a "
+                        f"{entry.role}, which differ in kind. Give each its own name."
+                    )
+        return found
+
     def run(self, flat: Array, leaves: range) -> Array:
         """The values (..., leaves, parameters) of neighbouring leaves of one kind."""
         places = self.of(leaves=leaves)
         return _take(flat, places).reshape(
             *flat.shape[:-1], len(leaves), len(places) // len(leaves)
         )
+
+    def level(self, flat: Array) -> Array:
+        """The value that may follow the parameters, or 0."""
+        return flat[..., len(self) :].sum(-1)
 
     def flatten(self, params: Params) -> Array:
         parts = [params.noise_variance[None], params.variances]

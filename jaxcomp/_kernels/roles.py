@@ -9,6 +9,7 @@ can then pass through a constant (an infinite offset) at no change of scale.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from math import log
 from types import ModuleType
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from jax import Array
 
 Coordinate = float | np.ndarray | Array
 OFF = log(1e-14)  # The θ of a term that is switched off.
+STIFF = log(0.3)  # A lengthscale too long to follow a cycle.
 FAR = 1e9  # Stands for no bound.
 ROOT12 = math.sqrt(12)  # One over the standard deviation of a uniform x.
 
@@ -29,9 +31,20 @@ class Transform(NamedTuple):
     encode: Callable[[ModuleType, Array], Array]
 
 
+class Warp(IntEnum):
+    """The function of θ that is linear in a located value, or in a positive one's logarithm."""
+
+    NONE = 0
+    LOG = 1
+    TAN = 2
+
+    def of(self, xp: ModuleType, theta: Array) -> Array:
+        return (xp.asarray, xp.log, xp.tan)[self](theta)
+
+
 class Normal(NamedTuple):
-    centre: float
-    sd: float
+    centre: Coordinate
+    sd: Coordinate
 
 
 class Scales(NamedTuple):
@@ -40,6 +53,7 @@ class Scales(NamedTuple):
     spacing: np.ndarray | Array  # of the series, as a fraction of its span
     float32: bool = False
     prior: bool = False
+    rough: bool = False  # see `Kind`
     brief: bool = False  # whether only a few starts are wanted
     factor: bool = False  # whether the base kernel joins a term that is there already
 
@@ -70,14 +84,22 @@ class Role:
     located: bool = False  # whether it moves with the origin of x
     bounds: Callable[[Scales], tuple[Coordinate, Coordinate]]
     cap: float = 1.5  # the longest Newton step
-    prior: Normal | None = None  # on θ, where a prior is asked for
+    falls: bool = False  # whether the value falls as θ rises
+    warp: Warp = Warp.NONE  # Priors are normal in this function of θ.
+    prior: Normal | None = None  # where one is asked for; otherwise it is flat within the bounds
+    proper: Callable[[Scales], Normal | None] = lambda _: None  # in its place, for an evidence
     neutral: float  # where it has the least effect on a product that it joins
     basin: float = math.inf  # Starts that differ by less are taken to lead to one optimum.
+    many_modes: bool = False  # whether the likelihood has peaks all over its range
     starts: Callable[[Scales], Sequence[Coordinate]] = lambda _: ()  # the likeliest first
     scatter: Callable[[Dice], Coordinate]  # a random start
 
     def __post_init__(self) -> None:
         ROLES[self.name] = self
+
+    def units(self, shift: Array, scale: Array) -> tuple[Array, Array]:
+        """What a standard value is added to and multiplied by, in this frame of x."""
+        return shift * self.located, scale**self.x_power
 
     def __repr__(self) -> str:
         return self.name
@@ -109,6 +131,7 @@ NOISE = Role(
     bounds=lambda s: (log(1e-5 if s.float32 else 1e-8), log(4)),
     cap=3,
     prior=Normal(-2, 3),
+    proper=lambda s: Normal(-3, 2),
     neutral=0,
     scatter=lambda dice: dice.noise + 3 * dice.u - 2.5,
 )
@@ -119,6 +142,7 @@ VARIANCE = Role(
     bounds=lambda s: (OFF, log(1e6)),
     cap=3,
     prior=Normal(-1.5, 2.5),
+    proper=lambda s: Normal(-1, 1.8),
     neutral=OFF,
     scatter=lambda dice: dice.noise * dice.u + 3.4 * dice.v - 1.7,
 )
@@ -132,6 +156,7 @@ OFFSET = Role(
     located=True,
     bounds=lambda s: (-FAR, FAR),
     cap=0.5,
+    warp=Warp.TAN,
     neutral=1.5,
     basin=0.6,
     starts=lambda s: (0, -1, 1, -1.35, 1.35) if s.brief else (0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
@@ -143,6 +168,7 @@ LENGTH = Role(
     x_power=1,
     bounds=lambda s: (s.log_spacing - log(2), log(1e3)),
     prior=Normal(-0.5, 1.5),
+    proper=lambda s: Normal(0, 1.5) if s.rough else Normal(-1.3, 1.2),
     neutral=2,
     basin=0.7,
     starts=_lengths,
@@ -154,8 +180,13 @@ PERIOD = Role(
     x_power=1,
     bounds=lambda s: (1.5, s.nyquist),
     cap=0.3,
+    falls=True,
+    warp=Warp.LOG,
+    # Nearly even in the logarithm, so that a period and its multiples compete fairly.
+    proper=lambda s: Normal(0.9 - 0.25 * s.log_spacing, 1.3),
     neutral=2,
     basin=0.4,
+    many_modes=True,
     scatter=_any_frequency,
 )
 SHAPE = Role(
@@ -164,8 +195,10 @@ SHAPE = Role(
     # Without a prior, a sharper cycle would fit noise. With one, it can fit a yearly spike.
     bounds=lambda s: (log(0.12 if s.prior else 0.3), log(30)),
     prior=Normal(0, 1),
+    proper=lambda s: Normal(-0.1, 0.8),
     neutral=0,
     basin=1.2,
+    starts=lambda s: (0, -0.9),
     scatter=lambda dice: 3 * dice.u - 1.4,
 )
 FREQUENCY = Role(
@@ -174,8 +207,10 @@ FREQUENCY = Role(
     x_power=-1,
     bounds=lambda s: (0, s.nyquist),
     cap=0.3,
+    warp=Warp.LOG,
     neutral=0.2,
     basin=0.6,
+    many_modes=True,
     scatter=_any_frequency,
 )
 BANDWIDTH = Role(
@@ -186,6 +221,7 @@ BANDWIDTH = Role(
         lambda xp, bandwidth: -xp.log(2 * math.pi * xp.sqrt(bandwidth)),
     ),
     x_power=-2,
+    falls=True,
     bounds=lambda s: (s.log_spacing - log(4), log(1e3)),
     prior=Normal(0, 1.5),
     neutral=2,
@@ -202,6 +238,7 @@ LOCATION = Role(
     cap=0.05,
     neutral=0.5,
     basin=0.08,
+    many_modes=True,
     starts=lambda s: (0.5, 0.25, 0.75, 0.12, 0.62, 0.38, 0.88),
     scatter=lambda dice: dice.u,
 )

@@ -77,12 +77,13 @@ def tabulate(
     def by_group(weights: Array) -> Array:
         return _mix(stored(weights[:, None] * structure.groups), terms.lags)
 
+    of_level = _plain_group(layout, index.level(directions))
     of_noise = jnp.broadcast_to(change.noise_variance[:, None], of_envelope.shape)
     if terms.white is not None:
         of_diagonal = 2 * of_envelope + of_lags[:, :1]
         of_noise += _mix(change.variances, terms.white) + of_diagonal * _mix(inside, terms.white)
     return _sum(covariance, terms), Tables(
-        stored(by_group(change.variances) + of_lags[:, None] * by_group(inside)),
+        stored(by_group(change.variances) + of_lags[:, None] * by_group(inside) + of_level),
         enveloped[..., None] * of_envelope[:, None] * terms.envelopes,
         of_noise,
     )
@@ -122,7 +123,13 @@ def _sum(covariance: Covariance, terms: _Terms) -> Tables:
     variances, _, noise = covariance.params
     noise = noise if terms.white is None else noise + _mix(variances, terms.white)
     lags = _mix(variances * covariance.structure.groups, terms.lags)
+    lags += _plain_group(covariance.layout, covariance.level)
     return Tables(stored(lags), terms.envelopes, jnp.broadcast_to(noise, terms.envelopes.shape[1:]))
+
+
+def _plain_group(layout: Layout, level: Array) -> Array:
+    """A constant, as the tables (..., groups, 1) of which it is in group 0."""
+    return jnp.where(np.arange(layout.groups)[:, None] == 0, level[..., None, None], 0)
 
 
 def _product(used: Array, values: Array) -> Array:

@@ -96,6 +96,11 @@ def points(ax: Axes, fits: Fits, size: float = 10, **style: Any) -> None:
     style |= {"linewidths": 0, "zorder": 3, "rasterized": len(y) > _MOST_POINTS}
     shown = np.exp(y) if labels.log else y
     ax.scatter(along(labels, x[:, 0]), shown, size / (1 + 2 * many), INK, **style)
+    if (odd := fits.odd[0]).any():
+        heights = np.exp(fits.data.y[0, odd]) if labels.log else fits.data.y[0, odd]
+        name = "odd, and left out" if "label" in style else None
+        places = along(labels, fits.data.x[0, odd, 0])
+        ax.scatter(places, heights, 6 * size, "none", edgecolors=AHEAD, label=name)
 
 
 def band(ax: Axes, x: np.ndarray, curves: np.ndarray, colour: str, **style: Any) -> None:

@@ -16,7 +16,7 @@ from jaxcomp._analysis.prediction import predict_each
 from jaxcomp._data.labels import Labels
 from jaxcomp._present import drawing as draw
 from jaxcomp._present.drawing import AHEAD, FAINT, FIT, INK
-from jaxcomp._present.ranking import percent
+from jaxcomp._present.ranking import MEASURES, percent
 from jaxcomp._records.fits import Fits
 
 _MOST_TREES, _MOST_SERIES = 20, 12
@@ -55,7 +55,7 @@ def ranking(fits: Fits, ax: Axes | None) -> Axes:
     ticks = [0, 2, 6, *(tick * 10**power for power in range(1, 9) for tick in (1, 3))]
     ticks = [tick for tick in ticks if tick <= ax.get_xlim()[1]]
     ax.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-    ax.set_xlabel(f"{'BIC above' if by_bic else 'log likelihood below'} the best")
+    ax.set_xlabel(f"{MEASURES[fits.settings.criterion]} {'above' if by_bic else 'below'} the best")
     draw.tidy(ax)
     return ax
 
@@ -89,9 +89,8 @@ def completions(fits: Fits, horizon: int | None, level: float, ax: Axes | None) 
     each = predict_each(fits, np.concatenate([past, ahead])[None, :, None], wanted)
     curves = each.mean[0, slots] + z * each.std[0, slots] * np.array([0, -1, 1])[:, None, None]
     # The scale follows the data and the winner, so that one wild rival does not flatten the rest.
-    seen = np.concatenate([fits.observed(0)[1], curves[:, 0].ravel()])
-    if labels.log:
-        curves, seen = np.exp(np.minimum(curves, 700)), np.exp(np.minimum(seen, 700))
+    seen = np.concatenate([fits.observed(0, modelled=True)[1], curves[:, 0].ravel()])
+    curves, seen = fits.to_y(curves[None])[0], fits.to_y(seen[None])[0]
     columns = _columns(fits)
     ax = draw.axis_or_new(ax, 0.4 + 1.6 * math.ceil(len(slots) / columns))
     panels = draw.divide(ax, len(slots), columns, sharex=True, sharey=True)
@@ -113,7 +112,11 @@ def residuals(fits: Fits, level: float, ax: Axes | None) -> list[Axes]:
     z, lags = z_score(checks.level), len(checks.autocorrelation)
     panels = draw.divide(draw.axis_or_new(ax, 2.8), 2 if lags else 1, 2)
     ordered = fits.columns == 1
-    x = draw.along(labels, fits.observed(0)[0][:, 0]) if ordered else checks.predicted
+    x = (
+        draw.along(labels, fits.observed(0, modelled=True)[0][:, 0])
+        if ordered
+        else checks.predicted
+    )
     panels[0].scatter(x, checks.residuals, 8, INK, linewidths=0, zorder=3)
     panels[0].axhspan(-z, z, color=FIT, alpha=0.15, linewidth=0)
     panels[0].set_title("Leave-one-out residuals, in standard deviations", loc="left", size=10)
@@ -188,7 +191,7 @@ def _single(fits: Fits) -> Labels:
         raise ValueError("This result holds a batch. Plot one series, such as result[0].")
     if not fits.weights.any():
         raise ValueError("There is no fit for this series. See result.status.")
-    return fits.labels
+    return fits.fitted_labels
 
 
 def _leaders(fits: Fits) -> list[int]:

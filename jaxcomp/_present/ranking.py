@@ -10,6 +10,7 @@ from jaxcomp._records.fits import Fits, Status
 from jaxcomp._support.text import number, printable
 
 _CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
+MEASURES = {"bic": "BIC", "lml": "log likelihood", "evidence": "log evidence"}
 HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
 BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
 PATH_HEADINGS = ("step", "kernel", "BIC")
@@ -69,7 +70,25 @@ def path_rows(fits: Fits) -> list[tuple[str, ...]]:
 def weighting(fits: Fits) -> list[str]:
     """A word on the weights, where they do not follow the ranking."""
     flatter = "The weights are for forecasting: flatter than BIC's, and kinder to larger trees."
-    return [flatter] if fits.settings.method == "discover" else []
+    posterior = "The weights are posterior probabilities, so the ranking need not follow the BIC."
+    return [flatter] * fits.settings.tempered + [posterior] * (
+        fits.settings.criterion == "evidence"
+    )
+
+
+def odd_points(fits: Fits, row: int = 0) -> list[str]:
+    """A sentence that names the points which were left out, if any were."""
+    x, odd = fits.data.x[row, :, 0], np.flatnonzero(fits.odd[row])
+    if not len(odd):
+        return []
+    places = (
+        [fits.labels.place(at) for at in np.sort(x[odd])]
+        if fits.columns == 1
+        else [f"number {i + 1}" for i in odd]
+    )
+    listed = " and ".join(filter(None, [", ".join(places[:-1]), places[-1]]))
+    noun, verb = ("point", "is odd, and was") if len(odd) == 1 else ("points", "are odd, and were")
+    return [f"The {noun} at {listed} {verb} left out of the fit."]
 
 
 def percent(share: float) -> str:
@@ -84,7 +103,7 @@ def evidence(fits: Fits, row: int = 0) -> list[str]:
         return []
     close = [slot for slot in slots if score[slots[0]] - score[slot] < _CLOSE]
     if len(close) > 1:
-        # Not the weights, which `discover` flattens for forecasting.
+        # Not the weights, which a result of format 1 flattens.
         odds = np.exp(score[slots] - score[slots[0]])
         shares = odds / odds.sum()
         named = [f"{fits.tree(row, s)} ({p:.0%})" for s, p in zip(close, shares, strict=False)]
@@ -94,7 +113,7 @@ def evidence(fits: Fits, row: int = 0) -> list[str]:
     gap = number((1 + by_bic) * (score[slots[0]] - score[slots[1]]))
     return [
         f"The evidence is clear: the runner-up, {fits.tree(row, slots[1])}, trails by {gap} in "
-        f"{'BIC' if by_bic else 'log likelihood'}."
+        f"{MEASURES[fits.settings.criterion]}."
     ]
 
 
@@ -118,7 +137,7 @@ def verdict(fits: Fits) -> list[str]:
             lines.append(
                 "  Its fit was still improving when its steps ran out: try a higher effort."
             )
-    return lines + evidence(fits)
+    return lines + odd_points(fits) + evidence(fits)
 
 
 def batch_text(fits: Fits) -> str:

@@ -62,7 +62,7 @@ def write_report(
         own = (
             test.of_series((shown.labels.ids or range(len(rows)))[i]) if test and batched else test
         )
-        checks = check(Fitted.of(one), one.labels, level)
+        checks = check(Fitted.of(one), one.fitted_labels, level)
         sections = [*_answers(one, horizon, level), _checks(one, checks), *_test(one, own)]
         series.append(
             {
@@ -93,7 +93,7 @@ def _picture(draw: Callable[..., object], *arguments: object) -> str:
 
 
 def _extent(fits: Fits) -> str:
-    labels = fits.labels
+    labels = fits.fitted_labels
     x, count = fits.observed(0)[0], f"{fits.n[0]:,} point{'s' * int(fits.n[0] > 1)}"
     if fits.columns > 1:
         return f"{count}, against {', '.join(labels.x)}."
@@ -124,7 +124,8 @@ def _answers(fits: Fits, horizon: int, level: float) -> list[Section]:
         ((labels.x[0], "mean", "lower", "upper"), rows),
         f"The forecast's {len(rows):,} values",
     )
-    added = f"Added to the mean of {labels.fitted}, {number(fits.mean[0])}, these"
+    centre = number(Fitted.of(fits).centre())
+    added = f"Added to the mean of {fits.fitted_labels.fitted}, {centre}, these"
     text = f"{added if fits.mean[0] else 'These'} parts make up the best candidate's fit."
     return [forecast, Section("Parts", [text], _picture(figures.parts, fits, horizon, level))]
 

@@ -10,7 +10,7 @@ from jaxcomp._analysis.parts import Part, decompose
 from jaxcomp._analysis.terms import Factors, Term, factors_of, summarise
 from jaxcomp._data.labels import Labels
 from jaxcomp._kernels.base import CONST, WN
-from jaxcomp._present.ranking import evidence, percent
+from jaxcomp._present.ranking import evidence, odd_points, percent
 from jaxcomp._records.fits import Fits
 from jaxcomp._support.text import number
 
@@ -19,8 +19,9 @@ _PROBES = 121  # Points in one cycle.
 
 def describe(fits: Fits) -> list[str]:
     """The winner, a sentence or two for each part, the noise, and the nearest rival."""
-    fitted, labels = Fitted.of(fits), fits.labels
+    fitted, labels = Fitted.of(fits), fits.fitted_labels
     tree, name = fitted.tree, labels.fitted
+    name = f"log({labels.y} + {number(fits.shift[0])})" if fits.shift[0] > 0 else name
     if np.ptp(fitted.y) == 0:
         return [f"{name} is constant, at {number(fitted.y[0] + fitted.mean)}."]
     plain = [all(tree.leaves[i] in (WN, CONST) for i in term) for term in tree.terms]
@@ -29,11 +30,12 @@ def describe(fits: Fits) -> list[str]:
     noise = _amount(math.sqrt(variance), labels)
     noise += " beyond the error bars" if fitted.y_error.any() else ""
     if all(plain):
-        level = fitted.mean + fitted.terms(fitted.x[:1])[0].sum()
+        level = fitted.centre() + fitted.terms(fitted.x[:1])[0].sum()
         return [
             f"No structure was found: {labels.y} is noise about a level of "
-            f"{number(math.exp(level) if labels.log else level)}.",
+            f"{number(fits.to_y(np.array([level]))[0])}.",
             f"The noise has a standard deviation of {noise}.",
+            *odd_points(fits),
             *evidence(fits),
         ]
     factors = factors_of(tree, fitted.params)
@@ -50,7 +52,7 @@ def describe(fits: Fits) -> list[str]:
         sentences.append(f"{text} ({percent(part.share)} of the variance).")
     share = percent(found.noise_share + shares[white].sum())
     sentences.append(f"The noise has a standard deviation of {noise} ({share} of the variance).")
-    return sentences + evidence(fits)
+    return sentences + odd_points(fits) + evidence(fits)
 
 
 def _probes(term: Term) -> np.ndarray:

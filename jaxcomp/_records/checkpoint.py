@@ -15,11 +15,11 @@ import numpy as np
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._records.fits import ARRAYS, Fits, Settings, Share
+from jaxcomp._records.fits import Fits, Settings, Share
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.numerics import slices
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Checkpoint:
@@ -43,7 +43,9 @@ class Checkpoint:
             raise ValueError(f"{manifest} is not a jaxcomp job. Use an empty folder.") from error
         if version > FORMAT:
             raise ValueError(f"{self.folder} was written by a newer jaxcomp. Upgrade to resume it.")
-        if changed := [key for key, value in earlier.items() if job.get(key) != value]:
+        earlier = json.loads(json.dumps(earlier | Settings.from_json(earlier).to_json()))
+        # Where forecasts stop has no bearing on the fits.
+        if changed := [k for k, v in earlier.items() if job.get(k) != v and k != "nonnegative"]:
             raise ValueError(
                 f"{self.folder} holds a job with other {' and '.join(changed)}. Repeat that job's "
                 "arguments to resume it, or use another folder."
@@ -73,19 +75,23 @@ def to_bytes(part: Share) -> bytes:
 def from_bytes(content: bytes, data: Data, settings: Settings) -> Share:
     arrays = np.load(io.BytesIO(content))
     trees, paths = json.loads(str(arrays["text"]))
-    return arrays["rows"], Fits(
-        trees=tuple(map(parse, trees)),
-        data=data.rows(arrays["rows"]),
-        settings=settings,
-        paths=tuple(tuple(map(tuple, path)) for path in paths),
-        **{name: arrays[name] for name in ARRAYS},
-    )
+    fits = Fits.stored(data.rows(arrays["rows"]), list(map(parse, trees)), settings, arrays)
+    steps = tuple(tuple(map(tuple, path)) for path in paths)
+    return arrays["rows"], dataclasses.replace(fits, paths=steps)
+
+
+def is_format_1(folder: str | os.PathLike[str] | None) -> bool:
+    """Whether the folder holds a job from before `discover` ranked by evidence."""
+    try:
+        return bool(folder and json.loads(Path(folder, "job.json").read_bytes())["format"] == 1)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False  # `Checkpoint` says what is wrong.
 
 
 def describe(data: Data, trees: Sequence[Kernel], settings: Settings) -> dict[str, object]:
     """What makes two jobs the same, as it reads back from JSON."""
     job = {"data": _digest(data), "candidates": [str(tree) for tree in trees]}
-    return json.loads(json.dumps(job | dataclasses.asdict(settings)))
+    return json.loads(json.dumps(job | settings.to_json()))
 
 
 def _digest(data: Data) -> str:

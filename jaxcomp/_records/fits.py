@@ -1,9 +1,10 @@
 """The record of a search: plain NumPy arrays, always with a batch axis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +12,23 @@ from numpy.typing import ArrayLike
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.trees import Kernel, count_parameters
-from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import Params, index_of
+from jaxcomp._kernels.prior import NO_PRIOR, Prior, free_parameters
+from jaxcomp._records.released import tempered_weights
 
-ARRAYS = ("mean", "tree_index", "values", "log_likelihood", "status")  # What files hold of it.
-# The best of hundreds of trees owes part of its lead to luck, and flatter weights forecast better.
-_TEMPERATURE = 4
-# BIC suits naming a structure. For forecasts it drops weak trends and cycles too readily.
-_REFUND = 0.5
+# What files hold of it. Format 1 has the first five.
+ARRAYS = (
+    "mean",
+    "tree_index",
+    "values",
+    "log_likelihood",
+    "status",
+    "log_evidence",
+    "spread",
+    "astray",
+    "shift",
+    "odd",
+)
 
 
 class Status(IntEnum):
@@ -54,6 +64,22 @@ class Settings:
     seed: int = 0
     kernels: tuple[str, ...] = ()  # discover: the base kernels allowed
     max_depth: int = 0  # discover
+    stated: Prior = NO_PRIOR
+    robust: bool = False  # whether odd points are left out
+    weighs_log: bool = False  # whether each series may be read as its logarithm
+    nonnegative: bool | None = False  # whether forecasts stop at 0; None is for counts alone
+    tempered: bool = False  # whether it has the weights of a `discover` of format 1
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"stated": self.stated._plain()}
+
+    @classmethod
+    def from_json(cls, given: Mapping[str, Any]) -> "Settings":
+        """Fields that this version does not know are left out."""
+        known = {name: value for name, value in given.items() if name in vars(cls())}
+        known.setdefault("tempered", known["method"] == "discover")
+        known.update(kernels=tuple(known["kernels"]), stated=Prior(**known.get("stated", {})))
+        return cls(**known)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,6 +97,13 @@ class Fits:
     values: np.ndarray  # (batch, slots, P): flat parameters in the data's units, padded with NaN
     log_likelihood: np.ndarray  # (batch, slots); −inf where there is no fit
     status: np.ndarray  # (batch, slots)
+    log_evidence: np.ndarray  # (batch, slots); NaN unless that is the criterion
+    # (batch, slots, P, P): times its transpose, the covariance of θ. Without an evidence, the last
+    # axis has one place, for the standard deviation.
+    spread: np.ndarray
+    astray: np.ndarray  # (batch, slots, P): the probability that θ is far from its mode
+    shift: np.ndarray  # (batch,): where it is not NaN, the fits are of log(y + shift)
+    odd: np.ndarray  # (batch, n): the points that were left out
     settings: Settings = field(default_factory=Settings)
     paths: tuple[tuple[tuple[str, float], ...], ...] = ()  # discover: (tree, BIC) at each depth
     labels: Labels = field(default_factory=Labels)
@@ -79,7 +112,7 @@ class Fits:
     @classmethod
     def blank(cls, data: Data, trees: Sequence[Kernel], slots: int, settings: Settings) -> "Fits":
         """With every slot empty, to be filled in."""
-        shape = (len(data.y), slots)
+        shape, evidence = (len(data.y), slots), settings.criterion == "evidence"
         width = max((count_parameters(tree, data.x.shape[-1]) for tree in trees), default=1)
         return cls(
             trees=tuple(trees),
@@ -89,8 +122,32 @@ class Fits:
             values=np.full((*shape, width), np.nan),
             log_likelihood=np.full(shape, -np.inf),
             status=np.full(shape, Status.NOT_FITTED, np.int8),
+            log_evidence=np.full(shape, -np.inf if evidence else np.nan),
+            spread=np.full((*shape, width, width if evidence else 1), np.nan, np.float32),
+            astray=np.zeros((*shape, width), np.float32),
+            shift=np.full(len(data.y), np.nan),
+            odd=np.zeros(data.y.shape, bool),
             settings=settings,
         )
+
+    @classmethod
+    def stored(
+        cls,
+        data: Data,
+        trees: Sequence[Kernel],
+        settings: Settings,
+        arrays: Mapping[str, np.ndarray],
+    ) -> "Fits":
+        """From the arrays of a file, with those that its format lacks left blank."""
+        blank = cls.blank(data, trees, arrays["status"].shape[1], settings)
+        needed = ARRAYS if "spread" in arrays else ARRAYS[:5]
+        found = {name: arrays[name] for name in needed}
+        for name, array in found.items():
+            own = blank.arrays[name]
+            wide = array.ndim == own.ndim and np.all(array.shape[2:] >= own.shape[2:])
+            if array.shape[:2] != own.shape[:2] or array.dtype.kind != own.dtype.kind or not wide:
+                raise ValueError(f"its {name} does not agree with the rest")
+        return replace(blank, **found)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -115,29 +172,59 @@ class Fits:
 
     @cached_property
     def n_params(self) -> np.ndarray:
-        counts = [free_parameters(tree, self.columns) for tree in self.trees]
+        counts = [free_parameters(self.settings.stated, tree, self.columns) for tree in self.trees]
         return np.array([*counts, 0])[self.tree_index]
 
     @cached_property
     def bic(self) -> np.ndarray:
-        return bic(self.log_likelihood, self.n_params, self.n[:, None])
+        return bic(self.log_likelihood, self.n_params, (self.n - self.odd.sum(1))[:, None])
 
-    @property
+    @cached_property
     def score(self) -> np.ndarray:
         """What the candidates are ranked by, in nats: higher is better."""
-        return -self.bic / 2 if self.settings.criterion == "bic" else self.log_likelihood
+        fit = {"bic": -self.bic / 2, "lml": self.log_likelihood, "evidence": self.log_evidence}
+        odds = np.array([*map(self.settings.stated.probability, self.trees), 1])
+        return fit[self.settings.criterion] + np.log(odds)[self.tree_index]
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The softmax of the score, flatter after `discover`; zero for a series with no fit."""
+        """The softmax of the score; zero for a series with no fit."""
         gap = self.score - np.nan_to_num(self.score.max(1, keepdims=True), neginf=0)
-        if self.settings.method == "discover":
-            winners = self.n_params[np.arange(len(self)), self.score.argmax(1), None]
-            refund = _REFUND * bic(0, self.n_params - winners, self.n[:, None]) / 2
-            # The second part keeps every other tree just below the winner.
-            gap = np.minimum((gap + refund) / _TEMPERATURE, gap / 100)
+        if self.settings.tempered:
+            gap = tempered_weights(self.bic, self.n_params, self.n)
         weights = np.exp(gap)
         return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1))
+
+    @cached_property
+    def sd(self) -> np.ndarray:
+        """Of each θ."""
+        return np.asarray(np.linalg.norm(self.spread.astype(float), axis=-1))
+
+    @property
+    def integrates_mean(self) -> bool:
+        return self.settings.criterion == "evidence" and self.settings.center
+
+    @cached_property
+    def modelled(self) -> Data:
+        """The data as the trees were fitted to them."""
+        plain = np.isnan(self.shift).all() and not self.odd.any()
+        return self.data if plain else self.data.read_as(self.shift, self.odd)
+
+    @property
+    def logs(self) -> np.ndarray:
+        """Which series' fits are of a logarithm, the user's or the search's own."""
+        return self.labels.log | ~np.isnan(self.shift)
+
+    @property
+    def fitted_labels(self) -> Labels:
+        """Those of what the trees describe, for a single series."""
+        return replace(self.labels, log=bool(self.logs[0]))
+
+    def to_y(self, values: np.ndarray) -> np.ndarray:
+        """Modelled values (batch, ...) in the user's units."""
+        each = (slice(None), *[None] * (values.ndim - 1))
+        raised = np.exp(np.minimum(values, 700)) - np.nan_to_num(self.shift)[each]
+        return np.where(self.logs[each], raised, values)
 
     def tree(self, row: int, slot: int) -> Kernel:
         return self.trees[self.tree_index[row, slot]]
@@ -150,9 +237,11 @@ class Fits:
         order = np.argsort(-self.score[row], kind="stable")
         return order[self.tree_index[row, order] >= 0].tolist()
 
-    def observed(self, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def observed(
+        self, row: int, modelled: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """x (n, columns), y and the error bars of one series, in order, with no missing point."""
-        x, y, errors = self.data.rows(row)
+        x, y, errors = (self.modelled if modelled else self.data).rows(row)
         seen = np.flatnonzero(~np.isnan(y))
         seen = seen[np.argsort(x[seen, 0], kind="stable")] if self.columns == 1 else seen
         return x[seen], y[seen], np.zeros(len(seen)) if errors is None else errors[seen]
@@ -192,16 +281,13 @@ def merge(data: Data, parts: Sequence[Share], trees: Sequence[Kernel], settings:
     paths: dict[int, tuple[tuple[str, float], ...]] = {}
     for rows, part in parts:
         renumber = np.array([*(number[tree] for tree in part.trees), -1])
+        width = whole.values.shape[-1]
         for name, array in (part.arrays | {"tree_index": renumber[part.tree_index]}).items():
+            array = array[:, :, :width] if array.ndim > 2 else array
             whole.arrays[name][np.ix_(rows, *map(np.arange, array.shape[1:]))] = array
         paths |= dict(zip(rows.tolist(), part.paths, strict=False))
     listed = tuple(paths.get(row, ()) for row in range(len(whole))) if any(paths.values()) else ()
     return replace(whole, paths=listed)
-
-
-def free_parameters(tree: Kernel, columns: int) -> int:
-    """What BIC counts. Noise alone has one variance, though its tree has a place for two."""
-    return 1 if tree == WN else count_parameters(tree, columns)
 
 
 def bic(log_likelihood: ArrayLike, n_params: ArrayLike, n: ArrayLike) -> np.ndarray:

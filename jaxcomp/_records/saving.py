@@ -15,11 +15,11 @@ from jaxcomp._data.calendar import Calendar
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
-from jaxcomp._grammar.trees import Kernel, count_parameters
-from jaxcomp._records.fits import ARRAYS, Fits, Settings, Status
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._records.fits import Fits, Settings, Status
 from jaxcomp._support.files import write_atomically
 
-FORMAT, VERSION = "jaxcomp-result", 1
+FORMAT, VERSION = "jaxcomp-result", 2
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, MemoryError)
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError, OSError)
 
@@ -33,7 +33,7 @@ def save(path: str | os.PathLike[str], fits: Fits) -> None:
         "version": VERSION,
         "batched": fits.batched,
         "trees": [str(tree) for tree in fits.trees],
-        "settings": dataclasses.asdict(fits.settings),
+        "settings": fits.settings.to_json(),
         "paths": fits.paths,
         "labels": dataclasses.asdict(fits.labels),
     }
@@ -87,23 +87,16 @@ def _assemble(
     x = np.broadcast_to(arrays["x"], (*y.shape, arrays["x"].shape[2]))
     calendar = header["labels"]["calendar"] and _record(Calendar, header["labels"]["calendar"])
     labels = _record(Labels, header["labels"] | {"calendar": calendar})
-    fits = Fits(
-        trees=trees,
-        data=Data(x, y, y_error),
-        settings=_record(Settings, header["settings"]),
+    fits = dataclasses.replace(
+        Fits.stored(Data(x, y, y_error), trees, Settings.from_json(header["settings"]), arrays),
         paths=tuple(tuple((tree, bic) for tree, bic in path) for path in header["paths"]),
         labels=labels,
         batched=bool(header["batched"]),
-        **{name: arrays[name] for name in ARRAYS},
     )
-    batch, slots = fits.tree_index.shape
-    _require(all(array.dtype.kind in "fi" for array in arrays.values()))
-    _require(y.ndim == 2 and len(y) == batch and fits.mean.shape == (batch,))
-    _require(y_error is None or y_error.shape == y.shape)
-    _require(
-        fits.log_likelihood.shape == fits.status.shape == fits.values.shape[:-1] == (batch, slots)
-    )
-    _require(fits.values.shape[2] >= max(count_parameters(tree, fits.columns) for tree in trees))
+    batch = len(y)
+    _require(all(array.dtype.kind in "fib" for array in arrays.values()))
+    _require(y.ndim == 2 and (y_error is None or y_error.shape == y.shape))
+    _require(header["version"] == 1 or "spread" in arrays)
     _require(np.isin(fits.tree_index, range(-1, len(trees))).all())
     _require(np.isin(fits.status, list(Status)).all() and len(fits.paths) in (0, batch))
     _require((header["batched"] or batch == 1) and (labels.ids is None or len(labels.ids) == batch))

@@ -7,7 +7,7 @@ its own, of which the first `count` lanes are real. The plan is what is fixed at
 import uuid
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import jax
@@ -40,30 +40,29 @@ class Program(NamedTuple):
         leaves, structure = jax.tree.flatten(self._shapes(table, lanes)[:2])
         return _compile(self, structure, tuple(leaves))
 
-    def start(self, table: Pytree, lanes: Pytree) -> Callable[[], list[np.ndarray]]:
-        """Deal the lanes round the devices and start them. The function returned waits for them."""
+    def start(self, table: Pytree, lanes: Pytree) -> Callable[[int], np.ndarray]:
+        """Start the lanes, dealt round the devices. The function returned waits for an output."""
         run, many, calls = self.compiled(table, lanes).result(), len(self.hardware.devices), []
         total = len(jax.tree.leaves(lanes)[0])
         rounds = -(-total // (many * self.capacity))
         for part in slices(total, -(-total // rounds)):
-            count = part.stop - part.start
+            counts = [len(range(part.start + d, part.stop, many)) for d in range(many)]
+            queues = jax.tree.map(partial(self._deal, part), lanes)
+            calls.append((sum(counts), run(table, queues, np.array(counts, np.int32))))
+        return lambda i: np.concatenate([self._gather(n, outputs[i]) for n, outputs in calls])
 
-            def dealt(a: np.ndarray, count: int = count, part: slice = part) -> np.ndarray:
-                queue = np.zeros((many * self.capacity, *a.shape[1:]), a.dtype)
-                queue[:count] = a[part]
-                return _transposed(queue, many)
+    def _deal(self, part: slice, lanes: np.ndarray) -> np.ndarray:
+        many, rest = len(self.hardware.devices), lanes.shape[1:]
+        queues = np.zeros((many, self.capacity, *rest), lanes.dtype)
+        for device, queue in enumerate(queues):
+            own = lanes[part][device::many]
+            queue[: len(own)] = own
+        return queues.reshape(many * self.capacity, *rest)
 
-            counts = np.array([len(range(d, count, many)) for d in range(many)], np.int32)
-            calls.append((count, run(table, jax.tree.map(dealt, lanes), counts)))
-
-        def collect() -> list[np.ndarray]:
-            parts = [
-                [_transposed(np.asarray(a), self.capacity)[:count] for a in outputs]
-                for count, outputs in calls
-            ]
-            return [np.concatenate(each) for each in zip(*parts, strict=True)]
-
-        return collect
+    def _gather(self, count: int, output: jax.Array) -> np.ndarray:
+        many, rest = len(self.hardware.devices), output.shape[1:]
+        queues = np.asarray(output).reshape(many, self.capacity, *rest)[:, : -(-count // many)]
+        return queues.swapaxes(0, 1).reshape(-1, *rest)[:count]
 
     def _shapes(self, table: Pytree, lanes: Pytree) -> Pytree:
         many, split, shaped = len(self.hardware.devices), self.hardware.split, jax.ShapeDtypeStruct
@@ -73,12 +72,6 @@ class Program(NamedTuple):
             jax.tree.map(lambda a: shaped((size, *a.shape[1:]), a.dtype, sharding=split), lanes),
             shaped((many,), np.int32, sharding=split),
         )
-
-
-def _transposed(rows: np.ndarray, stride: int) -> np.ndarray:
-    """Rows 0, stride, 2 stride and so on, then those from 1. On one device it copies nothing."""
-    table = rows.reshape(len(rows) // stride, stride, *rows.shape[1:])
-    return table.swapaxes(0, 1).reshape(rows.shape)
 
 
 @lru_cache(maxsize=512)

@@ -6,7 +6,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcomp._data.series import EXACT, SHORT, Data, Heights, Series, standardise
+from jaxcomp._data.series import (
+    EXACT,
+    SHORT,
+    Data,
+    Heights,
+    Series,
+    scale_heights,
+    sorting,
+    standardise,
+)
 from jaxcomp._runtime import devices
 from jaxcomp._support.numerics import slices
 
@@ -28,6 +37,29 @@ class Chunk(NamedTuple):
     heights: Heights[np.ndarray]
     shape: Shape
     capacity: int  # the number of series that the devices' table is padded to
+    shift: np.ndarray  # With `odd`, how `series` reads the data: see `Data.read_as`.
+    odd: np.ndarray
+
+    def revised(
+        self, rows: np.ndarray, shift: np.ndarray, odd: np.ndarray, center: bool
+    ) -> "Chunk":
+        """Some of its series, read another way. Odd points leave holes, so the shape stays."""
+        data, n = self.data.rows(rows), self.shape.n
+        _, y, errors = data.read_as(shift, odd)
+        order, errors = (
+            sorting(data.x, data.y),
+            np.where(np.isnan(y), 0, 0 if errors is None else errors),
+        )
+        y, errors = (np.take_along_axis(a, order, 1) for a in (y, errors))
+        y, known_noise, heights = scale_heights(y, errors, center)
+        series = jax.tree.map(lambda a: a[rows], self.series)
+        series = series._replace(y=_resized(y, n, np.nan), known_noise=_resized(known_noise, n, 0))
+        return Chunk(self.rows[rows], data, series, heights, self.shape, self.capacity, shift, odd)
+
+    def unsorted(self, rows: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        """Flags of the standard points of some series, in the order of the data."""
+        order = sorting(*self.data.rows(rows)[:2])
+        return np.take_along_axis(_resized(flags, order.shape[1], False), order.argsort(1), 1)
 
     @property
     def rounded(self) -> np.ndarray:
@@ -78,14 +110,17 @@ def cut(data: Data, groups: Mapping[Shape, np.ndarray], center: bool) -> Iterato
         capacity = devices.hardware().chunk(shape.n, len(members))
         for rows in np.array_split(members, -(-len(members) // capacity)) if len(members) else ():
             series, heights = standardise(*(own := data.rows(rows)), center=center)
-            yield Chunk(rows, own, _padded(series, shape.n), heights, shape, capacity)
+            plain = np.full(len(rows), np.nan), np.zeros(own.y.shape, bool)
+            yield Chunk(rows, own, _padded(series, shape.n), heights, shape, capacity, *plain)
 
 
 def _padded(series: Series[np.ndarray], n: int) -> Series[np.ndarray]:
-    place = np.arange(n)
-    x, y, known_noise, cells = jax.tree.map(
-        lambda a: a.take(place, 1, mode="clip"), (*series[:3], series.grid.cells)
+    x, cells = (a.take(range(n), 1, mode="clip") for a in (series.x, series.grid.cells))
+    y, known_noise = _resized(series.y, n, np.nan), _resized(series.known_noise, n, 0)
+    return series._replace(
+        x=x, y=y, known_noise=known_noise, grid=series.grid._replace(cells=cells)
     )
-    y[:, place >= series.y.shape[1]] = np.nan
-    known_noise[np.isnan(y)] = 0
-    return Series(x, y, known_noise, series.grid._replace(cells=cells), series.frame)
+
+
+def _resized(rows: np.ndarray, n: int, padding: float) -> np.ndarray:
+    return np.pad(rows[:, :n], [(0, 0), (0, max(n - rows.shape[1], 0))], constant_values=padding)

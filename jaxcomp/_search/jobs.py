@@ -38,7 +38,7 @@ class Progress:
     def __init__(self, bar: tqdm, series: int, left: int) -> None:
         self.bar, self.series, self.end = bar, series, bar.n + series
         self.left = left  # series in this chunk and the later ones
-        self.cut_short = False  # A chunk that was interrupted is returned, but not saved.
+        self.cut_short = False  # A chunk that was cut short is returned, but not saved.
 
     def advance(self, fraction: float, note: str = "") -> None:
         self.bar.set_postfix_str(note, refresh=False)

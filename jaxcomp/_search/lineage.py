@@ -31,6 +31,9 @@ class Effort:
 
 _BRIEF = Race(tried=2, trial_steps=2, margin=0, steps=15, tolerance=0.02)
 _WIDE = Race(tried=12, trial_steps=6, finished=4, margin=10, steps=100, tolerance=5e-4)
+_QUICK = Race(tried=2, trial_steps=2, steps=10, tolerance=0.05)
+# For fits that a wider search goes on from.
+QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1))
 _USUAL = Effort(
     peaks=4, first=Race(tried=4, trial_steps=3), revisits=2, again=Race(tried=2, trial_steps=3)
 )
@@ -95,7 +98,8 @@ def fit_lineage(
             holders = [fits[task.tree] for task in group if task.tree in fits]
             results = race(runner, group, _widened(rules) if spectral else rules, holders or None)
             fits.update((task.tree, result) for task, result in zip(group, results, strict=True))
-        nest(runner, fits, [task.tree for task in tasks], rules)
+        if not runner.book.proper:  # There a term that is switched off costs its prior.
+            nest(runner, fits, [task.tree for task in tasks], rules)
         tick(fits)
 
     for _ in range(effort.sweeps):

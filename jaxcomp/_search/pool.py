@@ -10,8 +10,7 @@ from jaxcomp._fitting.periods import FLAT, Peaks, Probe
 from jaxcomp._grammar.edits import Edge
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import has_role, index_of
-from jaxcomp._kernels.roles import FREQUENCY, LENGTH
-from jaxcomp._search import starts
+from jaxcomp._kernels.roles import LENGTH, STIFF
 from jaxcomp._search.race import best
 from jaxcomp._search.runner import Runner, Task
 
@@ -21,9 +20,8 @@ _LINES = (-1.05, 0.0, 1.05)  # Angles of lines that cross zero at the start, mid
 class _Scan(NamedTuple):
     background: Kernel | None
     stiff: bool
-    sinusoid: bool
     weighted: bool
-    column: int
+    probe: Probe
 
 
 class Pool:
@@ -38,7 +36,7 @@ class Pool:
         thetas: dict[tuple[Kernel | None, bool], np.ndarray] = {}
         thetas[None, False] = np.zeros((len(self.rows), 1))
         thetas |= {(e.parent, False): fits[e.parent].theta for e in edges if e.parent}
-        cyclic = [e for e in edges if e.child.leaves[e.newcomers[0]].kind.cyclic]
+        cyclic = [e for e in edges if e.child.leaves[e.newcomers[0]].seeks_cycle]
         # A fitted RBF can swallow a cycle whole, so smooth parents are also tried held stiff.
         smooth = dict.fromkeys(
             e.parent
@@ -62,18 +60,15 @@ class Pool:
             for scan, peaks in zip(hosts, self.runner.scan(tasks), strict=True)
         }
         for scan, peaks in found.items():
-            if not scan.sinusoid:
-                self.shared.setdefault(scan.column, []).append(peaks)
+            if not scan.probe.sinusoid:
+                self.shared.setdefault(int(scan.probe.column), []).append(peaks)
         for edge in edges:
             if edge not in cyclic:
                 yield edge, thetas[edge.parent, False], None
         for (edge, stiff), scans in wanted.items():
-            peaks_of = {
-                s.column: found[s]
-                if s.sinusoid
-                else self.with_shared(found[s], s.column, self.rows)
-                for s in scans
-            }
+            peaks_of = {int(s.probe.column): found[s] for s in scans}
+            if not scans[0].probe.sinusoid:
+                peaks_of = {c: self.with_shared(own, c, self.rows) for c, own in peaks_of.items()}
             yield edge, thetas[edge.parent, stiff], peaks_of
 
     def with_shared(self, own: Peaks, column: int, rows: np.ndarray) -> Peaks:
@@ -89,10 +84,10 @@ class Pool:
         ]
         # A line times a cycle no longer is a line, so the parent is no background for it.
         weighted = any(f.kind.additive for f in others) and len(tree.leaves) == 2
-        sinusoid = has_role(leaf, FREQUENCY)
         columns = range(self.runner.columns) if leaf.column is None else [leaf.column]
         return [
-            _Scan(None if weighted else edge.parent, stiff, sinusoid, weighted, c) for c in columns
+            _Scan(None if weighted else edge.parent, stiff, weighted, self.runner.probe(leaf, c))
+            for c in columns
         ]
 
     def _task(self, scan: _Scan, theta: np.ndarray, host: Kernel) -> Task:
@@ -100,7 +95,7 @@ class Pool:
             # White noise is any tree with its terms switched off.
             theta = np.tile(index_of(host, self.runner.columns).neutral, (len(self.rows), 1))
         angles = _LINES if scan.weighted else (FLAT,)
-        options = [Probe(angle, scan.sinusoid, scan.column) for angle in angles]
+        options = [scan.probe._replace(angle=angle) for angle in angles]
         theta = np.repeat(theta[:, None], len(angles), 1)
         return Task(scan.background or host, self.rows, theta, options=options)
 
@@ -111,7 +106,7 @@ class Pool:
         for tree in trees:
             index, theta = index_of(tree, self.runner.columns), fits[tree].theta.copy()
             theta[:, index.noise], theta[:, index.variances] = -1.0, -0.5
-            theta[:, index.of(LENGTH)] = starts.STIFF
+            theta[:, index.of(LENGTH)] = STIFF
             tasks.append(Task(tree, self.rows, theta[:, None], held=index.of(LENGTH)))
         results = self.runner.descend(tasks, steps=3, tolerance=0.1)
         return {(tree, True): best(r).theta for tree, r in zip(trees, results, strict=True)}

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from jaxcomp._data.series import Series
-from jaxcomp._fitting import descent, limits, periods
+from jaxcomp._fitting import descent, limits, odd, periods
 from jaxcomp._fitting.descent import Descent, Outcome
 from jaxcomp._fitting.limits import Limits
 from jaxcomp._fitting.objective import Objective
@@ -50,6 +50,7 @@ class Lane(NamedTuple):
     theta: Array
     options: Array
     extra: Array
+    rows: Array  # the series' whole table of limits
 
 
 class Plan(NamedTuple):
@@ -70,7 +71,7 @@ class Plan(NamedTuple):
         own = limits.of_lane(
             self.layout, structure, series.grid.spacing, rows, lane.codes, lane.theta
         )
-        return Lane(structure, series, own, lane.theta, lane.options, extra)
+        return Lane(structure, series, own, lane.theta, lane.options, extra, rows)
 
     def objective(self, lane: Lane) -> Objective:
         return Objective(self.layout, self.solver, self.cells, *lane[:3])
@@ -95,19 +96,30 @@ def score(plan: Plan, lane: Lane) -> Outcome[Array]:
 @lanewise
 def scan(plan: Plan, lane: Lane) -> periods.Peaks[Array]:
     probe = periods.Probe(*lane.options)
-    return periods.scan(plan.objective(lane), plan.scan_size, lane.theta, probe)
+    return periods.scan(plan.objective(lane), plan.scan_size, lane.theta, probe, lane.rows)
 
 
-def descend(plan: Plan, table: Table, lanes: Lanes, count: Array) -> Outcome[Array]:
+@lanewise
+def oddities(plan: Plan, lane: Lane) -> odd.Oddities[Array]:
+    objective = plan.objective(lane)
+    points = objective.points
+    return odd.pursue(plan.solver.solve(objective.covariance(lane.theta), points), points)
+
+
+def descend(plan: Plan, table: Table, lanes: Lanes, count: Array) -> tuple[Array, ...]:
+    """The fields of each lane's `Outcome`, then the curvature at its last evaluation."""
     optimizer = plan.optimizer
     assert optimizer is not None
 
     def advance(lane: Lane, state: Descent) -> Descent:
         return descent.step(optimizer, plan.objective(lane), Budget(*lane.options).tolerance, state)
 
-    def verdict(lane: Lanes, state: Descent) -> tuple[Array, Outcome[Array]]:
+    def verdict(lane: Lanes, state: Descent) -> tuple[Array, tuple[Array, ...]]:
         spent = state.steps > Budget(*lane.options).steps
-        return state.best.converged | spent | ~jnp.isfinite(state.best.loss), state.best
+        return state.best.converged | spent | ~jnp.isfinite(state.best.loss), (
+            *state.best,
+            state.curvature,
+        )
 
     def init(lane: Lane) -> Descent:
         return descent.init(optimizer, lane.theta)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -12,9 +13,13 @@ import optax
 from jaxcomp._data.series import Frame
 from jaxcomp._fitting import coordinates, limits, periods
 from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting.limits import Limits, Rulebook
 from jaxcomp._fitting.newton import damped_newton
-from jaxcomp._grammar.trees import Kernel
+from jaxcomp._grammar.parsing import parse
+from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.layout import Layout, pack
+from jaxcomp._kernels.params import index_of
+from jaxcomp._kernels.roles import CYCLIC, PERIOD
 from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._runtime.queues import Program
@@ -40,6 +45,16 @@ class Task(NamedTuple):
     options: Budget | periods.Probe | Sequence[periods.Probe] = ()  # for all the starts, or each
 
 
+class _Curved(NamedTuple):
+    """All that a descent gives."""
+
+    theta: np.ndarray
+    loss: np.ndarray
+    log_likelihood: np.ndarray
+    converged: np.ndarray
+    curvature: np.ndarray
+
+
 class Runner:
     def __init__(
         self,
@@ -53,9 +68,33 @@ class Runner:
         self.rows, self.columns = np.arange(len(chunk.rows)), chunk.series.x.shape[-1]
         self.spacing, self.float32 = chunk.series.grid.spacing, settings.dtype == "float32"
         known, seen = chunk.series.known_noise, ~np.isnan(chunk.series.y)
-        self.even_noise = not ((known != known[:, :1]) & seen).any()
-        rows = limits.table(self.spacing, self.float32, settings.prior)
-        self.table: Table = self.upload(Table(chunk.table, rows))
+        self.even_noise = not ((known != known[:, :1]) & seen).any() and not chunk.odd.any()
+        self.level = settings.criterion == "evidence" and settings.center
+        self.book = _rulebook(
+            () if isinstance(layouts, Layout) else tuple(layouts), self.columns, settings
+        )
+        self._limits = self.book.table(self.spacing, chunk.series.frame, chunk.heights.scale)
+
+    @cached_property
+    def table(self) -> Table:
+        series = self.chunk.table._replace(level=np.full(len(self.rows), float(self.level)))
+        return self.upload(Table(series, self._limits))
+
+    def limits(self, tree: Kernel, rows: np.ndarray) -> Limits:
+        """Each (series, P)."""
+        return Limits(*np.moveaxis(self._limits[rows[:, None], self.book.codes(tree)], -1, 0))
+
+    def within_limits(
+        self, tree: Kernel, rows: np.ndarray, theta: np.ndarray, moves: np.ndarray
+    ) -> np.ndarray:
+        """θ (series, 1, P) after each of the moves, as far as its bounds allow."""
+        leaders = index_of(tree, self.columns).leaders
+        lower, upper = (end[:, None, leaders] for end in self.limits(tree, rows)[:2])
+        return np.clip(theta + moves, np.fmin(lower, theta), np.fmax(upper, theta))
+
+    def revised(self, rows: np.ndarray, shift: np.ndarray, odd: np.ndarray) -> "Runner":
+        chunk = self.chunk.revised(rows, shift, odd, self.settings.center)
+        return Runner(chunk, self.layouts, self.settings, self.optimizer)
 
     def off_the_grid(self) -> "Runner":
         """A runner at the true x, where this one is at the nearest grid points."""
@@ -75,6 +114,12 @@ class Runner:
 
     def to_theta(self, tree: Kernel, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         return coordinates.to_theta(tree, values, *self._units(rows))
+
+    def probe(self, leaf: Leaf, column: int, angle: float = periods.FLAT) -> periods.Probe:
+        """For a cycle like this leaf's along one column, within its limits."""
+        index = index_of(leaf, self.columns)
+        place = next(i for i in index.of(*CYCLIC) if index.entries[i].column == column)
+        return periods.Probe(angle, not index.of(PERIOD), column, int(self.book.codes(leaf)[place]))
 
     def to_density(self, rows: np.ndarray | int, log_likelihood: np.ndarray) -> np.ndarray:
         """A log likelihood of standard y, in the data's units."""
@@ -102,10 +147,33 @@ class Runner:
         tasks = [task._replace(options=budget) for task in tasks]
         return self.run(programs.descend, tasks, _unfitted, optimizer=self._optimizer)
 
+    def curvatures(self, tasks: Sequence[Task]) -> list[np.ndarray]:
+        """Of the loss at each start, (series, starts, P, P)."""
+
+        def blank(task: Task) -> _Curved:
+            return _Curved._make([*_unfitted(task), np.full(task.theta.shape[-1:] * 2, np.nan)])
+
+        tasks = [task._replace(options=Budget(steps=0, tolerance=0)) for task in tasks]
+        ends = self.run(programs.descend, tasks, blank, optimizer=self._optimizer)
+        return [end.curvature for end in ends]
+
     def scan(self, tasks: Sequence[Task]) -> list[periods.Peaks]:
         """Peaks (series, starts, peaks), with each task's θ as the background."""
         n, cells = self.chunk.shape
         span = 1 / self.spacing.min()
+        # A user's range of periods may reach below the usual spacing.
+        codes = {
+            int(c)
+            for t in tasks
+            for c in np.ravel(periods.Probe(*np.asarray(t.options).T).code)
+            if c
+        }
+        span = max(
+            [
+                span,
+                *(2 * Limits(*self._limits[:, code].T).upper.max() * (1 - 1e-9) for code in codes),
+            ]
+        )
         size = cells or next((n * k for k in (2, 8) if span <= n * k - 1), 32 * n + 1)
 
         def plan(task: Task) -> Plan:
@@ -183,7 +251,7 @@ class Runner:
             blank = blank_of(task)
             results.append(type(blank)(*(np.full(mask.shape + np.shape(b), b) for b in blank)))
         for group, collect in zip(members.values(), pending, strict=True):
-            outputs, start = collect(), 0
+            outputs, start = list(map(collect, range(len(results[group[0]])))), 0
             for i in group:
                 stop = start + live[i].sum()
                 for whole, part in zip(results[i], outputs, strict=True):
@@ -197,7 +265,7 @@ class Runner:
         theta = np.zeros((count, layout.parameters), self.settings.dtype)
         theta[:, :size] = task.theta[live]
         codes = np.full(layout.parameters, limits.HELD, np.int16)
-        codes[:size] = limits.codes(task.tree, self.columns)
+        codes[:size] = self.book.codes(task.tree)
         codes[list(task.held)] = limits.HELD
         options = np.asarray(task.options, self.settings.dtype)
         options = np.broadcast_to(options, (*live.shape, options.shape[-1]))[live]
@@ -214,6 +282,18 @@ class Runner:
     def _units(self, rows: np.ndarray) -> tuple[Frame, np.ndarray, bool]:
         frame = Frame(*(part[rows] for part in self.chunk.series.frame))
         return frame, self.chunk.heights.scale[rows], self.float32
+
+
+@lru_cache(maxsize=256)
+def _rulebook(trees: tuple[Kernel, ...], columns: int, settings: Settings) -> Rulebook:
+    return Rulebook(
+        trees=trees or tuple(map(parse, settings.kernels)),
+        columns=columns,
+        stated=settings.stated,
+        float32=settings.dtype == "float32",
+        prior=settings.prior,
+        proper=settings.criterion == "evidence",
+    )
 
 
 def _unfitted(task: Task) -> Outcome:

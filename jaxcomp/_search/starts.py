@@ -25,7 +25,6 @@ from jaxcomp._kernels.roles import (
     Scales,
 )
 
-STIFF = math.log(0.3)  # A lengthscale too long to follow a cycle.
 _DRIFTS = (9.0, 6.0, 13.0, 4.5, 7.4, 11.0)  # Periods, in lengthscales.
 _Change = dict[int, Coordinate]  # New values for some places of θ.
 
@@ -57,7 +56,7 @@ def births(
     columns = spacing.shape[1]
     index, source = index_of(edge.child, columns), sources(edge, columns)
     base, fresh = inherit(edge, theta, columns), [i for i in index.variances if source[i] < 0]
-    if cycles := [i for i in edge.newcomers if edge.child.leaves[i].kind.cyclic]:
+    if cycles := [i for i in edge.newcomers if edge.child.leaves[i].seeks_cycle]:
         assert peaks is not None
         result = _applied(base, _cycles(edge.child, index, cycles[0], base, fresh, peaks))
     else:

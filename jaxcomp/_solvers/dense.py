@@ -50,9 +50,12 @@ class Dense(CholeskySolver[Pairs]):
         )
         traces = jnp.stack([jnp.sum(change * sensitivity) for change in changes.values()])
         rows = jnp.stack([matmul(change, solution.alpha) for change in changes.values()])
+        level = index.level(directions)
         return Derivatives(
-            matmul(into, traces) + matmul(noise, jnp.diagonal(sensitivity)),
-            matmul(into, rows) + noise * solution.alpha,
+            matmul(into, traces)
+            + matmul(noise, jnp.diagonal(sensitivity))
+            + level * sensitivity.sum(),
+            matmul(into, rows) + noise * solution.alpha + level[:, None] * solution.alpha.sum(),
         )
 
     def lane_bytes(self, case: Case) -> int:

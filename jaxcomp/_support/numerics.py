@@ -13,6 +13,7 @@ from jaxcomp._support.compiler import stored
 
 # Code over this type serves the host and traced functions alike, through `__array_namespace__`.
 A = TypeVar("A", np.ndarray, Array)
+Either = Any  # A field that is a NumPy array on the host, and a JAX array in a program.
 Pytree = Any  # Arrays in any nest of containers, for which Python has no type.
 
 # sin(πr) / r as a polynomial in r². For |r| ≤ ½ the first term left out is 1e-18.

@@ -41,6 +41,7 @@ def test_parts_add_up_to_the_prediction_and_match_a_dense_gaussian():
     assert found.to_frame().shape == (30, 5)
 
 
+@pytest.mark.slow
 def test_a_searched_series_is_described_with_its_true_numbers():
     text = sales_result().describe()
     assert figure("rises by # per year", text) == pytest.approx(6, rel=0.03)

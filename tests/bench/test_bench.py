@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from jaxcomp._bench import measure
 from jaxcomp._cli import main
 
+pytestmark = pytest.mark.slow
+
 SMALL = ("--n", 32, "--batch", 2, "--seconds", 0, "--cached")
 
 

@@ -74,7 +74,7 @@ def test_forecast_saves_and_goes_on_from_new_rows(folder):
 def test_a_long_file_is_a_batch_whose_ids_stay_text(folder):
     shops = {"=1+1": SALES, "007": 2 * SALES, "\x1b[2Jshut": np.nan * SALES}
     pd.concat(shops, names=["shop"]).to_csv("long.csv")
-    assert "--id 'shop'" in run("search", "long.csv", status=2).stderr
+    assert "--id shop" in run("search", "long.csv", status=2).stderr
     common = ["long.csv", "--id", "SHOP"]
     outcome = run("forecast", *common, "--horizon=1", "--compositions")
     assert [line.split(",")[0] for line in outcome.stdout.splitlines()] == [
@@ -92,11 +92,12 @@ def test_a_long_file_is_a_batch_whose_ids_stay_text(folder):
     assert [(one["id"], one["n"]) for one in series] == list(zip(shops, [120, 120, 0], strict=True))
 
 
+@pytest.mark.slow
 def test_discover_shows_its_path_and_is_what_forecast_uses(folder):
     small = ["sales.csv", "--kernels=lin,per", "--max-depth=2"]
     printed = run("discover", *small, "--save=found.npz").stdout
     path = [line.split() for line in printed.split("\n\n")[0].splitlines()[1:]]
-    assert path[-1][1] == "LIN+PER" and float(path[-1][2]) < float(path[0][2])
+    assert path[-1][1] == "LIN+PER(period=1)" and float(path[-1][2]) < float(path[0][2])
     assert "peaking in April" in printed
     ahead = run("forecast", *small, "--horizon=12").stdout
     assert ahead == run("forecast", "--load=found.npz", "--horizon=12").stdout

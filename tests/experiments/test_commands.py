@@ -8,6 +8,8 @@ from click.testing import CliRunner
 from jaxcomp._cli import main, study_options
 from jaxcomp.experiments._designs import DESIGNS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):

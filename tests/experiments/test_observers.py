@@ -8,6 +8,8 @@ from scipy.stats import multivariate_normal, norm
 import jaxcomp as jc
 from jaxcomp import experiments as ex
 
+pytestmark = pytest.mark.slow
+
 X = np.arange(50) / 5
 NEW = np.linspace(10, 12, 15)
 MEMORY, BASELINE = 0.1, 3.0

@@ -10,6 +10,8 @@ from jaxcomp.experiments._designs import DESIGNS
 from jaxcomp.experiments._study import Plan
 from jaxcomp.experiments._tables import read_table
 
+pytestmark = pytest.mark.slow
+
 MODELLED = [name for name in DESIGNS if name != "6"]
 
 

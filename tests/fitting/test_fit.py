@@ -13,6 +13,8 @@ from jax.flatten_util import ravel_pytree
 import jaxcomp as jc
 from jaxcomp import AFTER, LIN, PER, RBF
 
+pytestmark = pytest.mark.slow
+
 
 class TestFit:
     x = np.arange(48.0)

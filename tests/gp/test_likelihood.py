@@ -10,7 +10,7 @@ import pytest
 import jaxcomp as jc
 from jaxcomp._kernels.params import index_of
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 
 N = 71  # Odd, and long enough for the dense core to split its matrices twice.
 GRID = np.linspace(0, 7, N)

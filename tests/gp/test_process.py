@@ -68,6 +68,7 @@ def test_a_vmapped_batch_with_gaps_and_error_bars(dtype):
         close(np.array(left_out)[:, i], expected, dtype)
 
 
+@pytest.mark.slow
 def test_gradients_equal_finite_differences(dtype):
     """In the parameters, x, y and the new points, one of which is a training point."""
     x, y = X[0], Y[0]
@@ -112,6 +113,7 @@ def test_samples_have_the_right_moments(noisy, dtype):
         np.testing.assert_allclose(np.cov(white), np.eye(5), atol=0.03)
 
 
+@pytest.mark.slow
 def test_samples_from_a_singular_covariance_are_finite_and_differentiable(dtype):
     fine = np.linspace(0, 10, 300)
 

@@ -144,7 +144,7 @@ def test_any_text_is_parsed_or_refused():
         (lambda: SM(9) * SM(8), ValueError, "72 terms"),
         (lambda: RBF[-1], ValueError, "integer from 0"),
         (lambda: RBF + 1, TypeError, "unsupported operand"),
-        (lambda: jc.parse("LIN+" * 200), ValueError, "600 characters"),
+        (lambda: jc.parse("LIN+" * 1200), ValueError, "4000 characters"),
         (lambda: jc.parse(None), TypeError, "text of a kernel"),
         (lambda: jc.enumerate_kernels(["LIN"]), TypeError, "as kernels"),
         (lambda: jc.enumerate_kernels(max_size=0), ValueError, "from 1"),

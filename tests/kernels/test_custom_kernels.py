@@ -9,6 +9,8 @@ import jaxcomp as jc
 from jaxcomp import LIN, RBF
 from jaxcomp._grammar.trees import KINDS
 
+pytestmark = pytest.mark.slow
+
 FORMULAS = {
     "COS": lambda xp, a, b, period: xp.cos(2 * xp.pi * (a - b) / period),
     "WALK": lambda xp, a, b: xp.minimum(a, b),

@@ -20,6 +20,8 @@ import jaxcomp as jc
 from jaxcomp import plot
 from jaxcomp._cli import main
 
+pytestmark = pytest.mark.slow
+
 NAME = "<img src=x onerror=alert(1)> $a^$ & 売上"
 # A page of our own that frames the report, at a phone's width, and writes down what it shows.
 INSPECTOR = """<meta charset="utf-8"><pre></pre><iframe src="report.html" width="380"></iframe>

@@ -28,6 +28,7 @@ def rewritten(path, **changes):
     return path
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same_and_loads_no_heavy_library(tmp_path):
     sales_result().save(tmp_path / "sales.npz")
     program = """
@@ -83,7 +84,8 @@ def test_damage_anywhere_is_an_error_or_harmless(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
+        ({"version": 2}, "damaged"),
         ({"format": "other"}, "not a saved jaxcomp result"),
         ({"trees": ["LIN", "MINE"]}, "define_kernel"),
         ({"trees": ["LIN"]}, "damaged"),

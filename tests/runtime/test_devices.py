@@ -60,6 +60,7 @@ def test_cores_and_memory_need_nothing_of_linux(tmp_path, monkeypatch):
     assert devices._host_memory.__wrapped__() == devices.psutil.virtual_memory().total
 
 
+@pytest.mark.slow
 def test_a_callers_mesh_changes_nothing():
     def answers():
         result = jc.search(*workload.series(2, 16), ["LIN", "RBF"])

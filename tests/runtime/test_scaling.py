@@ -21,6 +21,8 @@ from jaxcomp._search import chunks, programs
 from jaxcomp._search.runner import Runner, Task
 from jaxcomp._solvers.chooser import SOLVERS
 
+pytestmark = pytest.mark.slow
+
 CANDIDATES = ["LIN", "RBF", "PER"]
 SEARCH = f"""
 import numpy as np, jaxcomp as jc

@@ -59,7 +59,7 @@ def run(folder, monkeypatch, compilations):
         queues._compile.cache_clear()
         program = queues.Program(doubled, plan, devices.hardware(), 4)
         with compilations() as names:
-            assert program.start((), np.arange(3, dtype=np.int32))()[0].tolist() == [0, 2, 4]
+            assert program.start((), np.arange(3, dtype=np.int32))(0).tolist() == [0, 2, 4]
         return sum("doubled" in name for name in names)
 
     # Other tests' programs stay in memory.
@@ -67,6 +67,7 @@ def run(folder, monkeypatch, compilations):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_a_second_process_traces_nothing_even_if_jax_had_cached_the_programs(folder, tmp_path):
     def script(**environment):

@@ -3,6 +3,7 @@
 import numpy as np
 import oracle
 import pytest
+from scipy.special import softmax
 
 import jaxcomp as jc
 from jaxcomp import AFTER, LIN, PER, RBF, WN
@@ -10,6 +11,8 @@ from jaxcomp._kernels.params import index_of
 from jaxcomp._search import starts
 from jaxcomp._search.discover import beam, moves
 from jaxcomp._search.discover.space import KERNELS, MAX_DEPTH, space_of
+
+pytestmark = pytest.mark.slow
 
 X = np.arange(120.0)
 NOISE = 0.2 * np.random.default_rng(0).normal(size=(4, 120))
@@ -67,15 +70,10 @@ def test_every_likelihood_can_be_recomputed(found, row):
     oracle.assert_likelihoods(found[row], X, Y[row])
 
 
-@pytest.mark.parametrize("row", range(4))
-def test_weights_follow_bic_with_half_its_penalty_and_the_winner_leads(found, row):
-    winner, *others = found[row].ranking
-    half = np.array([c.bic - c.n_params * np.log(120) / 2 for c in (winner, *others)])
-    expected = np.minimum(np.exp((half[0] - half[1:]) / 8), 1)
-    ratios = np.array([c.weight for c in others]) / winner.weight
-    np.testing.assert_allclose(ratios, expected, rtol=0.1)
-    assert ratios.max() < 1
-    assert found[row].weights.sum() == pytest.approx(1)
+def test_weights_are_the_evidence_times_the_rule_of_the_grammar():
+    one = jc.discover(X, Y[0], prior=jc.Prior(leaves=0.3))
+    sizes = np.array([len(tree.leaves) for tree in one.candidates])
+    np.testing.assert_allclose(one.weights, softmax(one.log_evidence + sizes * np.log(0.3)))
 
 
 def test_the_path_leads_from_noise_to_the_winner(found):
@@ -106,8 +104,9 @@ def test_a_series_alone_is_as_in_a_batch_and_new_trees_compile_nothing(found, co
     assert alone.best.bic == pytest.approx(found[0].best.bic, abs=1e-3)
 
 
-def test_a_spent_time_budget_ends_with_the_best_so_far(found):
-    early = jc.discover(X, Y[1], time_budget=1e-6)
+def test_a_spent_time_budget_ends_with_the_best_so_far_and_no_checkpoint(found, tmp_path):
+    early = jc.discover(X, Y[1], time_budget=1e-6, checkpoint=tmp_path)
+    assert not list(tmp_path.glob("chunk-*"))
     assert max(len(tree.leaves) for tree in early.candidates) == 1
     assert found[1].best.bic < early.best.bic < np.inf
 
@@ -173,5 +172,5 @@ def test_an_update_goes_on_from_its_trees_and_finds_what_is_new():
 
 def test_high_effort_ends_no_worse(found):
     thorough = jc.discover(X, Y[1], effort="high")
-    assert thorough.best.bic < found[1].best.bic + 1
+    assert thorough.best.log_evidence > found[1].best.log_evidence - 1
     np.testing.assert_allclose(values(thorough, "period"), [7, 30.4], rtol=0.02)

@@ -10,6 +10,8 @@ import pytest
 
 import jaxcomp as jc
 
+pytestmark = pytest.mark.slow
+
 X = np.arange(120.0)
 NEW = np.array([-3.0, 17.0, 50.5, 125.0])
 

@@ -22,6 +22,7 @@ def leaf_covariance(name, rng):
 
 
 @pytest.mark.parametrize("family", [jc.COMPOSITIONS, jc.SPECTRAL_MIXTURES], ids=["13", "SM"])
+@pytest.mark.slow
 def test_fits_reach_the_generating_likelihood(family):
     rng, own = np.random.default_rng(0), np.arange(39) % len(family)
     draws, generating = [], []

@@ -115,6 +115,7 @@ def test_the_callers_precision_does_not_matter(batch):
 
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])
+@pytest.mark.slow
 def test_an_optimiser_of_ones_own(batch, optimizer):
     result = jc.search(X, Y[0], [RBF, LIN + PER], optimizer=optimizer)
     oracle.assert_likelihoods(result, X, Y[0])
@@ -130,6 +131,7 @@ def test_a_lone_candidate_finds_its_period_with_no_help_from_others():
     np.testing.assert_allclose(found, periods, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_uneven_inputs():
     x = np.random.default_rng(1).uniform(0, 30, 32)
     y = 0.2 * x + np.sin(x) + NOISE[0, :32]
@@ -139,6 +141,7 @@ def test_uneven_inputs():
     assert_predictions(result, x, y, NEW)
 
 
+@pytest.mark.slow
 def test_several_columns():
     x = np.random.default_rng(2).uniform(0, 1, (60, 2)) * [1000, 20] + [5000, 0]
     y = 0.003 * x[:, 0] + np.sin(x[:, 1]) + NOISE[0, :60]
@@ -151,6 +154,7 @@ def test_several_columns():
     assert_predictions(result, x, y, x[:3] + 0.5)
 
 
+@pytest.mark.slow
 def test_the_further_building_blocks():
     trees = ["LIN+LIN*WN", "CONST+AFTER", "MAT12*BEFORE+PER*AFTER", "MAT32", "MAT52", "RQ"]
     walk = np.cumsum(NOISE[1])
@@ -227,7 +231,7 @@ def test_a_prior_of_another_kind_is_not_taken_for_true(prior):
 
 @pytest.mark.parametrize("call", [jc.search, jc.discover])
 def test_tracing_a_search_names_the_pure_functions(call):
-    with pytest.raises(TypeError, match=r"cannot run under jit.*jaxcomp\.fit"):
+    with pytest.raises(TypeError, match=r"cannot run under jit.*jaxcomp\.infer"):
         jax.jit(lambda y: call(X, y))(Y[0])
 
 
@@ -239,6 +243,7 @@ def test_each_seed_has_its_own_starts_and_finds_the_same_winner(batch):
         assert found.best.bic == pytest.approx(batch[0].best.bic, abs=0.1)
 
 
+@pytest.mark.slow
 def test_high_effort_finds_optima_at_least_as_good(batch):
     result = jc.search(X, Y[1:], jc.COMPOSITIONS, effort="high")
     gain = result.log_likelihood - batch.log_likelihood[1:, :13]

@@ -11,9 +11,11 @@ from jaxcomp._data.series import Data
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import LIN, RBF, WN
-from jaxcomp._records.fits import Fits, Settings, bic, free_parameters
-from jaxcomp._search import jobs
+from jaxcomp._kernels.prior import free_parameters
+from jaxcomp._records.fits import Fits, Settings, bic
+from jaxcomp._search import jobs, readings
 from jaxcomp._search.discover.beam import BREADTHS, KEPT, Beam, Node, OutOfTime
+from jaxcomp._search.discover.moves import judges
 from jaxcomp._search.discover.space import space_of
 from jaxcomp._search.jobs import Options, Progress
 from jaxcomp._search.placing import Placed, as_tasks, record, settle
@@ -27,13 +29,29 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
     budget = np.inf if options.time_budget is None else options.time_budget
     end, interrupted = time.monotonic() + budget, False
 
-    def fit(runner: Runner, progress: Progress) -> Fits | None:
+    def read(runner: Runner, progress: Progress) -> Fits | None:
+        if interrupted:
+            return None
+        runner.expect([WN, LIN * RBF])  # One tree for each solver.
+        if time.monotonic() > end:
+            return fit(runner, progress)
+        try:
+            return readings.read(runner, judges(space), lambda own: fit(own, progress))
+        except KeyboardInterrupt:
+            interrupt(progress)
+            return None
+
+    def interrupt(progress: Progress) -> None:
         nonlocal interrupted
+        interrupted = progress.cut_short = True
+        warnings.warn("Interrupted: these are the best structures so far.", stacklevel=2)
+
+    def fit(runner: Runner, progress: Progress) -> Fits | None:
         if interrupted:
             return None
         now = time.monotonic()
         deadline = now + (end - now) * len(runner.rows) / progress.left
-        runner.expect([WN, LIN * RBF])  # One tree for each solver.
+        progress.left -= len(runner.rows)
         beam = Beam(runner, space, BREADTHS[settings.effort], deadline, progress.advance)
         try:
             if options.warm:
@@ -41,13 +59,12 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
                 beam.resume([task for task, _ in as_tasks(runner, options.warm, likely)])
             beam.run()
         except OutOfTime:
-            pass
+            progress.cut_short = True
         except KeyboardInterrupt:
-            interrupted = progress.cut_short = True
-            warnings.warn("Interrupted: these are the best structures so far.", stacklevel=2)
+            interrupt(progress)
         return _record(beam) if any(beam.nodes) else None
 
-    return jobs.run(data, [WN], space.layout, settings, options, fit)
+    return jobs.run(data, [WN], space.layout, settings, options, read)
 
 
 def _record(beam: Beam) -> Fits:
@@ -70,12 +87,14 @@ def _record(beam: Beam) -> Fits:
 def _path(beam: Beam, fits: Fits, row: int) -> tuple[tuple[str, float], ...]:
     """The trees that led to the winner, each with its BIC in the data's units."""
     steps: dict[str, float] = {}
-    n, columns, ranked = fits.n[row], fits.columns, beam.kept(row)
+    n, columns, ranked = beam.counts[row], fits.columns, beam.kept(row)
     kept = {id(node): value for node, value in zip(ranked, fits.bic[row], strict=False)}
     node = ranked[fits.score[row].argmax()] if ranked else None
     while node:
         density = beam.runner.to_density(row, node.fit.log_likelihood)
-        value = kept.get(id(node), bic(density, free_parameters(node.tree, columns), n))
+        value = kept.get(
+            id(node), bic(density, free_parameters(fits.settings.stated, node.tree, columns), n)
+        )
         if (name := str(node.tree)) in steps:  # A detour that came back to this tree is cut out.
             while next(reversed(steps)) != name:
                 steps.popitem()

@@ -1,6 +1,5 @@
 """Beam search on a chunk of series. Each level's candidates, for all series, are one batch."""
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,17 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcomp._fitting.descent import Outcome
-from jaxcomp._fitting.periods import Peaks, Probe
+from jaxcomp._fitting.periods import Peaks
 from jaxcomp._grammar.edits import parents
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import has_role, index_of
-from jaxcomp._kernels.roles import CYCLIC, LOCATION, PERIOD
-from jaxcomp._records.fits import bic, free_parameters
+from jaxcomp._kernels.prior import free_parameters
+from jaxcomp._kernels.roles import LOCATION, PERIOD
+from jaxcomp._records.fits import bic
 from jaxcomp._search import lineage, revisits, starts
 from jaxcomp._search.discover import moves, pairs
 from jaxcomp._search.discover.changes import changepoints
 from jaxcomp._search.discover.space import Space
+from jaxcomp._search.evidence import integrate
 from jaxcomp._search.lineage import Effort
 from jaxcomp._search.pool import Pool, strongest
 from jaxcomp._search.race import Race, best, finish
@@ -36,8 +37,7 @@ class Breadth:
     patience: int = 1  # levels with no gain before the search ends
 
 
-_QUICK = Race(tried=2, trial_steps=2, steps=10, tolerance=0.05)
-_SEEDS = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1))
+_QUICK, _SEEDS = lineage.QUICK.first, lineage.QUICK
 BREADTHS = {
     "low": Breadth(
         seeds=replace(_SEEDS, revisits=0),
@@ -54,9 +54,6 @@ BREADTHS = {
     ),
 }
 KEPT = 24  # The trees that a result holds for each series.
-# A period or a changepoint is the best of about n places, so noise gains more from one than BIC
-# allows for. Each counts as this much more than one parameter.
-_SURCHARGE = 0.5
 
 
 class OutOfTime(Exception):
@@ -67,7 +64,7 @@ class OutOfTime(Exception):
 class Node:
     tree: Kernel
     fit: Outcome
-    cost: float  # in nats: half the BIC, with the prior's share and the surcharge
+    cost: float  # in nats: −log of the tree's posterior, or half its BIC with the prior's share
     parent: "Node | None"
     edited: bool = False
 
@@ -77,6 +74,14 @@ class _Edits(NamedTuple):
 
     task: Task
     parents: list[Node | None]
+
+
+_Found = tuple[Kernel, np.ndarray, Outcome, Sequence[Node | None] | None]  # rows, fits, origins
+
+
+def _best_parent(nodes: Mapping[Kernel, Node], tree: Kernel) -> Node | None:
+    smaller = (edge.parent or WN for edge in parents(tree) if tree != WN)
+    return min((nodes[t] for t in smaller if t in nodes), key=lambda n: n.cost, default=None)
 
 
 class Beam:
@@ -99,27 +104,15 @@ class Beam:
         return sorted(self.nodes[row].values(), key=lambda node: node.cost)
 
     def kept(self, row: int) -> list[Node]:
-        """A series' best trees, without any that BIC prefers only for want of the surcharge."""
-        nodes, n = self.ranked(row), self.counts[row]
-        searched = [self._searched(node.tree) for node in nodes]
-        scores = [
-            bic(node.fit.log_likelihood, free_parameters(node.tree, self.runner.columns), n)
-            for node in nodes
-        ]
-        honest = [s <= searched[0] or b > scores[0] for s, b in zip(searched, scores, strict=True)]
-        return list(itertools.compress(nodes, honest))[:KEPT]
+        return self.ranked(row)[:KEPT]
 
     def resume(self, tasks: Sequence[Task]) -> None:
-        for task, fit in zip(
-            tasks, self.runner.descend(tasks, steps=20, tolerance=0.02), strict=True
-        ):
-            self._record(task.tree, task.rows, best(fit), [None] * len(task.rows))
+        ends = zip(tasks, self.runner.descend(tasks, steps=20, tolerance=0.02), strict=True)
+        self._record([(task.tree, task.rows, best(end), None) for task, end in ends])
 
     def run(self) -> None:
         index = index_of(WN, self.runner.columns)
-        noise = Task(WN, self.rows, np.tile(index.neutral, (len(self.rows), 1, 1)), index.variances)
-        fit = best(self.runner.score([noise])[0])
-        self._record(WN, self.rows, fit._replace(converged=self.rows >= 0), [None] * len(self.rows))
+        self.resume([Task(WN, self.rows, np.tile(index.neutral, (len(self.rows), 1, 1)))])
         if trees := moves.seeds(self.space):
             effort = self.breadth.seeds
             lineage.fit_lineage(self.runner, trees, effort, {}, self._seeded, self.pool)
@@ -143,33 +136,48 @@ class Beam:
             raise OutOfTime
 
     def _seeded(self, fits: Mapping[Kernel, Outcome]) -> None:
-        for tree, fit in fits.items():
-            smaller = [edge.parent or WN for edge in parents(tree)]
-            origins = [
-                min((own[t] for t in smaller if t in own), key=lambda n: n.cost, default=None)
-                for own in self.nodes
-            ]
-            self._record(tree, self.rows, fit, origins)
+        self._record([(tree, self.rows, fit, None) for tree, fit in fits.items()])
         self._pause()
 
-    def _searched(self, tree: Kernel) -> int:
-        return len(index_of(tree, self.runner.columns).of(*CYCLIC, LOCATION))
-
     def _price(self, tree: Kernel, rows: np.ndarray) -> np.ndarray:
-        count = free_parameters(tree, self.runner.columns) + _SURCHARGE * self._searched(tree)
-        return bic(0, count, self.counts[rows]) / 2
+        """What a tree costs besides its loss: by BIC, or a guess at its evidence's charge."""
+        settings, n = self.runner.settings, self.counts[rows]
+        count, odds = (
+            free_parameters(settings.stated, tree, self.runner.columns),
+            settings.stated.probability(tree),
+        )
+        if settings.criterion != "evidence":
+            return bic(0, count, n) / 2 - np.log(odds)
+        # A period or a changepoint is pinned to one of about n places.
+        places = sum(leaf.seeks_cycle or has_role(leaf, LOCATION) for leaf in tree.leaves)
+        return count + places * (np.log(n) - 2) - np.log(odds)
 
-    def _record(
-        self, tree: Kernel, rows: np.ndarray, fit: Outcome, origins: Sequence[Node | None]
-    ) -> None:
-        costs = fit.loss + self._price(tree, rows)
-        for i in np.flatnonzero(np.isfinite(costs)).tolist():
-            old, origin = self.nodes[rows[i]].get(tree), origins[i]
-            if old is None or costs[i] < old.cost - 1e-3:
-                origin = origin.parent if origin and origin.tree == tree else origin
-                edited = old is not None and old.edited and costs[i] > old.cost - 1
-                own = Outcome(*(part[i] for part in fit))
-                self.nodes[rows[i]][tree] = Node(tree, own, costs[i], origin, edited)
+    def _record(self, found: Sequence[_Found]) -> None:
+        """Keep the fits that are news. Where they name no origins, those are the best parents."""
+        news = []
+        for tree, rows, fit, _ in found:
+            known = [self.nodes[row].get(tree) for row in rows]
+            new = fit.loss < [node.fit.loss - 1e-3 if node else np.inf for node in known]
+            news.append(Task(tree, rows, np.where(new[:, None], fit.theta, np.nan)[:, None]))
+        wanted = [i for i, task in enumerate(news) if not np.isnan(task.theta).all()]
+        tasks, settings = [news[i] for i in wanted], self.runner.settings
+        if settings.criterion == "evidence":
+            each = zip(tasks, integrate(self.runner, tasks), strict=True)
+            prices = [-own.occam - np.log(settings.stated.probability(t.tree)) for t, own in each]
+        else:
+            prices = [self._price(task.tree, task.rows) for task in tasks]
+        for k, task, price in zip(wanted, tasks, prices, strict=True):
+            tree, rows, fit, origins = found[k]
+            costs = np.where(np.isnan(task.theta).any((1, 2)), np.inf, fit.loss + price)
+            for i in np.flatnonzero(np.isfinite(costs)).tolist():
+                nodes = self.nodes[rows[i]]
+                origin, old = origins[i] if origins else _best_parent(nodes, tree), nodes.get(tree)
+                if old is None or costs[i] < old.cost:
+                    origin = origin.parent if origin and origin.tree == tree else origin
+                    edited = old is not None and old.edited and costs[i] > old.cost - 1
+                    nodes[tree] = Node(
+                        tree, Outcome(*(part[i] for part in fit)), costs[i], origin, edited
+                    )
 
     def _level(self, edits: Sequence[_Edits]) -> None:
         runner, race = self.runner, self.breadth.race
@@ -178,8 +186,9 @@ class Beam:
         tried = runner.descend([task for task, _ in edits], race.trial_steps, race.tolerance)
         edits, leaders = self._select(edits, tried, race.finished)
         fits = finish(runner, [task for task, _ in edits], leaders, race.steps, race.tolerance)
-        for (task, origins), fit in zip(edits, fits, strict=True):
-            self._record(task.tree, task.rows, fit, origins)
+        self._record(
+            [(t.tree, t.rows, fit, origins) for (t, origins), fit in zip(edits, fits, strict=True)]
+        )
 
     def _select(
         self, edits: Sequence[_Edits], outcomes: Sequence[Outcome], count: int
@@ -193,7 +202,8 @@ class Beam:
         cost = np.concatenate([fit.loss + self._price(j.tree, j.rows) for (j, _), fit in both])
         known = [self.nodes[row].get(task.tree) for task, _ in edits for row in task.rows]
         # A tree that is fitted already needs a start that is nearly as good as that fit.
-        cost[cost > [node.cost + 3 if node else np.inf for node in known]] = np.inf
+        loss = np.concatenate([fit.loss for fit in leaders])
+        cost[loss > [node.fit.loss + 3 if node else np.inf for node in known]] = np.inf
         order = np.lexsort((cost, rows))
         rank = np.empty(len(rows), int)
         rank[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
@@ -243,12 +253,14 @@ class Beam:
 
     def _scan(self, tasks: Sequence[Task]) -> list[dict[int, Peaks]]:
         """For each fit, the periods that it leaves unexplained, then the seeds' best."""
-        cycles = [base for base in self.space.bases if base.kind.cyclic]
-        columns = sorted({base.column or 0 for base in cycles})
-        if not columns:
+        # Where there is a choice, the scan is for a cycle with harmonics.
+        sought = sorted(
+            (b for b in self.space.bases if b.seeks_cycle), key=lambda b: has_role(b, PERIOD)
+        )
+        cycles = {base.column or 0: base for base in sought}
+        if not (columns := sorted(cycles)):
             return [{} for _ in tasks]
-        sinusoid = not any(has_role(base, PERIOD) for base in cycles)
-        options = [Probe(sinusoid=sinusoid, column=column) for column in columns]
+        options = [self.runner.probe(cycles[column], column) for column in columns]
         scans = [j._replace(theta=j.theta.repeat(len(columns), 1), options=options) for j in tasks]
         found = []
         for task, peaks in zip(tasks, self.runner.scan(scans), strict=True):

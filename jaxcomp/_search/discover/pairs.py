@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxcomp._fitting.periods import Probe
 from jaxcomp._grammar.edits import Edge
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import index_of
-from jaxcomp._kernels.roles import LENGTH, OFF, PERIOD, SHAPE
+from jaxcomp._kernels.roles import LENGTH, OFF, PERIOD, SHAPE, STIFF
 from jaxcomp._search import starts
 from jaxcomp._search.runner import Runner, Task
 
@@ -25,7 +24,8 @@ def parts_a_cycle(edge: Edge, columns: int) -> bool:
     if edge.parent is None or edge.origins.count(None) != 1:
         return False
     periods = [len(index_of(tree, columns).of(PERIOD)) for tree in (edge.parent, edge.child)]
-    return periods == [1, 2] and tuple(edge.newcomers) in edge.child.terms
+    sought = all(leaf.seeks_cycle for leaf in edge.child.leaves if leaf.kind.cyclic)
+    return sought and periods == [1, 2] and tuple(edge.newcomers) in edge.child.terms
 
 
 def parted(runner: Runner, edits: Sequence[tuple[Edge, Task]]) -> Iterator[Task]:
@@ -34,14 +34,15 @@ def parted(runner: Runner, edits: Sequence[tuple[Edge, Task]]) -> Iterator[Task]
     for _, task in edits:
         theta = task.theta.repeat(2, 1)
         lengths = (index := index_of(task.tree, columns)).of(LENGTH)
-        theta[:, 1, lengths] = np.maximum(theta[:, 1, lengths], starts.STIFF)
+        theta[:, 1, lengths] = np.maximum(theta[:, 1, lengths], STIFF)
         cyclic = _cyclic_variances(task.tree, columns)
         level = theta[..., cyclic].max(-1)
         background = theta.copy()
         background[..., index.noise] = np.logaddexp(theta[..., index.noise], level)
         background[..., cyclic] = OFF
-        column = next(leaf.column or 0 for leaf in task.tree.leaves if leaf.kind.cyclic)
-        scans.append(task._replace(theta=background, options=Probe(sinusoid=True, column=column)))
+        cycle = next(leaf for leaf in task.tree.leaves if leaf.kind.cyclic)
+        probe = runner.probe(cycle, cycle.column or 0)._replace(sinusoid=True)
+        scans.append(task._replace(theta=background, options=probe))
         fits.append((theta, level))
     for (edge, task), (theta, level), peaks in zip(edits, fits, runner.scan(scans), strict=True):
         start = starts.inherit(edge, theta, columns)

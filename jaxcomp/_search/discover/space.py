@@ -37,7 +37,8 @@ def space_of(names: tuple[str, ...], depth: int, columns: int) -> Space:
         spread = columns > 1 and leaf.column is None and leaf.kind.parameters
         bases |= {leaf[column] for column in range(columns)} if spread else {leaf}
     listed = tuple(sorted(bases, key=order))
-    return Space(listed, depth, _layout(listed, depth, columns))
+    plain = list(dict.fromkeys(Leaf(leaf.kind, leaf.column) for leaf in listed))
+    return Space(listed, depth, _layout(plain, depth, columns))
 
 
 def _layout(bases: Sequence[Leaf], depth: int, columns: int) -> Layout:

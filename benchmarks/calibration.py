@@ -1,0 +1,204 @@
+"""Whether the probabilities mean what they say, on simulated series.
+
+    python benchmarks/calibration.py own experiments sampler cycles messy cost
+
+own: draws from the search's own prior. experiments: draws from the experiments' prior, beside BIC.
+sampler: the weights against those of a slow sampler. cycles: intervals for periods, and cycles
+asserted in series that have none. messy: spikes, dips and a short last month. cost: the time of an
+evidence search over that of a maximum-likelihood one.
+"""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import signal, stats
+
+import jaxcomp as jc
+from jaxcomp import experiments
+from jaxcomp._bench import workload
+from jaxcomp._kernels.params import index_of
+from jaxcomp._kernels.roles import OFFSET
+
+jc.use_all_cores()  # Before BlackJAX, which starts JAX.
+
+import sampler  # noqa: E402
+
+TREES, X = jc.COMPOSITIONS, np.linspace(0, 7, 71)
+
+
+def weigh(title, result, truth):
+    weights = result.weights
+    right, said = np.mean(weights.argmax(1) == truth), weights.max(1).mean()
+    own = weights[np.arange(len(truth)), truth]
+    error = np.sqrt(right * (1 - right) / len(truth))
+    score = np.log(np.maximum(own, 1e-300)).mean()
+    print(f"{title}: right {right:.1%} (± {error:.1%}), says {said:.1%}, log score {score:.2f}")
+
+
+def own(rng, count):
+    """The last 9 points are kept back, to be forecast."""
+    x, truth = np.linspace(0, 1, 80), np.arange(count) % len(TREES)
+    values, y = zip(
+        *(sampler.draw(rng, TREES[i], x[:71] / x[70], x / x[70]) for i in truth), strict=True
+    )
+    x, y = x / x[70], np.array(y)
+    result = jc.search(x[:71], y[:, :71], TREES, criterion="evidence")
+    weigh("Own prior", result, truth)
+    table = result.forecast(9)
+    future = y[:, 71:].ravel()
+    print(f"  95% forecasts cover {np.mean((table.lower <= future) & (future <= table.upper)):.1%}")
+    hits = {}
+    for one, i, true in zip(result, truth, values, strict=True):
+        index = index_of(TREES[i], 1)
+        low, high = (
+            np.hstack([p.noise_variance, p.variances, *(v for f in p.factors for v in f.values())])
+            for p in one.candidate(TREES[i]).interval
+        )
+        for entry, inside in zip(index.entries, (low <= true) & (true <= high), strict=True):
+            lined = entry.term >= 0 and index.of(OFFSET, leaves=TREES[i].terms[entry.term])
+            hits.setdefault("slope" if lined else entry.role.name, []).append(inside)
+    each = ", ".join(f"{name} {np.mean(inside):.1%}" for name, inside in hits.items())
+    print(
+        f"  95% intervals of parameters cover {np.mean(np.hstack(list(hits.values()))):.1%}: {each}"
+    )
+
+
+def stimuli(rng, count):
+    truth = np.arange(count) % len(TREES)
+    noise = rng.uniform(0.05, 0.3, count)
+    return experiments.draw([TREES[i] for i in truth], X, noise=noise, seed=rng).y, truth
+
+
+def on_stimuli(rng, count):
+    y, truth = stimuli(rng, count)
+    for criterion in ("evidence", "bic"):
+        weigh(
+            f"Experiments' prior, {criterion}", jc.search(X, y, TREES, criterion=criterion), truth
+        )
+
+
+def against_sampler(rng, count):
+    y, _ = stimuli(rng, max(count // 40, 1))
+    found = {c: jc.search(X, y, TREES, criterion=c).weights for c in ("evidence", "bic")}
+    # A tree that both criteria put at under 1 in 10,000 is not worth the sampler's time.
+    reference = sampler.weights(X, y, TREES, np.maximum(*found.values()) > 1e-4)
+    for criterion, weights in found.items():
+        distance = abs(weights - reference).sum(1) / 2
+        print(
+            f"Total variation from the sampler, {criterion}: "
+            f"{distance.mean():.3f} (± {stats.sem(distance):.3f})"
+        )
+
+
+def cycles(rng, count):
+    x, count = np.arange(100.0), max(count // 5, 1)
+    periods, noise = (
+        np.exp(rng.uniform(np.log(3), np.log(30), (count, 1))),
+        rng.normal(size=(4, count, 100)),
+    )
+    sines = (
+        np.sin(2 * np.pi * x / periods + rng.uniform(0, 7, (count, 1)))
+        + rng.uniform(0.2, 1, (count, 1)) * noise[0]
+    )
+    nulls = {
+        "white noise": noise[1],
+        "random walks": noise[2].cumsum(1),
+        "AR(1), 0.7": signal.lfilter([1], [1, -0.7], noise[3]),
+    }
+    calls = {
+        "discover": jc.discover,
+        "search": lambda x, y: jc.search(x, y, TREES, criterion="evidence"),
+    }
+    for name, call in calls.items():
+        pairs = zip(call(x, sines), periods[:, 0], strict=True)
+        covered = [any(c.interval[0] <= p <= c.interval[1] for c in r.cycles) for r, p in pairs]
+        print(f"{name}: the period's interval covers {np.mean(covered):.1%} of {count} noisy sines")
+        for kind, y in nulls.items():
+            most = np.array([max([c.probability for c in r.cycles], default=0) for r in call(x, y)])
+            print(
+                f"  {kind}: a cycle is over 50% in {np.mean(most > 0.5):.1%}, "
+                f"listed in {np.mean(most > 0):.1%}",
+                flush=True,
+            )
+
+
+def messy(rng, count):
+    """A forecast is kept if it moves by less than the noise's standard deviation, on average."""
+    k, count, dates = np.arange(108), 20, pd.date_range("2010-01", periods=96, freq="MS")
+
+    def uniform(low, high):
+        return rng.uniform(low, high, (count, 1))
+
+    wave = uniform(10, 40) * np.sin(2 * np.pi * k / 12 + uniform(0, 7)) + uniform(0, 10) * np.sin(
+        4 * np.pi * k / 12
+    )
+    sd, noise = uniform(2, 6), rng.normal(size=(2, count, 108))
+    whole = (
+        200 + uniform(-0.3, 1) * k + wave + sd * (noise[0] + uniform(0, 0.3) * noise[1].cumsum(1))
+    )
+    clean, future = whole[:, :96], whole[:, 96:]
+    spoilt = {
+        name: clean.copy()
+        for name in ("2 to 4 spikes", "a dip of 3 to 5 points", "a short last month")
+    }
+    for i in range(count):
+        places, start = rng.choice(96, rng.integers(2, 5), replace=False), rng.integers(5, 88)
+        spoilt["2 to 4 spikes"][i, places] *= rng.uniform(1.5, 5, len(places))
+        spoilt["a dip of 3 to 5 points"][i, start : start + rng.integers(3, 6)] *= rng.uniform(
+            0.3, 0.7
+        )
+        spoilt["a short last month"][i, -1] *= rng.uniform(0.2, 0.7)
+
+    def forecast(y, **options):
+        return jc.discover(dates, y, **options).forecast(12)["mean"].to_numpy().reshape(count, 12)
+
+    usual = forecast(clean)
+    for name, y in spoilt.items():
+        print(
+            f"With {name}, {np.sum(abs(forecast(y) - usual).mean(1) < sd[:, 0])} of {count} "
+            "keep their forecast",
+            flush=True,
+        )
+    loss = abs(usual - future).mean() / abs(forecast(clean, robust=False) - future).mean() - 1
+    print(f"Clean series lose {loss:.2%} of their accuracy")
+
+
+def cost(rng, count):
+    (x, y), times = workload.series(64, 100), {"bic": [], "evidence": []}
+    for criterion in [*times] * 4:
+        start = time.perf_counter()
+        jc.search(x, y, TREES, criterion=criterion)
+        times[criterion].append(time.perf_counter() - start)
+    plain, evidence = (np.median(own[1:]) for own in times.values())
+    print(
+        f"Warm: evidence {evidence:.2f} s, maximum likelihood {plain:.2f} s: "
+        f"{evidence / plain:.2f} times"
+    )
+
+
+PARTS = {
+    "own": own,
+    "experiments": on_stimuli,
+    "sampler": against_sampler,
+    "cycles": cycles,
+    "messy": messy,
+    "cost": cost,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--count", type=int, default=520, help="series; some parts take a share")
+    parser.add_argument("--seed", type=int, default=1, help="0 helped to settle the defaults")
+    given = parser.parse_args()
+    warnings.filterwarnings("ignore", "The forecast of")
+    for part in given.parts:
+        PARTS[part](np.random.default_rng(given.seed), given.count)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""Odd points and short episodes: those that a fit explains far better with a noise of their own.
+
+This is a greedy pursuit in closed form, after Ament et al. (2024), "Robust Gaussian processes via
+relevance pursuit". Sweeping a point out of C⁻¹ and α leaves those of the other points, and in its
+own place its error given the others. Lasting steps compete, so that their edges are not called odd.
+"""
+
+from typing import Generic, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcomp._solvers.interface import Points, Score, Solution
+from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.numerics import A
+
+_LONGEST = 6  # Points in an episode.
+_ROUNDS = 8  # A series that is still gaining in the last has heavy tails, and no odd points.
+_SHARE = 1 / 7  # The most of a series that can be odd.
+_COST = 4.0  # Nats for an episode besides its place: its rarity, and its own variance.
+_PLAIN = 3.0  # In standard deviations: a point of an episode that is nearer is not odd itself.
+
+
+class Oddities(NamedTuple, Generic[A]):
+    score: A  # the log likelihood at the best scale, with what the oddities gain and cost
+    odd: A  # (n,)
+
+
+class _Pursuit(NamedTuple):
+    matrix: Array
+    alpha: Array
+    swept: Array
+    quadratic: Array
+    n: Array
+    gain: Array
+
+
+def pursue(solution: Solution, points: Points) -> Oddities[Array]:
+    seen, size, dtype = points.seen, len(points.y), points.y.dtype
+    white = solution.whiten(jnp.eye(size, dtype=dtype))
+    quadratic, n, zero = solution.score.quadratic, points.n, jnp.zeros((), dtype)
+    start = _Pursuit(matmul(white, white.T), solution.alpha, seen & False, quadratic, n, zero)
+
+    def turn(state: _Pursuit, _: None) -> tuple[_Pursuit, tuple[Array, Array]]:
+        state = _take_the_best(state, points)
+        spread = -jnp.diagonal(state.matrix) * state.quadratic / state.n
+        return state, (state.gain, state.swept & (state.alpha**2 > _PLAIN**2 * spread))
+
+    gains, masks = lax.scan(turn, start, length=_ROUNDS)[1]
+    last = jnp.nan_to_num(gains, nan=-jnp.inf).argmax()
+    plain = Score(n, solution.score.log_det + n * jnp.log(quadratic / n)).log_likelihood(n)
+    found = (gains[last] > 0) & (last < _ROUNDS - 1)
+    return Oddities(plain + jnp.where(found, gains[last], 0), masks[last] & found)
+
+
+def _take_the_best(state: _Pursuit, points: Points) -> _Pursuit:
+    """The episode or the step that gains most, even if that is a loss: oddities hide each other."""
+    matrix, alpha, swept, quadratic, n, total = state
+    live, place = points.seen & ~swept, jnp.arange(len(alpha))
+    later = jnp.cumsum(points.seen[::-1])[::-1]  # Points from each one on.
+    lengths = np.arange(1, _LONGEST + 1)
+    window = jnp.minimum(place[:, None] + lengths - 1, len(place) - 1)
+    # A run that reaches the end may be a lasting change, so only the last point alone can be odd.
+    allowed = jnp.cumprod(live[window], 1).astype(bool) & (
+        (later[:, None] > lengths) | (lengths == 1)
+    )
+    allowed &= swept.sum() + lengths <= _SHARE * points.n
+    blocks, sides, parts = matrix[window[:, :, None], window[:, None]], alpha[window], []
+    for _ in lengths:
+        ratios = blocks[:, 1:, 0] / blocks[:, :1, 0]
+        parts.append(sides[:, 0] ** 2 / blocks[:, 0, 0])
+        sides = sides[:, 1:] - ratios * sides[:, :1]
+        blocks = blocks[:, 1:, 1:] - ratios[:, :, None] * blocks[:, :1, 1:]
+    explained = stored(jnp.cumsum(jnp.stack(parts, 1), 1))
+
+    kept = jnp.where(live[:, None] & live, matrix, 0)
+    # For a step s at each place, sᵀα and sᵀC⁻¹s.
+    pulls = jnp.cumsum(jnp.where(live, alpha, 0)[::-1])[::-1]
+    stiffness = jnp.cumsum((2 * jnp.triu(kept).sum(1) - jnp.diagonal(kept))[::-1])[::-1]
+    stepped = live & (later > 1) & (later < points.n - 1)
+
+    def gain(part: Array, count: np.ndarray | int, possible: Array) -> Array:
+        rest = jnp.maximum(quadratic - part, 1e-12 * quadratic) / (n - count)
+        ratio = (
+            n * jnp.log(quadratic / n) - (n - count) * jnp.log(rest) - count * jnp.log(part / count)
+        )
+        cost = jnp.log(points.n * count) + _COST
+        return jnp.where(possible & (part > count * rest), 0.5 * ratio - cost, -jnp.inf)
+
+    episodes = gain(explained, lengths.astype(alpha.dtype), allowed)
+    steps = gain(pulls**2 / stiffness, 1, stepped)
+    first, extra = jnp.divmod(episodes.argmax(), _LONGEST)
+    is_step = steps.max() > episodes.max()
+
+    def remove(k: Array, state: _Pursuit) -> _Pursuit:
+        matrix, alpha, swept, quadratic, n, total = state
+        point = (place == first + k) & ~is_step
+        direction = jnp.where(is_step, live & (place >= steps.argmax()), point).astype(alpha.dtype)
+        column = matmul(matrix, direction)
+        pivot, pull = jnp.sum(column * direction), jnp.sum(alpha * direction)
+        # The sweep operator, which for a step is a plain update of rank one.
+        column = column - point
+        matrix -= column[:, None] * column / pivot + 2 * jnp.diag(point)
+        alpha -= column * pull / pivot
+        return _Pursuit(matrix, alpha, swept | point, quadratic - pull**2 / pivot, n - 1, total)
+
+    state = state._replace(gain=total + jnp.maximum(steps.max(), episodes.max()))
+    return lax.fori_loop(0, jnp.where(is_step, 1, extra + 1), remove, state)

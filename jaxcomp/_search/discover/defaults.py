@@ -1,0 +1,43 @@
+"""What the open search believes before the data, where the user has not said."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jaxcomp._data.grid import spacing_of
+from jaxcomp._data.series import Data
+from jaxcomp._grammar.trees import Kernel, Leaf
+from jaxcomp._kernels.base import PER
+from jaxcomp._kernels.prior import Prior, bias_of
+
+# What each base kernel multiplies a tree's probability by. "*" is any other.
+_LEAVES = {"*": 0.5, "LIN": 1.5, "MAT32": 1.0, "PER": 0.1, "BEFORE": 0.15, "AFTER": 0.15}
+_KNOWN = 1.0  # The same for a cycle that the user or the calendar knows of,
+_OTHER = 0.03  # for any other cycle where there is such a one,
+_PRODUCT = 0.3  # and for each *.
+_NOISE = 10  # Noise alone is the empty tree, and the most probable.
+
+
+def grammar_rule(stated: Prior, known: Sequence[Leaf]) -> Prior:
+    """The usual probabilities of trees, unless the user has given one for all base kernels."""
+    leaves: dict[Kernel | str, float] = dict.fromkeys(known, _KNOWN)
+    if "*" in dict(stated.leaves):
+        return Prior(leaves=leaves)
+    usual = _LEAVES | ({"PER": _OTHER} if known else {})
+    return Prior(leaves=leaves | usual, products=_PRODUCT, trees={"WN": _NOISE})
+
+
+def natural_cycles(data: Data, periods: Sequence[float], stated: Prior) -> list[Leaf]:
+    """Those of the calendar's periods that the longest series could show."""
+    row, bounds = int(np.isnan(data.y).sum(1).argmin()), bias_of(stated, PER, "period")
+    x = data.x[row, ~np.isnan(data.y[row]), 0]
+    if len(x) < 2 or data.x.shape[-1] > 1:
+        return []
+    least, most = max(1.99 * spacing_of(x), bounds.low), min(np.ptp(x) / 1.2, bounds.high)
+    return [PER(period=float(f"{period:.7g}")) for period in periods if least <= period <= most]
+
+
+def speaks_of_y(stated: Prior, bases: Iterable[Kernel]) -> bool:
+    """Whether a variance is stated. It is in the units of y, so y cannot be read as a logarithm."""
+    own = [name for base in bases for leaf in base.leaves for name, _ in leaf.biases]
+    return any(name.endswith("variance") for name in [*own, *dict(stated.parameters)])

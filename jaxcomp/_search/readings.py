@@ -1,0 +1,94 @@
+"""How to read a messy series: as y or as its logarithm, and without which odd points.
+
+A few plain trees are fitted to each reading, and the one with the most evidence is searched.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcomp._fitting.odd import Oddities
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._records.fits import Fits, merge
+from jaxcomp._search import evidence, programs
+from jaxcomp._search.lineage import QUICK, fit_lineage, relatives
+from jaxcomp._search.runner import Runner, Task
+
+_FEWEST = 12  # With fewer points, a series is taken as it is.
+
+
+class Reading(NamedTuple):
+    score: np.ndarray  # (series,): the log evidence, as a density of y itself
+    odd: np.ndarray  # (series, n), in the order of the data
+
+
+def read(
+    runner: Runner, trees: Sequence[Kernel], fit: Callable[[Runner], Fits | None]
+) -> Fits | None:
+    """`fit` the best reading of each of the runner's series, as judged by `trees`."""
+    chunk, settings, y = runner.chunk, runner.settings, runner.chunk.data.y
+    n = chunk.heights.n
+    # Where half of the values are one number, such as 0, the others are not oddities.
+    rows = np.flatnonzero((n >= _FEWEST) & (2 * (y == np.nanmedian(y, 1)[:, None]).sum(1) < n))
+    if not (settings.robust or settings.weighs_log) or not len(rows) or not trees:
+        return fit(runner)
+    judge = Runner(chunk, runner.layouts, replace(settings, criterion="evidence", prior=True))
+    shift, odd = np.full(len(y), np.nan), np.zeros(y.shape, bool)
+    plain = _judge(judge.revised(rows, shift[rows], odd[rows]), trees)
+    odd[rows], least = plain.odd, np.nanmin(y[rows], 1)
+    if settings.weighs_log and (positive := least >= 0).any():
+        rows = rows[positive]
+        # With zeros it is log(y + half the mean), which is about as curved as a square root.
+        added = np.where(least[positive] > 0, 0, np.nanmean(y[rows], 1) / 2)
+        logs = _judge(judge.revised(rows, added, np.zeros_like(odd[rows])), trees)
+        # A wild point is odd on either scale, and is no evidence for the one that tames it more.
+        both, scores = odd[rows] & logs.odd, np.array([plain.score[positive], logs.score])
+        if len(some := np.flatnonzero(both.any(1))):
+            for score, own in zip(scores, (shift[rows], added), strict=True):
+                clean = judge.revised(rows[some], own[some], both[some])
+                score[some] = _pursue(clean, clean, clean.rows, trees).score
+        jacobian = -np.nansum(np.log(y[rows] + added[:, None]) * ~both, 1)
+        wins = scores[1] + jacobian > scores[0]
+        shift[rows[wins]], odd[rows[wins]] = added[wins], logs.odd[wins]
+    # Series with odd points cannot take the Toeplitz solver, so they are fitted apart.
+    groups = filter(len, (np.flatnonzero(odd.any(1) == flag) for flag in (False, True)))
+    shares = [(rows, fit(runner.revised(rows, shift[rows], odd[rows]))) for rows in groups]
+    done = [(rows, fits) for rows, fits in shares if fits]
+    listed = done[0][1].trees if done and settings.method == "search" else ()
+    return merge(chunk.data, done, listed, settings) if done else None
+
+
+def _judge(runner: Runner, trees: Sequence[Kernel]) -> Reading:
+    found = _pursue(runner, runner, runner.rows, trees)
+    if len(rows := np.flatnonzero(found.odd.any(1))):
+        # Odd points spoil the fit that finds them, so look again with a fit that lacks them.
+        clean = runner.revised(rows, runner.chunk.shift[rows], found.odd[rows])
+        found.score[rows], found.odd[rows] = _pursue(clean, runner, rows, trees)
+    return found
+
+
+def _pursue(fitter: Runner, whole: Runner, rows: np.ndarray, trees: Sequence[Kernel]) -> Reading:
+    """Fit the trees to the fitter's series, and judge by them all the points of the same `rows`."""
+    fits = fit_lineage(fitter, list(relatives(trees)), QUICK, {}, lambda _: None)
+    tasks = [Task(tree, fitter.rows, fit.theta[:, None]) for tree, fit in fits.items()]
+    occams = [own.occam for own in evidence.integrate(fitter, tasks)]
+    scores = np.array([own - fit.loss for own, fit in zip(occams, fits.values(), strict=True)])
+    if not whole.settings.robust:
+        best = whole.to_density(rows, np.fmax.reduce(scores))
+        return Reading(best, np.zeros_like(whole.chunk.odd[rows]))
+    moved = [
+        Task(t, rows, whole.to_theta(t, rows, fitter.to_values(t, fitter.rows, fit.theta))[:, None])
+        for t, fit in fits.items()
+    ]
+    blank = Oddities._make([-np.inf, np.zeros(whole.chunk.shape.n, bool)])
+    found = whole.run(programs.oddities, moved, blank, whitens=True)
+    with np.errstate(invalid="ignore"):
+        scores += [
+            new.score[:, 0] - fit.log_likelihood
+            for new, fit in zip(found, fits.values(), strict=True)
+        ]
+    scores = np.nan_to_num(scores, nan=-np.inf)
+    odd = np.array([new.odd[:, 0] for new in found])[scores.argmax(0), fitter.rows]
+    return Reading(whole.to_density(rows, scores.max(0)), whole.chunk.unsorted(rows, odd))

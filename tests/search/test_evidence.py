@@ -1,0 +1,117 @@
+"""The evidence, the intervals and the cycles, against integrals done in plain NumPy."""
+
+import json
+
+import numpy as np
+import oracle
+import pytest
+from scipy import special, stats
+
+import jaxcomp as jc
+from jaxcomp import LIN, PER, RBF
+
+X = np.arange(120.0)
+NOISE = np.random.default_rng(0).normal(size=(4, 120))
+Y = 0.03 * X + np.sin(2 * np.pi * X / 11.3) + 0.3 * NOISE[0]
+
+
+@pytest.fixture(scope="module")
+def result():
+    return jc.search(X, Y, jc.COMPOSITIONS, criterion="evidence")
+
+
+def log_density(y, correlation, variance, noise):
+    """On a grid of both variances, with a mean whose own variance is their sum."""
+    sizes, axes = np.linalg.eigh(correlation)
+    spectrum, level = variance[..., None] * sizes + noise[..., None], variance + noise
+    ones, values = axes.sum(0), y @ axes
+    own, cross, along = (
+        (a * b / spectrum).sum(-1) for a, b in ((values, values), (values, ones), (ones, ones))
+    )
+    quadratic = own - level * cross**2 / (1 + level * along)
+    return -0.5 * (quadratic + np.log(2 * np.pi * spectrum).sum(-1) + np.log1p(level * along))
+
+
+def test_the_evidence_and_the_intervals_are_those_of_an_integral_on_a_grid():
+    y = 7 * (np.sin(X / 6) + 0.5 * NOISE[1]) + 100
+    stated = {
+        "RBF.lengthscale": "lognormal(10, 0.5)",
+        "variance": "lognormal(30, 1)",
+        "noise_variance": "lognormal(10, 1)",
+    }
+    found = jc.search(X, y, RBF, criterion="evidence", prior=jc.Prior(stated)).best
+    axes = [
+        np.log(median) + sd * np.linspace(-4, 4, 81) for median, sd in ((10, 0.5), (30, 1), (10, 1))
+    ]
+    weights = special.softmax(-0.5 * np.linspace(-4, 4, 81) ** 2)
+    variance, noise = np.exp(np.meshgrid(*axes[1:], indexing="ij"))
+    shapes = (np.exp(-0.5 * ((X[:, None] - X) / np.exp(log)) ** 2) for log in axes[0])
+    joint = np.array([log_density(y - y.mean(), shape, variance, noise) for shape in shapes])
+    joint += np.log(np.einsum("i,j,k->ijk", weights, weights, weights))
+    assert found.log_evidence == pytest.approx(special.logsumexp(joint), abs=0.5)
+    mass = special.softmax(joint).sum((0, 1))
+    expected = np.exp(np.interp([0.025, 0.975], mass.cumsum() - mass / 2, axes[2]))
+    np.testing.assert_allclose([end.noise_variance for end in found.interval], expected, rtol=0.06)
+
+
+def test_the_weights_are_the_posterior_and_the_released_fields_stay(result):
+    np.testing.assert_allclose(result.weights, special.softmax(result.log_evidence))
+    assert result.best.kernel == LIN + PER and result.criterion == "evidence"
+    oracle.assert_likelihoods(result, X, Y)
+    counts = np.array([tree.n_params for tree in result.candidates])
+    np.testing.assert_allclose(result.bic, counts * np.log(120) - 2 * result.log_likelihood)
+    assert np.isnan(jc.search(X, Y, [LIN, RBF]).log_evidence).all()
+
+
+def test_the_evidence_follows_the_units(result):
+    moved = jc.search(1.7e9 + 3600 * X, 1e4 * Y - 5e6, jc.COMPOSITIONS, criterion="evidence")
+    np.testing.assert_allclose(
+        moved.log_evidence, result.log_evidence - 120 * np.log(1e4), atol=0.01
+    )
+
+
+def test_a_cycle_is_reported_once_with_the_interval_of_a_sine_in_noise(result):
+    (cycle,) = json.loads(json.dumps(result.to_dict(), allow_nan=False))["cycles"]
+    low, high = cycle["interval"]
+    assert low < 11.3 < high and cycle["probability"] > 0.95
+    # The Cramér–Rao bound of a sinusoid's angular frequency is sd × √(24 / n³) / amplitude.
+    bound = 0.3 * np.sqrt(24 / 120**3) * 11.3**2 / (2 * np.pi)
+    assert 1 < (high - low) / (2 * 1.96 * bound) < 1.5
+
+
+def test_the_harmonics_of_a_mixture_are_one_cycle():
+    y = np.sin(2 * np.pi * X / 12) + 0.8 * np.sin(2 * np.pi * X / 6) + 0.2 * NOISE[0]
+    (cycle,) = jc.search(X, y, [jc.SM(2)]).cycles
+    assert cycle.period == pytest.approx(12, rel=0.01)
+
+
+@pytest.mark.slow
+def test_noise_and_random_walks_have_no_cycle():
+    steps = np.random.default_rng(1).normal(size=(20, 120))
+    found = jc.discover(X, np.vstack([steps[:10], steps[10:].cumsum(1)]))
+    assert sum(any(cycle.probability > 0.5 for cycle in one.cycles) for one in found) <= 1
+
+
+@pytest.mark.slow
+def test_a_weekly_pattern_is_seven_days_and_not_three_and_a_half():
+    y = np.resize([150, 100, 95, 100, 130, 70, 60], 120) + 5 * NOISE[2]
+    (cycle,) = jc.discover(X, y).cycles
+    assert cycle.period == pytest.approx(7, rel=0.005)
+
+
+def test_predictions_hold_the_doubt_about_the_period():
+    y = np.sin(2 * np.pi * X / 11.3) + 0.3 * NOISE[0]
+    found, far = jc.search(X, y, PER, criterion="evidence"), np.arange(1000.0, 1023)
+    (cycle,), predicted = found.cycles, found.predict(far)
+    # A sine whose phase is out by a small d is out by d / √2 on average.
+    slip = 2 * np.pi * 950 * np.ptp(cycle.interval) / (2 * stats.norm.ppf(0.975)) / 11.3**2
+    assert np.sqrt(predicted.function_variance.mean()) == pytest.approx(slip / 2**0.5, rel=0.25)
+
+
+def test_the_parts_add_up_with_the_mean_that_was_integrated_out():
+    y = 5 + X / 40 * np.sin(X) + 0.1 * NOISE[0]
+    found = jc.search(X, np.where(X > 100, y + 1, y), [LIN * PER + RBF], criterion="evidence")
+    parts = found.decompose(X[::9])
+    total = parts.mean + sum(part.mean for part in parts.parts)
+    np.testing.assert_allclose(total, found.predict(X[::9]).mean, atol=1e-5)
+    assert parts.mean != pytest.approx(found.mean, abs=1e-3)

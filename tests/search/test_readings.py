@@ -1,0 +1,83 @@
+"""Messy series: odd points, logarithms, counts and zeros."""
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+
+import jaxcomp as jc
+
+pytestmark = pytest.mark.slow
+
+K, DATES = np.arange(132), pd.date_range("2001-01", periods=120, freq="MS")
+NOISE = np.random.default_rng(0).normal(size=(3, 120))
+TRUTH = 300 + 0.8 * K + 40 * np.sin(2 * np.pi * K / 12)
+CLEAN = TRUTH[:120] + 5 * NOISE[0]
+ODD = {"clean": [], "spikes": [17, 40, 41, 95], "dip": [70, 71, 72, 73], "last": [119], "step": []}
+
+
+@pytest.fixture(scope="module")
+def found():
+    y = np.tile(CLEAN, (len(ODD), 1))
+    for row, places, factor in zip(y, ODD.values(), [1, [4, 900, 3, 2], 0.6, 0.5, 1], strict=True):
+        row[places] *= factor
+    y[-1, 80:] += 90
+    order = np.random.default_rng(1).permutation(120)
+    return jc.discover(DATES[order], y[:, order]), order, y
+
+
+@pytest.mark.parametrize("row", range(len(ODD)), ids=ODD)
+def test_odd_points_are_named_and_the_forecast_is_the_clean_one(found, row):
+    (result, order, y), (name, places) = found, list(ODD.items())[row]
+    assert sorted(order[result.odd[row]]) == places
+    one = result[row]
+    assert abs(one.forecast(12)["mean"] - TRUTH[120:] - 90 * (name == "step")).mean() < 4
+    assert all(f"{DATES[i]:%Y-%m}" in one.describe() for i in places)
+    assert [cycle.period for cycle in one.cycles] == [1]
+    oracle.assert_likelihoods(
+        one, 2001 + K[:120] / 12, np.where(np.isin(K[:120], places), np.nan, y[row])
+    )
+
+
+def test_search_leaves_odd_points_out_on_request_and_a_file_keeps_them(found, tmp_path):
+    y = found[2][1]
+    assert not jc.search(DATES, y, "LIN+PER").odd.any()
+    result = jc.search(DATES, y, "LIN+PER", robust=True)
+    assert np.flatnonzero(result.odd).tolist() == ODD["spikes"]
+    result.save(tmp_path / "result.npz")
+    assert jc.load(tmp_path / "result.npz").to_dict() == result.to_dict()
+
+
+def test_each_series_is_read_on_its_own_scale(tmp_path):
+    growth = np.exp(3 + K / 40 + 0.3 * np.sin(2 * np.pi * K / 12))
+    y = np.array([growth[:120] * np.exp(0.05 * NOISE[1]), TRUTH[:120] - 250 + 3 * NOISE[2]])
+    jc.discover(DATES, y).save(tmp_path / "result.npz")
+    result = jc.load(tmp_path / "result.npz")
+    np.testing.assert_array_equal(result.log_shift, [0, np.nan])
+    assert [one.to_dict().get("log") for one in result] == [True, None]
+    oracle.assert_likelihoods(result[0], 2001 + K[:120] / 12, np.log(y[0]))
+    means = result.forecast(12)["mean"].to_numpy().reshape(2, 12)
+    np.testing.assert_allclose(means, [growth[120:], TRUTH[120:] - 250], rtol=0.06)
+    np.testing.assert_allclose(result.predict(2001 + K[120:] / 12).mean, means)
+    assert np.isnan(jc.discover(DATES, y[0], log=False).log_shift)
+
+
+def test_counts_get_no_negative_bound_and_mostly_zeros_keep_an_interval():
+    rng = np.random.default_rng(2)
+    rates = [
+        np.exp(1 + 2 * np.sin(2 * np.pi * K / 12)),
+        np.linspace(9, 0.1, 132),
+        np.full(132, 0.1),
+    ]
+    y = rng.poisson(rates)
+    table = jc.discover(DATES, y[:, :120]).forecast(12, quantiles=[0.01], samples=3)
+    assert (table.iloc[:, 2:] >= 0).all(axis=None)
+    lower, upper = (table[end].to_numpy().reshape(3, 12) for end in ("lower", "upper"))
+    assert np.mean((lower <= y[:, 120:]) & (y[:, 120:] <= upper)) > 0.85 and upper[2].min() > 0.5
+
+
+def test_a_forecast_that_leaves_the_sign_warns_unless_it_is_told_to_stop():
+    y = np.linspace(12, 0.5, 120) + 0.1 * NOISE[0]
+    with pytest.warns(UserWarning, match="past 0.*nonnegative=True"):
+        assert jc.search(DATES, y, "LIN").forecast(24)["mean"].min() < -1
+    assert jc.search(DATES, y, "LIN", nonnegative=True).forecast(24)["lower"].min() == 0
