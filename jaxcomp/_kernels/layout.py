@@ -63,6 +63,10 @@ class Layout:
             (self.parameters * self.sharing,),
         )
 
+    def holds_only(self, tree: Kernel) -> bool:
+        """Whether it is the tree's own, with room for no larger one."""
+        return self == alone(tree, self.columns)[0]
+
     def columns_of(self, structure: Structure[A]) -> A:
         """The column of x that each parameter belongs to."""
         entries = self.index.entries

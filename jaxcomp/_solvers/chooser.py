@@ -4,12 +4,13 @@ from jaxcomp._solvers.dense import Dense
 from jaxcomp._solvers.interface import Case, Solver
 from jaxcomp._solvers.lattice import Lattice
 from jaxcomp._solvers.reference import Reference
+from jaxcomp._solvers.semiseparable import Semiseparable
 from jaxcomp._solvers.toeplitz import Toeplitz
 
 # The fastest first. The dense solver serves every case, so the reference is taken by name alone.
-_ORDER: tuple[Solver, ...] = (Toeplitz(), Lattice(), Dense(), Reference())
+_ORDER: tuple[Solver, ...] = (Toeplitz(), Semiseparable(), Lattice(), Dense(), Reference())
 SOLVERS = {solver.name: solver for solver in _ORDER}
 
 
 def choose(case: Case) -> Solver:
-    return next(solver for solver in SOLVERS.values() if solver.serves(case))
+    return next(solver for solver in SOLVERS.values() if solver.serves(case)).suited(case)

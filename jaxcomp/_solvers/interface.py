@@ -25,6 +25,8 @@ class Case(NamedTuple):
     even_noise: bool = True  # Error bars are all alike, and missing points only pad the end.
     serial: bool = True  # The device can take n steps one after another without idling.
     whitens: bool = False  # The caller needs `Solution.whiten`, or weights in `lag_sums`.
+    exact: bool = False  # No kernel may be approximated, however closely.
+    draft: bool = False  # Fits will be finished elsewhere, so speed comes before accuracy.
 
 
 class Points(NamedTuple):
@@ -119,6 +121,14 @@ class Solver(ABC, Generic[Gram, Factor, Solved]):
     @abstractmethod
     def flops(self, n: int) -> tuple[float, float, float, float]:
         """The textbook count of each phase, whatever the code really does."""
+
+    def suited(self, case: Case) -> "Solver":
+        """This solver, with any settings of its own chosen for a case that it serves."""
+        return self
+
+    def holds(self, covariance: Covariance, points: Points) -> Array | None:
+        """Whether it is as accurate as it should be at these values; None if it always is."""
+        return None
 
     def cache_lanes(self, case: Case) -> int:
         """How many lanes a CPU core should take at once."""
