@@ -13,7 +13,7 @@ from jaxcomp._search.placing import as_tasks
 from jaxcomp._search.programs import Lane, Plan, lanewise
 from jaxcomp._search.repeat import layouts_of
 from jaxcomp._search.runner import Runner, Task
-from jaxcomp._support.numerics import slices
+from jaxcomp._support.numerics import power_of_two, slices
 
 
 class Prediction(NamedTuple):
@@ -73,7 +73,7 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
             if settings.criterion == "evidence":
                 found = [(_with_doubt(runner, fits, task, slots), slots) for task, slots in found]
             # Each slice factorises again, which costs less than its solves once it has n points.
-            size = 32 if m <= 32 else max(256, chunk.shape.n)
+            size = 32 if m <= 32 else max(256, min(chunk.shape.n, max(1024, 2 * power_of_two(m))))
             shift, scale = (part[:, None] for part in chunk.series.frame)
             for part in slices(m, size):
                 new = (x_new[chunk.rows, part] - shift) / scale

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxcomp._data.series import Data
 
-MAX_POINTS = 20_000
+MAX_POINTS = 200_000
 MAX_SERIES = 10_000_000
 MAX_COLUMNS = 32
 MAX_MAGNITUDE = 1e100  # Variances are in units of y² or (y/x)², which must fit a float64.

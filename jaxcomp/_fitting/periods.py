@@ -18,6 +18,7 @@ from jaxcomp._kernels.roles import ROOT12
 from jaxcomp._support.numerics import A
 
 PEAKS = 8
+REACH = 32  # Off a grid, the most spacings that are scanned for each point.
 FLAT = math.pi / 2  # The angle of a line that weights all points alike.
 _PER_CYCLE = 12  # The least number of frequencies for each cycle over the span.
 _FINER = 4  # Uneven points are rounded to this fraction of a spacing.
@@ -54,11 +55,13 @@ def scan(objective: Objective, size: int, theta: Array, probe: Probe, rows: Arra
     sinusoid, column = jnp.asarray(probe.sinusoid, bool), jnp.asarray(probe.column, jnp.int32)
     x, spacing = series.x[:, column], series.grid.spacing[column]
     weight = jnp.cos(probe.angle) * (x - 0.5) * ROOT12 - jnp.sin(probe.angle)
-    finer, cells, code = 1, points.cells, jnp.asarray(probe.code, jnp.int32)
+    cells: Array | None = series.grid.cells
+    finer, code = 1, jnp.asarray(probe.code, jnp.int32)
     slowest, fastest = rows[code, :2]
-    if points.lags is None:
-        spacing = jnp.where(code > 0, jnp.minimum(spacing, 0.5 / fastest), spacing)
-        finer, spacing = _FINER, jnp.maximum(spacing, 1 / jnp.minimum(size - 1, 32 * n))
+    if objective.cells == len(y):
+        cells = None
+    elif not objective.cells:
+        finer, spacing = _FINER, jnp.maximum(spacing, 1 / jnp.minimum(size - 1, REACH * n))
         cells = jnp.where(seen, jnp.round(x / spacing * finer), 0).astype(jnp.int32)
     solution = objective.solver.solve(objective.covariance(theta), points)
     sums = solution.lag_sums(jnp.where(seen, weight, 0), cells, size * finer)

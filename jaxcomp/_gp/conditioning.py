@@ -1,14 +1,17 @@
 """A process conditioned on observations, by any solver."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.cholesky import cholesky
 from jaxcomp._solvers.interface import Points, Solution, Solver
+from jaxcomp._solvers.semiseparable import Semiseparable, Swept
+from jaxcomp._solvers.smoothing import Joined
 from jaxcomp._support.compiler import matmul, stored
 
 
@@ -41,10 +44,11 @@ class Conditioned(NamedTuple):
 
     @classmethod
     def by(cls, solver: Solver, covariance: Covariance, points: Points) -> "Conditioned":
-        return cls(covariance, points, solver.solve(covariance, points))
+        kind = _Smoothed if isinstance(solver, Semiseparable) else cls
+        return kind(covariance, points, solver.solve(covariance, points))
 
     def predict(self, new: Array) -> Posterior:
-        mean, variance = self._marginals(self._cross(new), self.covariance.signal(new, new))
+        mean, variance = self._function(new)
         return Posterior(mean, variance, variance + self.covariance.noise(new))
 
     def parts(self, new: Array) -> tuple[Array, Array]:
@@ -72,10 +76,17 @@ class Conditioned(NamedTuple):
         """NaN at a missing point."""
         x, y, seen, known_noise = self.points[:4]
         # With P = C⁻¹, point i has mean y_i − α_i / P_ii and variance 1 / P_ii.
-        variance = 1 / jnp.sum(self.solution.whiten(jnp.eye(len(y), dtype=y.dtype)) ** 2, 1)
+        variance = 1 / self._precisions()
         function = jnp.maximum(variance - self.covariance.noise(x) - known_noise, 0)
         parts = (y - self.solution.alpha * variance, function, variance)
         return Posterior(*(jnp.where(seen, part, jnp.nan) for part in parts))
+
+    def _precisions(self) -> Array:
+        y = self.points.y
+        return jnp.sum(self.solution.whiten(jnp.eye(len(y), dtype=y.dtype)) ** 2, 1)
+
+    def _function(self, new: Array) -> tuple[Array, Array]:
+        return self._marginals(self._cross(new), self.covariance.signal(new, new))
 
     def _cross(self, new: Array) -> Array:
         cross = self.covariance.signal(self.points.x[None], new[:, None])
@@ -85,6 +96,34 @@ class Conditioned(NamedTuple):
         white = self.solution.whiten(cross)
         mean = matmul(white, self.solution.whiten(self.points.y))
         return mean, jnp.maximum(prior - jnp.sum(white**2, -1), 0)
+
+
+class _Smoothed(Conditioned):
+    """The same answers, with no array of n × m numbers."""
+
+    solution: Swept
+
+    def parts(self, new: Array) -> tuple[Array, Array]:
+        covariance, joined, y = self.covariance, self._joined(new), self.points.y[None]
+        means, variances = lax.map(partial(joined.marginals, y), jnp.arange(len(covariance.is_signal)))
+        prior = jnp.stack(covariance.terms(covariance.params.variances, covariance.leaves(new, new)))
+        return means[:, 0], jnp.where(covariance.is_signal[:, None], variances, prior)
+
+    def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:
+        # A draw from the prior, moved by the posterior mean of what it misses of y.
+        joined = self._joined(new)
+        old, fresh = jnp.split(joined.draw(key, count, noisy), [joined.n], 1)
+        return fresh + joined.marginals(self.points.y - old)[0]
+
+    def _precisions(self) -> Array:
+        return self.solution.precisions()
+
+    def _function(self, new: Array) -> tuple[Array, Array]:
+        means, variance = self._joined(new).marginals(self.points.y[None])
+        return means[0], variance
+
+    def _joined(self, new: Array) -> Joined:
+        return Joined.of(self.solution.listed.solver, self.covariance, self.points, new)
 
 
 def draw(

@@ -1,4 +1,4 @@
-"""The marginal likelihood as one differentiable function, by the fastest solver that is exact."""
+"""The marginal likelihood as one differentiable function, by the fastest solver."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import alone
 from jaxcomp._kernels.params import Params
-from jaxcomp._solvers.chooser import SOLVERS, choose
+from jaxcomp._solvers.chooser import EXACT_UP_TO, SOLVERS, choose
 from jaxcomp._solvers.interface import Case, Points, Score, Solver
 from jaxcomp._support.compiler import in_every_lane, one_by_one
 
@@ -50,8 +50,9 @@ def log_marginal_likelihood(
     """The log density of y (n,) under a zero-mean process; −inf if the factorisation fails.
 
     NaN in y is a missing point, and ``y_error`` holds known standard deviations that add to the
-    noise. "auto" takes the fastest solver that is exact, "dense" always takes a Cholesky
-    factorisation, and "reference" leaves the gradient to autodiff.
+    noise. "auto" takes the fastest solver, which for a long series is linear in n and good to
+    about 0.01 nat for each 1,000 points. "dense" always takes a Cholesky factorisation, and
+    "reference" leaves the gradient to autodiff.
 
     Returns:
         A scalar, differentiable in the parameters, x, y and ``y_error``.
@@ -78,6 +79,7 @@ def log_marginal_likelihood(
         float32=values.dtype != jnp.float64,
         even_noise=errors is None or not errors.ndim,
         whitens=core == "dense",
+        exact=core == "dense",
     )
     return _compiled(_Plan(case, traced), inputs)
 
@@ -121,13 +123,22 @@ def _solve(
 
         return run if solver.matrix_free else one_by_one(run)
 
+    def accurately(solver: Solver) -> Callable[[_Inputs], _Output]:
+        covariance = Covariance(*alone(case.tree, inputs.x.shape[1]), inputs.values)
+        holds = solver.holds(covariance, as_observed(*inputs[1:]))
+        if holds is None or case.n > EXACT_UP_TO:
+            return by(solver)
+        return partial(lax.cond, in_every_lane(holds), by(solver), by(SOLVERS["dense"]))
+
     best, general = choose(case), choose(case._replace(cells=0))
     checks = [is_regular(line)] if plan.traced and best != general else []
     if best != choose(case._replace(even_noise=False)):
         checks.append(~jnp.any(jnp.isnan(inputs.y)))
     if not checks:
-        return by(best)(inputs)
-    return lax.cond(in_every_lane(jnp.all(jnp.stack(checks))), by(best), by(general), inputs)
+        return accurately(best)(inputs)
+    return lax.cond(
+        in_every_lane(jnp.all(jnp.stack(checks))), by(best), accurately(general), inputs
+    )
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

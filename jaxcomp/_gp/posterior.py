@@ -7,9 +7,11 @@ from jax.typing import ArrayLike
 from jaxcomp._gp.arguments import as_covariance, as_floats, as_observed, as_points, as_series
 from jaxcomp._gp.conditioning import Conditioned, Posterior, draw
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.params import Params
-from jaxcomp._solvers.chooser import choose
-from jaxcomp._solvers.interface import Case
+from jaxcomp._kernels.params import Index, Params
+from jaxcomp._solvers.chooser import EXACT_UP_TO, choose
+from jaxcomp._solvers.interface import Case, Points
+from jaxcomp._solvers.semiseparable import Semiseparable
+from jaxcomp._solvers.smoothing import Joined
 
 
 def gram(tree: Kernel, params: Params, x1: ArrayLike, x2: ArrayLike | None = None) -> Array:
@@ -101,6 +103,12 @@ def sample_prior(
     """
     points = as_points(*as_floats(x))
     covariance = as_covariance(tree, params, points)
+    n, float32 = len(points), points.dtype != jnp.float64
+    solver = choose(Case(tree, covariance.layout, n, float32=float32, exact=n <= EXACT_UP_TO))
+    if isinstance(solver, Semiseparable):
+        nothing = Points.of(points[:0], points[:0, 0], points[:0, 0])
+        own = covariance if noisy else covariance.at(covariance.values.at[Index.noise].set(0))
+        return Joined.of(solver, own, nothing, points).draw(key, n_samples, noisy)
     spread = covariance.signal(points[:, None], points[None])
     return draw(key, covariance, points, spread, n_samples, noisy)
 
@@ -161,7 +169,10 @@ def condition(
     covariance = as_covariance(tree, params, points.x)
     if level is not None:
         covariance = covariance.at(jnp.append(covariance.values, level))
-    case = Case(tree, covariance.layout, len(points.y), even_noise=False, whitens=True)
+    n, float32 = len(points.y), points.y.dtype != jnp.float64
+    # A search's fits, which come with a level, are read by the solver that made them.
+    exact = n <= EXACT_UP_TO and level is None
+    case = Case(tree, covariance.layout, n, 0, float32, even_noise=False, whitens=True, exact=exact)
     return Conditioned.by(choose(case), covariance, points)
 
 

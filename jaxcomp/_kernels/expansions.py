@@ -156,3 +156,5 @@ EXPANSIONS = {
     "MAT52": _matern((1, 1, 1 / 3), math.sqrt(5), 0.03),
     "RQ": Expansion((68,), 68, _rational_modes),
 }
+# Those whose error depends on how many modes there is room for.
+APPROXIMATED = {name for name, own in EXPANSIONS.items() if len(own.counts) > 1}

@@ -183,7 +183,7 @@ PERIOD = Role(
     falls=True,
     warp=Warp.LOG,
     # Nearly even in the logarithm, so that a period and its multiples compete fairly.
-    proper=lambda s: Normal(0.9 - 0.25 * s.log_spacing, 1.3),
+    proper=lambda s: Normal(0.9 - 0.25 * s.log_spacing, (-0.5 - 0.3 * s.log_spacing).clip(1.3)),
     neutral=2,
     basin=0.4,
     many_modes=True,

@@ -16,10 +16,12 @@ from jaxcomp._data.series import (
     sorting,
     standardise,
 )
+from jaxcomp._fitting.periods import Peaks
 from jaxcomp._runtime import devices
-from jaxcomp._support.numerics import slices
+from jaxcomp._support.numerics import power_of_two, slices
 
 _BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, 1024)
+SKETCH = _BUCKETS[-1]  # The points of a longer series on which its starts are tried.
 _SURVEYED = 1 << 18  # Points that are surveyed at once.
 
 
@@ -39,6 +41,7 @@ class Chunk(NamedTuple):
     capacity: int  # the number of series that the devices' table is padded to
     shift: np.ndarray  # With `odd`, how `series` reads the data: see `Data.read_as`.
     odd: np.ndarray
+    fast: Peaks | None = None  # (series, peaks): cycles past the reach of the scan
 
     def revised(
         self, rows: np.ndarray, shift: np.ndarray, odd: np.ndarray, center: bool
@@ -54,7 +57,30 @@ class Chunk(NamedTuple):
         y, known_noise, heights = scale_heights(y, errors, center)
         series = jax.tree.map(lambda a: a[rows], self.series)
         series = series._replace(y=_resized(y, n, np.nan), known_noise=_resized(known_noise, n, 0))
-        return Chunk(self.rows[rows], data, series, heights, self.shape, self.capacity, shift, odd)
+        fast = jax.tree.map(lambda a: a[rows], self.fast)
+        return Chunk(
+            self.rows[rows], data, series, heights, self.shape, self.capacity, shift, odd, fast
+        )
+
+    def sketch(self) -> "Chunk":
+        """Some points from all over each series, in the same units, so that θ means the same.
+
+        The gaps between them are of all sizes, so that short and long cycles both show.
+        """
+        x, y, known_noise, grid = self.series[:4]
+        ends = np.append(0, np.cumsum(np.random.default_rng(0).random(SKETCH - 1) ** 8))
+        spare = np.maximum(np.isfinite(self.data.y).sum(1) - SKETCH, 0)
+        picks = np.arange(SKETCH) + np.rint(spare[:, None] * ends / ends[-1]).astype(int)
+        x, y, known_noise, cells = (
+            a[np.arange(len(a))[:, None], picks] for a in (x, y, known_noise, grid.cells)
+        )
+        return self._replace(
+            series=self.series._replace(
+                x=x, y=y, known_noise=known_noise, grid=grid._replace(cells=cells)
+            ),
+            heights=self.heights._replace(n=np.isfinite(y).sum(1)),
+            shape=Shape(SKETCH, self.shape.cells),
+        )
 
     def unsorted(self, rows: np.ndarray, flags: np.ndarray) -> np.ndarray:
         """Flags of the standard points of some series, in the order of the data."""
@@ -75,7 +101,8 @@ class Chunk(NamedTuple):
 
 
 def bucket(n: int) -> int:
-    return next((size for size in _BUCKETS if n <= size), -(-n // 256) * 256)
+    step = power_of_two(n) // 4
+    return next((size for size in _BUCKETS if n <= size), 0) or -(-n // step) * step
 
 
 def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
@@ -90,7 +117,8 @@ def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
         counts.append(count)
         stretches.append(np.where(grids & grid.found & (count > SHORT), stretch, 0))
     count, stretch = np.concatenate(counts), np.concatenate(stretches)
-    size = np.array([bucket(n) if n else 0 for n in range(data.y.shape[1] + 1)])[count]
+    lengths, which = np.unique(count, return_inverse=True)
+    size = np.array([bucket(n) if n else 0 for n in lengths.tolist()], int)[which]
     groups: dict[Shape, np.ndarray] = {}
     for kind in np.unique(stretch):
         into = 0

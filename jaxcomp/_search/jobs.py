@@ -105,7 +105,7 @@ def _check_memory(
     room = devices.hardware().memory
     for n, cells in shapes:
         each = ((tree, layouts if isinstance(layouts, Layout) else layouts[tree]) for tree in trees)
-        cases = [Case(tree, layout, n, cells, whitens=True) for tree, layout in each]
+        cases = [Case(tree, layout, n, cells, whitens=True, exact=False) for tree, layout in each]
         if (need := max(choose(case).lane_bytes(case) for case in cases)) > room:
             raise ValueError(
                 f"Fitting up to {n:,} points needs about {need / 2**30:,.1f} GiB on each device, "

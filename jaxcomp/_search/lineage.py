@@ -26,6 +26,7 @@ class Effort:
     shakes: int = 0  # random starts in each revisit
     sweeps: int = 1
     after: "Effort | None" = None  # whose fits it goes on from, so that it ends no worse
+    finalists: int = 1000  # of the trees on the sketch of a long series, that go on to all of it
     beats: int = 0  # the longest period, in spacings, that is tried as an alias of a slow curve
 
 
@@ -33,7 +34,7 @@ _BRIEF = Race(tried=2, trial_steps=2, margin=0, steps=15, tolerance=0.02)
 _WIDE = Race(tried=12, trial_steps=6, finished=4, margin=10, steps=100, tolerance=5e-4)
 _QUICK = Race(tried=2, trial_steps=2, steps=10, tolerance=0.05)
 # For fits that a wider search goes on from.
-QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1))
+QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1), finalists=2)
 _USUAL = Effort(
     peaks=4, first=Race(tried=4, trial_steps=3), revisits=2, again=Race(tried=2, trial_steps=3)
 )
@@ -83,6 +84,10 @@ def fit_lineage(
 
     `warm` holds extra starts. `tick` is given the fits so far, after each of the `stages`.
     """
+    if runner.scout is not runner:
+        drafts = fit_lineage(runner.scout, trees, effort, warm, lambda _: tick({}), pool)
+        tick(found := _completed(runner, drafts, effort))
+        return found
     lineage, spacing, rows = relatives(trees), runner.spacing, runner.rows
     seed = runner.settings.seed
     fits: dict[Kernel, Outcome] = {}
@@ -143,6 +148,20 @@ def fit_lineage(
                     plans[larger].append(mixtures.splits(edge, news[edge.parent], runner.columns))
         run(plans, effort.again)
     return {tree: fits[tree] for tree in trees}
+
+
+def _completed(
+    runner: Runner, drafts: Mapping[Kernel, Outcome], effort: Effort
+) -> dict[Kernel, Outcome]:
+    """The best of the fits to a sketch, taken on to all the points. The others have no fit."""
+    costs = np.array([fit.loss + fit.theta.shape[1] for fit in drafts.values()])
+    chosen = costs.argsort(0).argsort(0) < effort.finalists
+    tasks = [
+        Task(tree, runner.rows, np.where(own[:, None], fit.theta, np.nan)[:, None])
+        for (tree, fit), own in zip(drafts.items(), chosen, strict=True)
+    ]
+    ends = runner.descend(tasks, effort.first.steps, effort.first.tolerance)
+    return dict(zip(drafts, map(best, ends), strict=True))
 
 
 def _widened(rules: Race) -> Race:

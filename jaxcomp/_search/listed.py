@@ -9,7 +9,7 @@ from jaxcomp._grammar.trees import Kernel, order
 from jaxcomp._kernels.layout import assign
 from jaxcomp._kernels.params import check_columns
 from jaxcomp._records.fits import Fits, Settings
-from jaxcomp._search import jobs, lineage, readings
+from jaxcomp._search import aliases, jobs, lineage, readings
 from jaxcomp._search.jobs import Options, Progress
 from jaxcomp._search.placing import Placed, as_tasks, record, settle
 from jaxcomp._search.runner import Runner
@@ -23,7 +23,8 @@ def search(data: Data, trees: Sequence[Kernel], settings: Settings, options: Opt
     share = 1 / lineage.stages(trees, effort)
 
     def read(runner: Runner, progress: Progress) -> Fits | None:
-        runner.expect(layouts)
+        runner = aliases.resolve(runner)
+        runner.scout.expect(layouts)
         return readings.read(runner, trees, lambda own: fit(own, progress))
 
     def fit(runner: Runner, progress: Progress) -> Fits:

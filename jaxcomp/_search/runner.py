@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import wait
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -24,9 +25,11 @@ from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._runtime.queues import Program
 from jaxcomp._search import programs
-from jaxcomp._search.chunks import Chunk, Shape
+from jaxcomp._search.chunks import SKETCH, Chunk, Shape
+from jaxcomp._search.clock import Clock
+from jaxcomp._search.periodogram import no_peaks
 from jaxcomp._search.programs import Budget, Lanes, Plan, Table
-from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.chooser import SOLVERS, choose
 from jaxcomp._solvers.interface import Case, Solver
 from jaxcomp._support.numerics import Pytree, power_of_two
 
@@ -62,7 +65,9 @@ class Runner:
         layouts: Layouts,
         settings: Settings,
         optimizer: optax.GradientTransformation | None = None,
+        clock: Clock | None = None,
     ) -> None:
+        self.clock, self.draft = clock or Clock(), False
         self.chunk, self.layouts, self.settings = chunk, layouts, settings
         self.optimizer, self.hardware = optimizer, devices.hardware()
         self.rows, self.columns = np.arange(len(chunk.rows)), chunk.series.x.shape[-1]
@@ -90,16 +95,34 @@ class Runner:
         """θ (series, 1, P) after each of the moves, as far as its bounds allow."""
         leaders = index_of(tree, self.columns).leaders
         lower, upper = (end[:, None, leaders] for end in self.limits(tree, rows)[:2])
-        return np.clip(theta + moves, np.fmin(lower, theta), np.fmax(upper, theta))
+        # A fit that is far past a bound was made under another, at a finer spacing.
+        slack = self.limits(tree, rows).cap[:, None, leaders] / 10
+        lower = np.where(theta < lower - slack, -np.inf, np.fmin(lower, theta))
+        upper = np.where(theta > upper + slack, np.inf, np.fmax(upper, theta))
+        return np.clip(theta + moves, lower, upper)
+
+    def on(self, chunk: Chunk) -> "Runner":
+        return Runner(chunk, self.layouts, self.settings, self.optimizer, self.clock)
 
     def revised(self, rows: np.ndarray, shift: np.ndarray, odd: np.ndarray) -> "Runner":
-        chunk = self.chunk.revised(rows, shift, odd, self.settings.center)
-        return Runner(chunk, self.layouts, self.settings, self.optimizer)
+        return self.on(self.chunk.revised(rows, shift, odd, self.settings.center))
 
     def off_the_grid(self) -> "Runner":
         """A runner at the true x, where this one is at the nearest grid points."""
-        chunk = self.chunk._replace(shape=Shape(self.chunk.shape.n, 0))
-        return Runner(chunk, self.layouts, self.settings, self.optimizer)
+        return self.on(self.chunk._replace(shape=Shape(self.chunk.shape.n, 0)))
+
+    @cached_property
+    def scout(self) -> "Runner":
+        """The runner that tries starts: this one or, for long series, one on a sketch of them."""
+        if self.chunk.shape.n <= SKETCH or not all(map(self.is_linear, self.book.trees)):
+            return self
+        scout = self.on(self.chunk.sketch())
+        scout.draft = True
+        return scout
+
+    def is_linear(self, tree: Kernel) -> bool:
+        """Whether the tree can be fitted in linear time."""
+        return SOLVERS["semiseparable"].serves(self._case(tree))
 
     def upload(self, table: Pytree) -> Pytree:
         def padded(a: np.ndarray) -> np.ndarray:
@@ -136,16 +159,26 @@ class Runner:
                 kinds = "int16", "int16", self.settings.dtype, self.settings.dtype
                 rest = (np.zeros((1, size), kind) for size, kind in zip(sizes, kinds, strict=True))
                 lanes = Lanes(np.zeros(1, np.int32), *rest)
-                self.program(function, plan._replace(optimizer=chosen)).compiled(self.table, lanes)
+                with self.clock.aside():
+                    program = self.program(function, plan._replace(optimizer=chosen))
+                    program.compiled(self.table, lanes)
 
     def score(self, tasks: Sequence[Task]) -> list[Outcome]:
-        return self.run(programs.score, tasks, _unfitted)
+        self.clock.affords(self.chunk.shape.n, count := _count(tasks))
+        with self.clock.timing(self.chunk.shape.n, count):
+            return self.run(programs.score, tasks, _unfitted)
 
     def descend(self, tasks: Sequence[Task], steps: int, tolerance: float) -> list[Outcome]:
         # Optimisers that know no curvature need many more steps.
-        budget = Budget(steps if self.optimizer is None else 15 * steps, tolerance)
+        steps = steps if self.optimizer is None else 15 * steps
+        # Each lane's last evaluation is for its evidence.
+        times = self.clock.affords(self.chunk.shape.n, 2 * Clock.STEP * _count(tasks))
+        budget = Budget(int(min(steps, 2 * times - 2)), tolerance)
         tasks = [task._replace(options=budget) for task in tasks]
-        return self.run(programs.descend, tasks, _unfitted, optimizer=self._optimizer)
+        ends = self.run(programs.descend, tasks, _unfitted, optimizer=self._optimizer)
+        unfinished = any((np.isfinite(end.loss) & ~end.converged).any() for end in ends)
+        self.clock.hurried |= budget.steps < steps and unfinished
+        return ends
 
     def curvatures(self, tasks: Sequence[Task]) -> list[np.ndarray]:
         """Of the loss at each start, (series, starts, P, P)."""
@@ -154,56 +187,63 @@ class Runner:
             return _Curved._make([*_unfitted(task), np.full(task.theta.shape[-1:] * 2, np.nan)])
 
         tasks = [task._replace(options=Budget(steps=0, tolerance=0)) for task in tasks]
-        ends = self.run(programs.descend, tasks, blank, optimizer=self._optimizer)
+        with self.clock.timing(self.chunk.shape.n, Clock.STEP * _count(tasks)):
+            ends = self.run(programs.descend, tasks, blank, optimizer=self._optimizer)
         return [end.curvature for end in ends]
 
     def scan(self, tasks: Sequence[Task]) -> list[periods.Peaks]:
         """Peaks (series, starts, peaks), with each task's θ as the background."""
-        n, cells = self.chunk.shape
-        span = 1 / self.spacing.min()
-        # A user's range of periods may reach below the usual spacing.
-        codes = {
-            int(c)
-            for t in tasks
-            for c in np.ravel(periods.Probe(*np.asarray(t.options).T).code)
-            if c
-        }
-        span = max(
-            [
-                span,
-                *(2 * Limits(*self._limits[:, code].T).upper.max() * (1 - 1e-9) for code in codes),
-            ]
-        )
-        size = cells or next((n * k for k in (2, 8) if span <= n * k - 1), 32 * n + 1)
+        (n, cells), span = self.chunk.shape, 1 / self.spacing.min()
+        size = cells or next((n * k for k in (2, 8) if span <= n * k - 1), periods.REACH * n + 1)
+        self.clock.affords(n, _count(tasks) * Clock.STEP * size // n)
 
         def plan(task: Task) -> Plan:
             flat = np.all(periods.Probe(*np.asarray(task.options).T).angle == periods.FLAT)
             chosen = self.plan(task.tree, whitens=not flat or n <= _DENSE_SCAN)
             width = 1 if self.hardware.cpu else power_of_two(chosen.width * n // (8 * size))
-            return chosen._replace(scan_size=size, width=width)
+            on_grid = cells if self.is_linear(task.tree) else chosen.cells
+            return chosen._replace(cells=on_grid, scan_size=size, width=width)
 
-        blank = periods.Peaks(*np.full((4, periods.PEAKS), [[-np.inf], [np.nan], [0], [0]]))
-        return self._run(programs.scan, tasks, plan, lambda _: blank)
+        found = self._run(programs.scan, tasks, plan, lambda _: no_peaks())
+        return found if self.chunk.fast is None else list(map(self._with_fast, tasks, found))
+
+    def _with_fast(self, task: Task, scanned: periods.Peaks) -> periods.Peaks:
+        """With the periodogram's peaks too, unless the background has a cycle at one of them."""
+        assert self.chunk.fast is not None
+        fast = periods.Peaks(*(part[task.rows, None] for part in self.chunk.fast))
+        rates = task.theta[..., index_of(task.tree, 1).of(*CYCLIC), None]
+        taken = (abs(rates - fast.frequency[:, :, None]) < 1).any((2, 3))
+        fast = fast._replace(gain=np.where(taken[..., None], -np.inf, fast.gain))
+        pairs = (np.broadcast_arrays(*pair) for pair in zip(scanned, fast, strict=True))
+        both = [np.concatenate(pair, -1) for pair in pairs]
+        order = np.argsort(-both[0], -1)[..., : periods.PEAKS]
+        return periods.Peaks(*(np.take_along_axis(part, order, -1) for part in both))
 
     def plan(self, tree: Kernel, whitens: bool = False, solver: Solver | None = None) -> Plan:
-        (n, cells), capacity = self.chunk.shape, self.chunk.capacity
-        case = Case(
-            tree,
-            self.layouts if isinstance(self.layouts, Layout) else self.layouts[tree],
-            n,
-            cells,
-            float32=self.float32,
-            even_noise=self.even_noise,
-            serial=self.hardware.hides_latency(n, capacity),
-            whitens=whitens,
-        )
+        case = self._case(tree, whitens)
         solver = solver or choose(case)
         sizes = solver.cache_lanes(case), solver.lane_bytes(case)
-        width = self.hardware.width(*sizes, solver.matrix_free, capacity)
-        return Plan(case.layout, solver, cells * solver.needs_grid, width)
+        width = self.hardware.width(*sizes, solver.matrix_free, self.chunk.capacity)
+        return Plan(case.layout, solver, case.cells * solver.needs_grid, width)
+
+    def _case(self, tree: Kernel, whitens: bool = False) -> Case:
+        return Case(
+            tree,
+            self.layouts if isinstance(self.layouts, Layout) else self.layouts[tree],
+            *self.chunk.shape,
+            float32=self.float32,
+            even_noise=self.even_noise,
+            serial=self.hardware.hides_latency(self.chunk.shape.n, self.chunk.capacity),
+            whitens=whitens,
+            exact=False,
+            draft=self.draft,
+        )
 
     def program(self, function: Callable[..., Pytree], plan: Plan) -> Program:
-        return Program(function, plan, self.hardware, self.hardware.capacity(plan.width))
+        # A lane's output may be as long as the series, and a queue has room for all of them.
+        long = self.chunk.shape.n > SKETCH
+        capacity = 16 * plan.width if long else self.hardware.capacity(plan.width)
+        return Program(function, plan, self.hardware, capacity)
 
     def run(
         self,
@@ -242,9 +282,10 @@ class Runner:
         for plan, group in members.items():
             parts = [self.lanes(plan.layout, tasks[i], live[i]) for i in group]
             lanes = Lanes(*map(np.concatenate, zip(*parts, strict=True)))
-            queues.append((program := self.program(function, plan), lanes))
-            program.compiled(table, lanes)
+            queues.append((self.program(function, plan), lanes))
         # Every program is compiling, and then running, before any is waited for.
+        with self.clock.aside():
+            wait([program.compiled(table, lanes) for program, lanes in queues])
         pending = [program.start(table, lanes) for program, lanes in queues]
         results = []
         for task, mask in zip(tasks, live, strict=True):
@@ -294,6 +335,10 @@ def _rulebook(trees: tuple[Kernel, ...], columns: int, settings: Settings) -> Ru
         prior=settings.prior,
         proper=settings.criterion == "evidence",
     )
+
+
+def _count(tasks: Sequence[Task]) -> int:
+    return sum(int((~np.isnan(task.theta).any(-1)).sum()) for task in tasks)
 
 
 def _unfitted(task: Task) -> Outcome:

@@ -10,6 +10,7 @@ from jaxcomp._solvers.toeplitz import Toeplitz
 # The fastest first. The dense solver serves every case, so the reference is taken by name alone.
 _ORDER: tuple[Solver, ...] = (Toeplitz(), Semiseparable(), Lattice(), Dense(), Reference())
 SOLVERS = {solver.name: solver for solver in _ORDER}
+EXACT_UP_TO = 4096  # Up to here the pure functions can afford to fall back on the dense solver.
 
 
 def choose(case: Case) -> Solver:

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     even_noise: bool = True  # Error bars are all alike, and missing points only pad the end.
     serial: bool = True  # The device can take n steps one after another without idling.
     whitens: bool = False  # The caller needs `Solution.whiten`, or weights in `lag_sums`.
-    exact: bool = False  # No kernel may be approximated, however closely.
+    exact: bool = True  # No kernel may be approximated, however closely.
     draft: bool = False  # Fits will be finished elsewhere, so speed comes before accuracy.
 
 

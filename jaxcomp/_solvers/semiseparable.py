@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
+from jaxcomp._kernels.expansions import APPROXIMATED
 from jaxcomp._kernels.modes import Allotment, allot, count_modes, groups_of, modes_of
 from jaxcomp._kernels.tables import Tables, tabulate
 from jaxcomp._solvers import sweeps
@@ -40,18 +41,24 @@ class Listed(NamedTuple):
     allotment: Allotment
     directions: Array | None
 
+    @property
+    def modes(self) -> Modes:
+        found = modes_of(self.covariance, self.allotment)
+        return Modes(found[:2], found[2], found[3], groups_of(self.covariance, self.allotment))
+
+    def blocks(self, size: int) -> Blocks:
+        x, noise = self.points.x[:, 0], self.tables.noise + self.points.known_noise
+        envelopes = jnp.vstack([jnp.ones_like(x), self.tables.envelopes]).T
+        each = x - x[0], jnp.diff(x, prepend=x[:1]), envelopes, noise, self.points.seen
+        return Blocks(*(_cut(part, size) for part in each))
+
     def sweep(self, work: Callable[[Modes, Blocks], _Output]) -> _Output:
         """`work` on the shortest list of modes that holds them all."""
-        found = modes_of(self.covariance, self.allotment)
-        groups, x = groups_of(self.covariance, self.allotment), self.points.x[:, 0]
-        envelopes = jnp.vstack([jnp.ones_like(x), self.tables.envelopes]).T
-        noise, lengths = self.tables.noise + self.points.known_noise, self.solver.lengths
-        each = x - x[0], jnp.diff(x, prepend=x[:1]), envelopes, noise, self.points.seen
+        modes, lengths = self.modes, self.solver.lengths
 
         def branch(length: int) -> _Output:
             size = 16 if length <= 8 else 32 if length <= 64 else 64
-            own = Modes(found[:2, :length], *found[2:, :length], groups[:, :length])
-            return work(own, Blocks(*(_cut(part, size) for part in each)))
+            return work(Modes(*(part[..., :length] for part in modes)), self.blocks(size))
 
         shorter = sum(in_every_lane(self.allotment.used <= k).astype(int) for k in lengths[:-1])
         return lax.switch(shorter, [partial(branch, length) for length in reversed(lengths)])
@@ -72,8 +79,7 @@ class Swept(NamedTuple):
     score: Score
     alpha: Array
     listed: Listed
-    points: Points  # as they were given
-    derivatives: Derivatives | None
+    slopes: tuple[Array, Array, Array] | None  # of log |C| in the modes, envelopes and noise
 
     def whiten(self, rows: Array) -> Array:
         def work(modes: Modes, blocks: Blocks) -> Array:
@@ -136,7 +142,9 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
         fewest = count_modes(case.tree)
         return Semiseparable((*(k for k in _LENGTHS if fewest <= k < 0.8 * most), most))
 
-    def holds(self, covariance: Covariance, points: Points) -> Array:
+    def holds(self, covariance: Covariance, points: Points) -> Array | None:
+        if not any(s.kind.name in APPROXIMATED for s in covariance.layout.sockets):
+            return None
         return self.gram(covariance, points, None).allotment.excess < 10
 
     def gram(self, covariance: Covariance, points: Points, directions: Array | None) -> Listed:
@@ -145,7 +153,8 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
         order = lax.cond(ordered, lambda x: jnp.arange(len(x)), jnp.argsort, x)
         points = Points(*(part[order] for part in points[:4]))  # type: ignore[index]
         tables, slopes = tabulate(covariance, points.x[:, 0], jnp.zeros(1, x.dtype), directions)
-        noise = jnp.min(jnp.where(points.seen, tables.noise + points.known_noise, jnp.inf))
+        noise = tables.noise + points.known_noise
+        noise = jnp.min(jnp.where(points.seen, noise, jnp.max(noise)))
         peaks = jnp.append(1, jnp.max(tables.envelopes**2, 1))
         sizes = covariance.params.variances * matmul(peaks, covariance.structure.groups * 1.0)
         allowed = lax.stop_gradient(self.tolerance * noise / (sizes + 1e-300))
@@ -162,16 +171,26 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
         return listed.sweep(work)
 
     def factorise(self, gram: Listed, points: Points) -> Swept:
-        """All the phases, since what passes between them depends on the length of the list."""
-        score, alpha, derivatives = gram.sweep(partial(_solve, gram, points.y))
-        return Swept(score, alpha, gram, points, derivatives)
+        """And all else that needs the factor, whose shape depends on the length of the list."""
+        score, alpha, slopes = gram.sweep(partial(_solve, gram, points.y))
+        return Swept(score, alpha, gram, slopes)
 
     def substitute(self, gram: Listed, factor: Swept, points: Points) -> Swept:
         return factor
 
     def differentiate(self, gram: Listed, solution: Swept, points: Points) -> Derivatives:
-        assert solution.derivatives is not None
-        return solution.derivatives
+        covariance, slopes, alpha = gram.covariance, gram.slopes, solution.alpha
+        assert slopes is not None and solution.slopes is not None
+        push = jax.linearize(lambda v: modes_of(covariance.at(v), gram.allotment), covariance.values)
+        moves = jax.vmap(push[1], out_axes=-1)(gram.directions)
+        of_modes, of_envelopes, of_noise = solution.slopes
+        traces = (
+            jnp.sum(of_modes[..., None] * moves, (0, 1))
+            + jnp.sum(of_envelopes * slopes.envelopes, (1, 2))
+            + matmul(slopes.noise, of_noise)
+        )
+        rows = _rows(gram, moves, alpha)
+        return Derivatives(0.5 * (matmul(rows, alpha) - traces), rows)
 
     def lane_bytes(self, case: Case) -> int:
         return 8 * case.n * (self.lengths[-1] ** 2 // 16 + 8 * self.lengths[-1] + 500)
@@ -190,7 +209,7 @@ def _score(step: Step) -> Score:
 
 def _solve(
     listed: Listed, y: Array, modes: Modes, blocks: Blocks
-) -> tuple[Score, Array, Derivatives | None]:
+) -> tuple[Score, Array, tuple[Array, Array, Array] | None]:
     def keep(step: Step) -> tuple[Score, Factor, Array, Array | None]:
         return _score(step), Factor.of(step), step.white, listed.slopes and step.before
 
@@ -200,58 +219,58 @@ def _solve(
     score, alpha = jax.tree.map(jnp.sum, score), factor.unwhiten(white)[0]
     if before is None:
         return score, listed.flat(alpha)[0], None
-    slopes = sweeps.log_det_slopes(modes, blocks, factor, before)
-    return score, listed.flat(alpha)[0], _derivatives(listed, modes, blocks, alpha[:, 0], *slopes)
+    of_modes, envelopes, noise = sweeps.log_det_slopes(modes, blocks, factor, before)
+    spare = listed.solver.lengths[-1] - len(modes.decay)
+    slopes = (
+        jnp.pad(jnp.vstack(of_modes[:3]), [(0, 0), (0, spare)]),
+        envelopes.reshape(noise.size, -1).T[1:, : len(y)],
+        noise.ravel()[: len(y)],
+    )
+    return score, listed.flat(alpha)[0], slopes
 
 
-def _derivatives(
-    listed: Listed,
-    modes: Modes,
-    blocks: Blocks,
-    alpha: Array,
-    of_modes: Modes,
-    of_envelopes: Array,
-    of_noise: Array,
-) -> Derivatives:
-    """From the derivatives of log |C| in the modes, the envelopes and the noise."""
-    covariance, slopes, size = listed.covariance, listed.slopes, alpha.shape[1]
+def _rows(listed: Listed, moves: Array, alpha: Array) -> Array:
+    """(∂C) α, where the modes move by `moves` (4, modes, P). They are taken a few at a time."""
+    slopes, blocks, width = listed.slopes, listed.blocks(32), min(8, listed.solver.lengths[-1])
     assert slopes is not None
-    push = jax.linearize(lambda v: modes_of(covariance.at(v), listed.allotment), covariance.values)
-    moves = jax.vmap(push[1], out_axes=-1)(listed.directions)[:, : len(modes.decay)]
-    shifts = jax.vmap(partial(_cut, size=size))(jnp.pad(slopes.envelopes.mT, [(0, 0)] * 2 + [(1, 0)]))
-    noise = _cut(slopes.noise.T, size)
-    traces = (
-        jnp.sum(jnp.vstack(of_modes[:3])[..., None] * moves, (0, 1))
-        + jnp.sum(of_envelopes * shifts, (1, 2, 3))
-        + jnp.sum(of_noise[..., None] * noise, (0, 1))
-    )
+    vector = listed.blocked(alpha[None], blocks)[:, 0]
+    shifts = jnp.pad(slopes.envelopes, [(0, 0), (1, 0), (0, 0)])  # Group 0 has no envelope.
+    shifted = jnp.any(shifts != 0, 2)
 
-    # A mode is analytic in its rate, so one derivative in the decays serves every direction.
-    def in_modes(amplitude: Array, decay: Array) -> Array:
-        return sweeps.product(modes._replace(amplitude=amplitude, decay=decay), blocks, alpha)
+    def add(rows: Array, modes: Modes, moves: Array) -> Array:
+        # A mode is analytic in its rate, so one derivative in the decays serves every direction.
+        def in_modes(amplitude: Array, decay: Array) -> Array:
+            return sweeps.product(modes._replace(amplitude=amplitude, decay=decay), blocks, vector)
 
-    real, imaginary = modes.amplitude[..., None]
-    turned = jnp.stack(
-        [real * moves[2] - imaginary * moves[3], real * moves[3] + imaginary * moves[2]]
-    )
-    rows = jax.jvp(in_modes, (turned, modes.decay), (moves[:2], jnp.ones_like(modes.decay)))[1]
-    rows += noise * alpha[..., None]
+        def in_envelopes(envelopes: Array) -> Array:
+            own = modes._replace(amplitude=modes.amplitude[..., None])
+            return sweeps.product(own, blocks._replace(envelopes=envelopes), vector)[..., 0]
 
-    def in_envelopes(envelopes: Array) -> Array:
-        own = modes._replace(amplitude=modes.amplitude[..., None])
-        return sweeps.product(own, blocks._replace(envelopes=envelopes), alpha)[..., 0]
+        def shift(p: Array, rows: Array) -> Array:
+            def moved() -> Array:
+                change = _cut(shifts[p].T, 32)
+                return rows.at[..., p].add(jax.jvp(in_envelopes, (blocks.envelopes,), (change,))[1])
 
-    def shifted(shift: Array) -> Array:
-        return lax.cond(
-            in_every_lane(jnp.all(shift == 0)),
-            lambda: jnp.zeros_like(alpha),
-            lambda: jax.jvp(in_envelopes, (blocks.envelopes,), (shift,))[1],
+            idle = ~jnp.any(shifted[p, :, None] & (modes.groups * modes.amplitude[0] != 0))
+            return lax.cond(in_every_lane(idle), lambda: rows, moved)
+
+        real, imaginary = modes.amplitude[..., None]
+        turned = jnp.stack(
+            [real * moves[2] - imaginary * moves[3], real * moves[3] + imaginary * moves[2]]
         )
+        ones = jnp.ones_like(modes.decay)
+        rows += jax.jvp(in_modes, (turned, modes.decay), (moves[:2], ones))[1]
+        return lax.fori_loop(0, len(shifts), shift, rows) if shifts.shape[1] > 1 else rows
 
-    if covariance.layout.groups > 1:
-        rows += jnp.moveaxis(lax.map(shifted, shifts), 0, -1)
-    gradient = 0.5 * (jnp.sum(rows * alpha[..., None], (0, 1)) - traces)
-    return Derivatives(gradient, listed.flat(rows.swapaxes(1, 2)))
+    modes = Modes(*(jnp.moveaxis(_cut(part.T, width), 1, -1) for part in listed.modes))
+    moves = _cut(moves.swapaxes(0, 1), width).swapaxes(1, 2)
+    rows = lax.fori_loop(
+        0,
+        -(-listed.allotment.used // width),
+        lambda i, rows: add(rows, Modes(*(part[i] for part in modes)), moves[i]),
+        _cut(slopes.noise.T, 32) * vector[..., None],
+    )
+    return listed.flat(rows.swapaxes(1, 2))
 
 
 def _cut(values: Array, size: int) -> Array:

@@ -24,6 +24,7 @@ from jaxcomp._support.numerics import sin_cos_pi
 
 _RANGE = 1300  # Within a block, decays are e to within ± half of this, which float64 holds.
 _Kept = TypeVar("_Kept")
+_Extra = TypeVar("_Extra")
 
 
 class Modes(NamedTuple):
@@ -74,9 +75,9 @@ def forward(modes: Modes, blocks: Blocks, rows: Array, keep: Callable[[Step], _K
         onward = right - pushed * across
         root = inverse_root(jnp.where(block.seen[:, None] & block.seen, schur, eye))
         log_det, root = -2 * jnp.log(jnp.diagonal(root)).sum(), root * block.seen
-        sent, expected = matmul(root.T, onward), matmul(memory, left.T)
+        sent, expected = matmul(stored(root.T), onward), matmul(memory, left.T)
         white = matmul(values - expected, root)
-        after = before * across * across[:, None] + matmul(sent.T, sent)
+        after = before * across * across[:, None] + matmul(stored(sent.T), sent)
         step = Step(left, across, before, schur, onward, root, sent, expected, white, log_det)
         return (after, memory * across + matmul(white, sent)), keep(step)
 
@@ -117,17 +118,17 @@ class Factor(NamedTuple):
 
         return lax.scan(advance, self._blank(white), (self, schur, white))[1]
 
-    def backward(self, extra: object, keep: Callable[["Inverse", object], _Kept]) -> _Kept:
+    def backward(self, extra: _Extra, keep: Callable[["Inverse", _Extra], _Kept]) -> _Kept:
         """What is kept of each block of C⁻¹, given that block's part of `extra`."""
 
-        def retreat(after: Array, own: tuple[Factor, object]) -> tuple[Array, _Kept]:
+        def retreat(after: Array, own: tuple[Factor, _Extra]) -> tuple[Array, _Kept]:
             (left, across, root, sent), given = own
             gain = matmul(root, sent)
             pulled = matmul(gain, after)
             inner = matmul(root, root.T) + matmul(pulled, gain.T)
             back = matmul(inner, left) - pulled * across
-            added = matmul(left.T, back - pulled * across)
-            kept = keep(Inverse(inner, back, pulled, after, gain), given)
+            added = matmul(stored(left.T), back - pulled * across)
+            kept = keep(Inverse(inner, back, pulled, after), given)
             return after * across * across[:, None] + 0.5 * (added + added.T), kept
 
         start = jnp.zeros(self.across.shape[1:] * 2, self.across.dtype)
@@ -140,9 +141,8 @@ class Factor(NamedTuple):
 class Inverse(NamedTuple):
     inner: Array  # Z, the block on the diagonal of C⁻¹
     back: Array  # Z U − T δ
-    pulled: Array  # T = gain N
+    pulled: Array  # T = D⁻¹ G N
     after: Array  # N
-    gain: Array  # D⁻¹ G
 
 
 def log_det_slopes(
@@ -167,34 +167,38 @@ def log_det_slopes(
         return *back(slopes), jnp.diagonal(inverse.inner)
 
     extra = blocks, before, factor.left, factor.across
-    parts, envelopes, noise = factor.backward(extra, keep)  # type: ignore[arg-type]
+    parts, envelopes, noise = factor.backward(extra, keep)
     return Modes(*(part.sum(0) for part in parts), modes.groups), envelopes, noise
 
 
 def product(modes: Modes, blocks: Blocks, vector: Array) -> Array:
-    """K times a vector, (blocks, size, k), for each of k lists of amplitudes (2, modes, k)."""
-    size = vector.shape[1]
+    """K times a vector, (blocks, size, k), for each of k lists of amplitudes (2, modes, k).
+
+    Only one number for each mode passes between blocks, so they are all computed together.
+    """
+    cos, sin, fall, rise, half = jax.vmap(_waves, (None, 0), (1, 1, 1, 1, 0))(modes, blocks)
+    size = len(cos)
     lower = np.tri(size) - 0.5 * np.eye(size)
 
-    def advance(memory: Array, own: tuple[Blocks, Array]) -> tuple[Array, Array]:
-        block, values = own
-        cos, sin, fall, rise, half = _waves(modes, block)
-        rise = rise * values[:, None]
-        sent = [cos * rise, sin * rise]
-        a, b = (matmul(lower, part) + half * old for part, old in zip(sent, memory, strict=True))
-        found = matmul(fall * (cos * a + sin * b), modes.amplitude[0]) + matmul(
-            fall * (sin * a - cos * b), modes.amplitude[1]
-        )
-        return half * (half * memory + jnp.stack([part.sum(0) for part in sent])), found
+    def carry(memory: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
+        half, total = own
+        return half * (half * memory + total), half * memory
 
-    def one_way(own: tuple[Blocks, Array]) -> Array:
-        return lax.scan(advance, jnp.zeros((2, len(modes.decay)), vector.dtype), own)[1]
-
-    flipped, backwards = jax.tree.map(lambda a: a[::-1, ::-1], (blocks, vector))
-    gaps = jnp.roll(flipped.gaps.ravel(), 1).reshape(vector.shape)
-    both = (blocks, vector), (flipped._replace(x=-flipped.x, gaps=gaps), backwards)
-    earlier, later = lax.map(one_way, jax.tree.map(lambda *a: jnp.stack(a), *both))
-    return earlier + later[::-1, ::-1]
+    # Sums over the earlier points, of cosines and of sines, and then over the later points.
+    sent = [wave * side * vector.T[..., None] for side in (rise, fall) for wave in (cos, sin)]
+    inner = [
+        matmul(mask, part.reshape(size, -1)).reshape(part.shape)
+        for mask, part in zip([lower, lower, lower.T, lower.T], sent, strict=True)
+    ]
+    ways = [1, 1, -1, -1]
+    totals = jnp.stack([part.sum(0)[::way] for part, way in zip(sent, ways, strict=True)], 1)
+    halves = jnp.stack([half[::way] for way in ways], 1)
+    outer = lax.scan(carry, jnp.zeros_like(totals[0]), (halves, totals))[1]
+    a, b, c, d = (
+        side * (inner[i] + outer[:: ways[i], i]) for i, side in enumerate([fall, fall, rise, rise])
+    )
+    parts = cos * (a + c) + sin * (b + d), sin * (a - c) - cos * (b - d)
+    return sum(map(matmul, parts, modes.amplitude)).swapaxes(0, 1)  # type: ignore[union-attr]
 
 
 def _waves(modes: Modes, block: Blocks) -> tuple[Array, ...]:

@@ -17,7 +17,10 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.tables import Tables, can_tabulate, tabulate
 from jaxcomp._solvers.interface import Case, Derivatives, Points, Score, Solver, fold
+from jaxcomp._solvers.semiseparable import Semiseparable
 from jaxcomp._support.compiler import matmul, stored
+
+_LONGEST = 2048  # Past this the semiseparable solver is faster.
 
 
 class Parts(NamedTuple):
@@ -73,6 +76,7 @@ class Toeplitz(Solver[tuple[Parts, Parts | None], Recursion, Filtered]):
     def serves(self, case: Case) -> bool:
         # The recursion is too ill-conditioned for float32.
         suits = case.cells == case.n and case.even_noise and case.serial and not case.float32
+        suits &= case.n <= _LONGEST or not Semiseparable().serves(case)
         return suits and not case.whitens and can_tabulate(case.layout) and _is_toeplitz(case.tree)
 
     def gram(

@@ -1,6 +1,5 @@
 """Open-ended search of the grammar, for a batch of series."""
 
-import time
 import warnings
 from collections import defaultdict
 from dataclasses import replace
@@ -13,30 +12,42 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import LIN, RBF, WN
 from jaxcomp._kernels.prior import free_parameters
 from jaxcomp._records.fits import Fits, Settings, bic
-from jaxcomp._search import jobs, readings
-from jaxcomp._search.discover.beam import BREADTHS, KEPT, Beam, Node, OutOfTime
+from jaxcomp._search import aliases, jobs, readings
+from jaxcomp._search.clock import Clock, OutOfTime
+from jaxcomp._search.discover.beam import BREADTHS, KEPT, Beam, Node
 from jaxcomp._search.discover.moves import judges
 from jaxcomp._search.discover.space import space_of
 from jaxcomp._search.jobs import Options, Progress
 from jaxcomp._search.placing import Placed, as_tasks, record, settle
 from jaxcomp._search.runner import Runner
 
+_READING = 0.4  # The most of the time that may go on deciding how to read a series.
 _SLACK = 2.0  # Nats that a fit may lose between the grid and the true x before it is refitted.
 
 
 def discover(data: Data, settings: Settings, options: Options) -> Fits:
     space = space_of(settings.kernels, settings.max_depth, data.x.shape[-1])
     budget = np.inf if options.time_budget is None else options.time_budget
-    end, interrupted = time.monotonic() + budget, False
+    clock, interrupted = Clock(), False
+    end = clock.now() + budget
+
+    def share(runner: Runner, progress: Progress) -> float:
+        """The seconds that are left for these series."""
+        return (end - clock.now()) * len(runner.rows) / progress.left
 
     def read(runner: Runner, progress: Progress) -> Fits | None:
         if interrupted:
             return None
-        runner.expect([WN, LIN * RBF])  # One tree for each solver.
-        if time.monotonic() > end:
-            return fit(runner, progress)
+        runner.clock = clock
+        runner = aliases.resolve(runner)
+        runner.scout.expect([WN, LIN * RBF])  # One tree for each solver.
+        runner.expect([WN, LIN * RBF])
+        clock.deadline = clock.now() + _READING * share(runner, progress)
+        clock.reserve, clock.hurried = 0, False
         try:
             return readings.read(runner, judges(space), lambda own: fit(own, progress))
+        except OutOfTime:
+            return fit(runner, progress)
         except KeyboardInterrupt:
             interrupt(progress)
             return None
@@ -49,19 +60,22 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
     def fit(runner: Runner, progress: Progress) -> Fits | None:
         if interrupted:
             return None
-        now = time.monotonic()
-        deadline = now + (end - now) * len(runner.rows) / progress.left
+        deadline, clock.deadline = clock.now() + share(runner, progress), np.inf
         progress.left -= len(runner.rows)
-        beam = Beam(runner, space, BREADTHS[settings.effort], deadline, progress.advance)
+        beam = Beam(runner, space, BREADTHS[settings.effort], progress.advance)
         try:
+            beam.begin()
+            clock.deadline = deadline
             if options.warm:
                 likely = options.warm.weights > 1e-4
                 beam.resume([task for task, _ in as_tasks(runner, options.warm, likely)])
             beam.run()
         except OutOfTime:
-            progress.cut_short = True
+            pass
         except KeyboardInterrupt:
             interrupt(progress)
+        clock.deadline = np.inf
+        progress.cut_short |= clock.hurried
         return _record(beam) if any(beam.nodes) else None
 
     return jobs.run(data, [WN], space.layout, settings, options, read)

@@ -1,6 +1,5 @@
 """Beam search on a chunk of series. Each level's candidates, for all series, are one batch."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from jaxcomp._kernels.params import has_role, index_of
 from jaxcomp._kernels.prior import free_parameters
 from jaxcomp._kernels.roles import LOCATION, PERIOD
 from jaxcomp._records.fits import bic
-from jaxcomp._search import lineage, revisits, starts
+from jaxcomp._search import aliases, lineage, revisits, starts
 from jaxcomp._search.discover import moves, pairs
 from jaxcomp._search.discover.changes import changepoints
 from jaxcomp._search.discover.space import Space
@@ -53,11 +52,8 @@ BREADTHS = {
         patience=3,
     ),
 }
+_WITH_ALIASES = 3
 KEPT = 24  # The trees that a result holds for each series.
-
-
-class OutOfTime(Exception):
-    pass
 
 
 @dataclass(eq=False)
@@ -90,30 +86,33 @@ class Beam:
         runner: Runner,
         space: Space,
         breadth: Breadth,
-        deadline: float,
         report: Callable[[float, str], object],
     ) -> None:
         self.runner, self.space, self.breadth = runner, space, breadth
-        self.deadline, self.report = deadline, report
+        self.scout, self.report = runner.scout, report
         self.rows, self.counts = runner.rows, runner.chunk.heights.n
         self.nodes: list[dict[Kernel, Node]] = [{} for _ in self.rows]
-        self.pool = Pool(runner, breadth.seeds.peaks)
+        self.aliases: list[list[Node]] = [[] for _ in self.rows]  # other modes of the best trees
+        self.pool = Pool(self.scout, breadth.seeds.peaks)
         self.changes = changepoints(runner.chunk.series.x, runner.chunk.series.y)
 
     def ranked(self, row: int) -> list[Node]:
         return sorted(self.nodes[row].values(), key=lambda node: node.cost)
 
     def kept(self, row: int) -> list[Node]:
-        return self.ranked(row)[:KEPT]
+        return sorted([*self.ranked(row), *self.aliases[row]], key=lambda node: node.cost)[:KEPT]
 
     def resume(self, tasks: Sequence[Task]) -> None:
         ends = zip(tasks, self.runner.descend(tasks, steps=20, tolerance=0.02), strict=True)
         self._record([(task.tree, task.rows, best(end), None) for task, end in ends])
 
+    def begin(self) -> None:
+        """Fit noise alone, so that there is an answer however little time there is."""
+        neutral = index_of(WN, self.runner.columns).neutral
+        self.resume([Task(WN, self.rows, np.tile(neutral, (len(self.rows), 1, 1)))])
+
     def run(self) -> None:
-        index = index_of(WN, self.runner.columns)
-        self.resume([Task(WN, self.rows, np.tile(index.neutral, (len(self.rows), 1, 1)))])
-        if trees := moves.seeds(self.space):
+        if trees := list(filter(self._takes, moves.seeds(self.space))):
             effort = self.breadth.seeds
             lineage.fit_lineage(self.runner, trees, effort, {}, self._seeded, self.pool)
         idle, active = np.zeros(len(self.rows), int), self.rows
@@ -125,6 +124,23 @@ class Beam:
             if not len(active):
                 break
             self._pause()
+        if self.runner.chunk.fast is not None:
+            self._weigh_aliases()
+
+    def _weigh_aliases(self) -> None:
+        """Fit each series' best trees at the rival periods too, so that each has its weight."""
+        nodes = [(row, node) for row in self.rows for node in self.ranked(row)[:_WITH_ALIASES]]
+        tasks = [aliases.rivals(self.runner, n.tree, row, n.fit.theta) for row, n in nodes]
+        ends = self.runner.descend(tasks, steps=15, tolerance=self.breadth.race.tolerance)
+        found = [
+            (node, Task(node.tree, np.array([row]), fit.theta[None, None]), fit)
+            for (row, node), end in zip(nodes, ends, strict=True)
+            for fit in aliases.new_modes(node.tree, node.fit, end)
+        ]
+        prices = self._prices([task for _, task, _ in found])
+        for (node, task, fit), price in zip(found, prices, strict=True):
+            if np.isfinite(cost := fit.loss + price[0]):
+                self.aliases[task.rows[0]].append(Node(node.tree, fit, cost, node.parent))
 
     def _costs(self) -> np.ndarray:
         return np.array([min((n.cost for n in own.values()), default=0) for own in self.nodes])
@@ -132,8 +148,9 @@ class Beam:
     def _pause(self) -> None:
         leader = self.ranked(0)[:1] if len(self.rows) == 1 else []
         self.report(0.08, "".join(str(node.tree) for node in leader))
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
+        clock, n = self.runner.clock, self.runner.chunk.shape.n
+        kept = sum(min(len(nodes), KEPT) for nodes in self.nodes)
+        clock.reserve = kept * (1 + clock.STEP) * clock.scores.get(n, 0)
 
     def _seeded(self, fits: Mapping[Kernel, Outcome]) -> None:
         self._record([(tree, self.rows, fit, None) for tree, fit in fits.items()])
@@ -152,6 +169,14 @@ class Beam:
         places = sum(leaf.seeks_cycle or has_role(leaf, LOCATION) for leaf in tree.leaves)
         return count + places * (np.log(n) - 2) - np.log(odds)
 
+    def _prices(self, modes: Sequence[Task]) -> list[np.ndarray]:
+        """The same for fitted trees, whose evidence can be known."""
+        settings = self.runner.settings
+        if settings.criterion != "evidence":
+            return [self._price(task.tree, task.rows) for task in modes]
+        each = zip(modes, integrate(self.runner, modes), strict=True)
+        return [-own.occam - np.log(settings.stated.probability(t.tree)) for t, own in each]
+
     def _record(self, found: Sequence[_Found]) -> None:
         """Keep the fits that are news. Where they name no origins, those are the best parents."""
         news = []
@@ -160,13 +185,8 @@ class Beam:
             new = fit.loss < [node.fit.loss - 1e-3 if node else np.inf for node in known]
             news.append(Task(tree, rows, np.where(new[:, None], fit.theta, np.nan)[:, None]))
         wanted = [i for i, task in enumerate(news) if not np.isnan(task.theta).all()]
-        tasks, settings = [news[i] for i in wanted], self.runner.settings
-        if settings.criterion == "evidence":
-            each = zip(tasks, integrate(self.runner, tasks), strict=True)
-            prices = [-own.occam - np.log(settings.stated.probability(t.tree)) for t, own in each]
-        else:
-            prices = [self._price(task.tree, task.rows) for task in tasks]
-        for k, task, price in zip(wanted, tasks, prices, strict=True):
+        tasks = [news[i] for i in wanted]
+        for k, task, price in zip(wanted, tasks, self._prices(tasks), strict=True):
             tree, rows, fit, origins = found[k]
             costs = np.where(np.isnan(task.theta).any((1, 2)), np.inf, fit.loss + price)
             for i in np.flatnonzero(np.isfinite(costs)).tolist():
@@ -181,14 +201,23 @@ class Beam:
 
     def _level(self, edits: Sequence[_Edits]) -> None:
         runner, race = self.runner, self.breadth.race
-        scored = runner.score([task for task, _ in edits])
+        edits = [edit for edit in edits if self._takes(edit.task.tree)]
+        scored = self.scout.score([task for task, _ in edits])
         edits = self._select(edits, scored, race.tried)[0]
-        tried = runner.descend([task for task, _ in edits], race.trial_steps, race.tolerance)
+        tried = self.scout.descend([task for task, _ in edits], race.trial_steps, race.tolerance)
         edits, leaders = self._select(edits, tried, race.finished)
-        fits = finish(runner, [task for task, _ in edits], leaders, race.steps, race.tolerance)
+        tasks = [task for task, _ in edits]
+        if self.scout is runner:
+            fits = finish(runner, tasks, leaders, race.steps, race.tolerance)
+        else:
+            fits = list(map(best, runner.descend(tasks, race.steps, race.tolerance)))
         self._record(
             [(t.tree, t.rows, fit, origins) for (t, origins), fit in zip(edits, fits, strict=True)]
         )
+
+    def _takes(self, tree: Kernel) -> bool:
+        """A search that runs in linear time leaves out the trees that would not."""
+        return self.runner.is_linear(tree) or not self.runner.is_linear(WN)
 
     def _select(
         self, edits: Sequence[_Edits], outcomes: Sequence[Outcome], count: int
@@ -198,12 +227,15 @@ class Beam:
             return [], []
         leaders = [best(outcome) for outcome in outcomes]
         rows = np.concatenate([task.rows for task, _ in edits])
-        both = zip(edits, leaders, strict=True)
-        cost = np.concatenate([fit.loss + self._price(j.tree, j.rows) for (j, _), fit in both])
+        # A sketch shows only a part of what an edit gains.
+        whole = self.scout is self.runner
+        prices = [self._price(task.tree, task.rows) * (1 if whole else 0.5) for task, _ in edits]
+        loss = np.concatenate([fit.loss for fit in leaders])
+        cost = loss + np.concatenate(prices)
         known = [self.nodes[row].get(task.tree) for task, _ in edits for row in task.rows]
         # A tree that is fitted already needs a start that is nearly as good as that fit.
-        loss = np.concatenate([fit.loss for fit in leaders])
-        cost[loss > [node.fit.loss + 3 if node else np.inf for node in known]] = np.inf
+        slack = 3 if whole else -np.inf
+        cost[loss > [node.fit.loss + slack if node else np.inf for node in known]] = np.inf
         order = np.lexsort((cost, rows))
         rank = np.empty(len(rows), int)
         rank[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
@@ -248,7 +280,7 @@ class Beam:
             for edge in moves.edges(self.space, task.tree)
             if pairs.parts_a_cycle(edge, columns)
         ]
-        for (_, task), child in zip(edits, pairs.parted(self.runner, edits), strict=True):
+        for (_, task), child in zip(edits, pairs.parted(self.scout, edits), strict=True):
             yield _Edits(child, list(groups[task.tree].values()))
 
     def _scan(self, tasks: Sequence[Task]) -> list[dict[int, Peaks]]:
@@ -263,7 +295,7 @@ class Beam:
         options = [self.runner.probe(cycles[column], column) for column in columns]
         scans = [j._replace(theta=j.theta.repeat(len(columns), 1), options=options) for j in tasks]
         found = []
-        for task, peaks in zip(tasks, self.runner.scan(scans), strict=True):
+        for task, peaks in zip(tasks, self.scout.scan(scans), strict=True):
             own = [Peaks(*(part[:, i] for part in peaks)) for i in range(len(columns))]
             own = [strongest([part], self.breadth.peaks) for part in own]
             found.append(

@@ -23,7 +23,7 @@ def seeds(space: Space) -> list[Kernel]:
     known = [b for b in plain if b.kind.cyclic and not b.seeks_cycle]
     sums = [[*lines[:1], curve, *cycles[:1]][-space.depth :] for curve in curves]
     sums += [
-        [*lines[:1], curve, *known[-2:]][-space.depth :] for curve in _jagged_first(curves)[:1]
+        [*lines[:1], curve, *known[-3:]][-space.depth :] for curve in _jagged_first(curves)[:1]
     ]
     found = [*plain, *(combine(Sum, parts) for parts in sums)]
     return [tree for tree in dict.fromkeys(found) if allowed(space, tree)]
