@@ -177,8 +177,8 @@ def _check_size(shape: tuple[int, ...]) -> None:
         )
     if shape and shape[-1] > MAX_POINTS:
         raise ValueError(
-            f"A series of {shape[-1]:,} points is past the limit of {MAX_POINTS:,}: an exact fit "
-            f"would need about {80 * shape[-1] ** 2 / 2**30:,.0f} GiB. Average or thin the points."
+            f"A series of {shape[-1]:,} points is past the limit of {MAX_POINTS:,}. "
+            "Average or thin the points."
         )
 
 

@@ -9,7 +9,6 @@ from jaxcomp._fitting.periods import REACH, Peaks
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import CYCLIC, SHAPE, Scales
-from jaxcomp._search.chunks import SKETCH
 from jaxcomp._search.periodogram import fast_cycles, no_peaks
 from jaxcomp._search.runner import Runner, Task
 
@@ -31,7 +30,7 @@ def resolve(runner: Runner) -> Runner:
     found = []
     for row, nyquist in enumerate(Scales(grid.spacing[:, 0]).nyquist):
         seen = ~np.isnan(y[row])
-        scanned = min(nyquist, REACH / 2 * min(seen.sum(), SKETCH))
+        scanned = min(nyquist, REACH / 2 * min(seen.sum(), runner.scout.chunk.shape.n))
         usual = np.isclose(upper[row], nyquist).any()
         stated = None if usual else (max(lower[row].min(), 0.5), upper[row].max())
         points = x[row, seen, 0], y[row, seen]

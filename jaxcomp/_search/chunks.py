@@ -21,7 +21,8 @@ from jaxcomp._runtime import devices
 from jaxcomp._support.numerics import power_of_two, slices
 
 _BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, 1024)
-SKETCH = _BUCKETS[-1]  # The points of a longer series on which its starts are tried.
+WHOLE = _BUCKETS[-1]  # A longer series has its starts tried on a sketch,
+SKETCH = 512  # of this many points.
 _SURVEYED = 1 << 18  # Points that are surveyed at once.
 
 

@@ -18,7 +18,6 @@ class Clock:
     def __init__(self) -> None:
         self.deadline, self.stopped = math.inf, 0.0
         self.hurried = False  # whether any work was left out
-        self.reserve = 0.0  # seconds before the deadline that are kept for recording the fits
         self.scores: dict[int, float] = {}  # seconds for one score, by the length of the series
 
     def now(self) -> float:
@@ -44,8 +43,8 @@ class Clock:
         """How many times there is time for so much work. If not once, the search is over."""
         # A length that has not been timed yet is guessed from the others.
         guess = max((cost * n / other for other, cost in self.scores.items()), default=0)
-        left = self.deadline - self.reserve - self.now()
+        left = self.deadline - self.now()
         if (times := left / max(scores * self.scores.get(n, guess), 1e-9)) < 1:
-            self.hurried = True
+            self.deadline, self.hurried = math.inf, True  # What was found is still to be recorded.
             raise OutOfTime
         return times

@@ -10,6 +10,7 @@ from jaxcomp._fitting.descent import Outcome
 from jaxcomp._grammar.edits import Edge, as_part_of, parents
 from jaxcomp._grammar.trees import Kernel, Sum, order
 from jaxcomp._search import mixtures, revisits, starts
+from jaxcomp._search.clock import OutOfTime
 from jaxcomp._search.pool import Pool
 from jaxcomp._search.race import Race, best, better, finish, race
 from jaxcomp._search.runner import Runner, Task
@@ -85,9 +86,7 @@ def fit_lineage(
     `warm` holds extra starts. `tick` is given the fits so far, after each of the `stages`.
     """
     if runner.scout is not runner:
-        drafts = fit_lineage(runner.scout, trees, effort, warm, lambda _: tick({}), pool)
-        tick(found := _completed(runner, drafts, effort))
-        return found
+        return _by_sketch(runner, trees, effort, warm, tick, pool)
     lineage, spacing, rows = relatives(trees), runner.spacing, runner.rows
     seed = runner.settings.seed
     fits: dict[Kernel, Outcome] = {}
@@ -150,18 +149,38 @@ def fit_lineage(
     return {tree: fits[tree] for tree in trees}
 
 
-def _completed(
-    runner: Runner, drafts: Mapping[Kernel, Outcome], effort: Effort
+def _by_sketch(
+    runner: Runner,
+    trees: Sequence[Kernel],
+    effort: Effort,
+    warm: Mapping[Kernel, np.ndarray],
+    tick: Callable[[Mapping[Kernel, Outcome]], object],
+    pool: Pool | None,
 ) -> dict[Kernel, Outcome]:
-    """The best of the fits to a sketch, taken on to all the points. The others have no fit."""
-    costs = np.array([fit.loss + fit.theta.shape[1] for fit in drafts.values()])
-    chosen = costs.argsort(0).argsort(0) < effort.finalists
-    tasks = [
-        Task(tree, runner.rows, np.where(own[:, None], fit.theta, np.nan)[:, None])
-        for (tree, fit), own in zip(drafts.items(), chosen, strict=True)
-    ]
-    ends = runner.descend(tasks, effort.first.steps, effort.first.tolerance)
-    return dict(zip(drafts, map(best, ends), strict=True))
+    """Fit a sketch of long series, and take the finalists on to all the points."""
+    drafts: dict[Kernel, Outcome] = {}
+
+    def note(fits: Mapping[Kernel, Outcome]) -> None:
+        drafts.update(fits)
+        tick({})
+
+    def completed(among: Sequence[Kernel], finalists: int, steps: int) -> dict[Kernel, Outcome]:
+        costs = np.array([drafts[tree].loss + drafts[tree].theta.shape[1] for tree in among])
+        tasks = [
+            Task(tree, runner.rows, np.where(chosen[:, None], drafts[tree].theta, np.nan)[:, None])
+            for tree, chosen in zip(among, costs.argsort(0).argsort(0) < finalists, strict=True)
+        ]
+        ends = runner.descend(tasks, steps, effort.first.tolerance)
+        return dict(zip(among, map(best, ends), strict=True))
+
+    try:
+        fit_lineage(runner.scout, trees, effort, warm, note, pool)
+        found = completed(trees, effort.finalists, effort.first.steps)
+    except OutOfTime:
+        tick(completed(list(drafts), 1, 0) if drafts else {})
+        raise
+    tick(found)
+    return found
 
 
 def _widened(rules: Race) -> Race:

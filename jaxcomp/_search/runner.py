@@ -25,7 +25,7 @@ from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._runtime.queues import Program
 from jaxcomp._search import programs
-from jaxcomp._search.chunks import SKETCH, Chunk, Shape
+from jaxcomp._search.chunks import WHOLE, Chunk, Shape
 from jaxcomp._search.clock import Clock
 from jaxcomp._search.periodogram import no_peaks
 from jaxcomp._search.programs import Budget, Lanes, Plan, Table
@@ -114,7 +114,7 @@ class Runner:
     @cached_property
     def scout(self) -> "Runner":
         """The runner that tries starts: this one or, for long series, one on a sketch of them."""
-        if self.chunk.shape.n <= SKETCH or not all(map(self.is_linear, self.book.trees)):
+        if self.chunk.shape.n <= WHOLE or not all(map(self.is_linear, self.book.trees)):
             return self
         scout = self.on(self.chunk.sketch())
         scout.draft = True
@@ -241,7 +241,7 @@ class Runner:
 
     def program(self, function: Callable[..., Pytree], plan: Plan) -> Program:
         # A lane's output may be as long as the series, and a queue has room for all of them.
-        long = self.chunk.shape.n > SKETCH
+        long = self.chunk.shape.n > WHOLE
         capacity = 16 * plan.width if long else self.hardware.capacity(plan.width)
         return Program(function, plan, self.hardware, capacity)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
@@ -24,7 +25,7 @@ from jaxcomp._solvers.sweeps import Blocks, Factor, Modes, Step
 from jaxcomp._support.compiler import in_every_lane, matmul
 
 LONG = 700  # From about this many points it beats a Cholesky factorisation.
-_LENGTHS = (16, 40, 112)
+_LENGTHS = (20, 48, 112)
 _PROBES = 32
 _Output = TypeVar("_Output")
 
@@ -96,8 +97,8 @@ class Swept(NamedTuple):
         """An estimate, from draws whose covariance is C⁻¹. Its spectrum is good to a fifth."""
 
         def work(modes: Modes, blocks: Blocks) -> Array:
-            signs = jax.random.rademacher(jax.random.key(0), (_PROBES, len(weights)), weights.dtype)
-            white = self.listed.blocked(signs, blocks)
+            signs = jnp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(weights))))
+            white = self.listed.blocked(signs * (1 + 0 * weights), blocks)
             factor = sweeps.forward(modes, blocks, white[:, :1], Factor.of)
             return self.listed.flat(factor.unwhiten(white)[0])
 
@@ -130,12 +131,12 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
 
     def serves(self, case: Case) -> bool:
         built_in = not any(socket.kind.custom for socket in case.layout.sockets)
-        suits = case.n >= LONG and case.layout.columns == 1 and not (case.float32 or case.exact)
+        suits = (case.n >= LONG or case.draft) and case.layout.columns == 1 and not (case.float32 or case.exact)
         return suits and built_in and count_modes(case.tree) <= _LENGTHS[-1]
 
     def suited(self, case: Case) -> "Semiseparable":
         if case.draft:
-            return Semiseparable(_LENGTHS[:2], 1e-3)
+            return Semiseparable((28,), 1e-3)
         if not case.layout.holds_only(case.tree):
             return self
         most = min(count_modes(case.tree, most=True), 256)

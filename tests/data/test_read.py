@@ -218,8 +218,8 @@ def test_spreadsheet_parquet_and_npy(tmp_path):
 
 
 def test_files_past_the_limits_are_refused(monkeypatch):
-    for rows in (20_001, 100_000):
-        with pytest.raises(ValueError, match=f"{rows:,} rows.* 20,000 points.*id="):
+    for rows in (200_001, 700_000):
+        with pytest.raises(ValueError, match=f"{rows:,} rows.* 200,000 points.*id="):
             read("1,2\n" * rows)
     monkeypatch.setattr(cells, "MAX_CELLS", 40)
     with pytest.raises(ValueError, match="limit of 40 cells"):

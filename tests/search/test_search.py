@@ -192,7 +192,7 @@ def test_the_further_building_blocks():
         ({"y_error": np.where(X == 9, -1, 1)}, r"y_error\[9\] is -1"),
         ({"y_error": [1, 2]}, "shape of y"),
         ({"x": np.zeros((120, 33))}, "limit is 32"),
-        ({"x": np.arange(30_000), "y": np.zeros(30_000)}, "limit of 20,000.* GiB"),
+        ({"x": np.arange(300_000), "y": np.zeros(300_000)}, "limit of 200,000.* thin"),
         ({"y": np.broadcast_to(0.0, (20_000_000, 120))}, "Split the batch"),
         ({"candidates": []}, "1 to 1,000 candidates"),
         ({"candidates": ["LIN+PER", PER + LIN]}, "given twice"),

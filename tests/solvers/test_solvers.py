@@ -16,6 +16,7 @@ from jaxcomp._search import chunks
 from jaxcomp._search.runner import Runner, Task
 from jaxcomp._solvers.chooser import SOLVERS, choose
 from jaxcomp._solvers.interface import Case
+from jaxcomp._solvers.semiseparable import Semiseparable
 
 N = 71  # Odd, and long enough for a Cholesky solver to split its matrices twice.
 GRID = np.linspace(0, 7, N)
@@ -30,6 +31,7 @@ CASES = [
     ("lattice", "gaps", "PER+LIN*RBF"),
     ("dense", "uneven", "PER+LIN*RBF+AFTER*WN"),
     ("reference", "uneven", "LIN*RBF"),
+    ("semiseparable", "uneven", "LIN*MAT12*PER+AFTER+LIN*WN"),
 ]
 
 
@@ -49,7 +51,8 @@ def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, 
     # These make a leaf exactly 0 somewhere: a line at the middle point, a wave at every other lag.
     theta[index.of(OFFSET)], theta[index.of(FREQUENCY)] = 0, (N - 1) / 4
     lanes = runner.lanes(layout, Task(tree, runner.rows, theta[None, None]), np.ones((1, 1), bool))
-    plan = runner.plan(tree, solver=SOLVERS[name])
+    solver = Semiseparable((24,), tolerance=1e-12) if name == "semiseparable" else SOLVERS[name]
+    plan = runner.plan(tree, solver=solver)
     assert (plan.cells > runner.chunk.shape.n) == (inputs == "gaps")
 
     @jax.jit

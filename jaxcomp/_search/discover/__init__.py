@@ -43,7 +43,7 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
         runner.scout.expect([WN, LIN * RBF])  # One tree for each solver.
         runner.expect([WN, LIN * RBF])
         clock.deadline = clock.now() + _READING * share(runner, progress)
-        clock.reserve, clock.hurried = 0, False
+        clock.hurried = False
         try:
             return readings.read(runner, judges(space), lambda own: fit(own, progress))
         except OutOfTime:
@@ -62,10 +62,8 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
             return None
         deadline, clock.deadline = clock.now() + share(runner, progress), np.inf
         progress.left -= len(runner.rows)
-        beam = Beam(runner, space, BREADTHS[settings.effort], progress.advance)
+        beam = Beam(runner, space, BREADTHS[settings.effort], deadline, progress.advance)
         try:
-            beam.begin()
-            clock.deadline = deadline
             if options.warm:
                 likely = options.warm.weights > 1e-4
                 beam.resume([task for task, _ in as_tasks(runner, options.warm, likely)])

@@ -52,8 +52,9 @@ BREADTHS = {
         patience=3,
     ),
 }
-_WITH_ALIASES = 3
-KEPT = 24  # The trees that a result holds for each series.
+_WITH_ALIASES = 3  # The trees of each series that are fitted at rival periods.
+KEPT = 24  # The trees that a result holds for each series,
+_KEPT_OF_LONG = 6  # and for a long one, whose posterior is on fewer.
 
 
 @dataclass(eq=False)
@@ -86,10 +87,11 @@ class Beam:
         runner: Runner,
         space: Space,
         breadth: Breadth,
+        deadline: float,
         report: Callable[[float, str], object],
     ) -> None:
         self.runner, self.space, self.breadth = runner, space, breadth
-        self.scout, self.report = runner.scout, report
+        self.scout, self.deadline, self.report = runner.scout, deadline, report
         self.rows, self.counts = runner.rows, runner.chunk.heights.n
         self.nodes: list[dict[Kernel, Node]] = [{} for _ in self.rows]
         self.aliases: list[list[Node]] = [[] for _ in self.rows]  # other modes of the best trees
@@ -100,18 +102,16 @@ class Beam:
         return sorted(self.nodes[row].values(), key=lambda node: node.cost)
 
     def kept(self, row: int) -> list[Node]:
-        return sorted([*self.ranked(row), *self.aliases[row]], key=lambda node: node.cost)[:KEPT]
+        nodes = sorted([*self.ranked(row), *self.aliases[row]], key=lambda node: node.cost)
+        return nodes[: KEPT if self.scout is self.runner else _KEPT_OF_LONG]
 
     def resume(self, tasks: Sequence[Task]) -> None:
         ends = zip(tasks, self.runner.descend(tasks, steps=20, tolerance=0.02), strict=True)
         self._record([(task.tree, task.rows, best(end), None) for task, end in ends])
 
-    def begin(self) -> None:
-        """Fit noise alone, so that there is an answer however little time there is."""
-        neutral = index_of(WN, self.runner.columns).neutral
-        self.resume([Task(WN, self.rows, np.tile(neutral, (len(self.rows), 1, 1)))])
-
     def run(self) -> None:
+        index = index_of(WN, self.runner.columns)
+        self.resume([Task(WN, self.rows, np.tile(index.neutral, (len(self.rows), 1, 1)))])
         if trees := list(filter(self._takes, moves.seeds(self.space))):
             effort = self.breadth.seeds
             lineage.fit_lineage(self.runner, trees, effort, {}, self._seeded, self.pool)
@@ -149,8 +149,10 @@ class Beam:
         leader = self.ranked(0)[:1] if len(self.rows) == 1 else []
         self.report(0.08, "".join(str(node.tree) for node in leader))
         clock, n = self.runner.clock, self.runner.chunk.shape.n
-        kept = sum(min(len(nodes), KEPT) for nodes in self.nodes)
-        clock.reserve = kept * (1 + clock.STEP) * clock.scores.get(n, 0)
+        # The clock runs from the first pause, so that the single kernels are always fitted.
+        if self.deadline < np.inf:
+            kept = sum(len(self.kept(row)) + 2 for row in self.rows)
+            clock.deadline = self.deadline - kept * (1 + clock.STEP) * clock.scores.get(n, 0)
 
     def _seeded(self, fits: Mapping[Kernel, Outcome]) -> None:
         self._record([(tree, self.rows, fit, None) for tree, fit in fits.items()])
