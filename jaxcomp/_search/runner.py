@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
@@ -67,7 +67,7 @@ class Runner:
         optimizer: optax.GradientTransformation | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.clock, self.draft = clock or Clock(), False
+        self.clock, self.sketched = clock or Clock(), False
         self.chunk, self.layouts, self.settings = chunk, layouts, settings
         self.optimizer, self.hardware = optimizer, devices.hardware()
         self.rows, self.columns = np.arange(len(chunk.rows)), chunk.series.x.shape[-1]
@@ -117,7 +117,7 @@ class Runner:
         if self.chunk.shape.n <= WHOLE or not all(map(self.is_linear, self.book.trees)):
             return self
         scout = self.on(self.chunk.sketch())
-        scout.draft = True
+        scout.sketched = True
         return scout
 
     def is_linear(self, tree: Kernel) -> bool:
@@ -149,19 +149,17 @@ class Runner:
         heights = self.chunk.heights
         return log_likelihood - heights.n[rows] * np.log(heights.scale[rows])
 
-    def expect(self, trees: Iterable[Kernel]) -> None:
+    def expect(self, trees: Collection[Kernel]) -> None:
         """Start compiling what it takes to fit these trees, on the cores that would be idle."""
-        needed, optimizer = dict.fromkeys(map(self.plan, trees)), self._optimizer
-        for function, chosen in ((programs.descend, optimizer), (programs.score, None)):
-            for plan in needed:
+        for function, chosen in ((programs.descend, self._optimizer), (programs.score, None)):
+            for plan in dict.fromkeys(self.plan(tree, optimizer=chosen) for tree in trees):
                 layout, options = plan.layout, len(Budget._fields) if chosen else 0
                 sizes = sum(map(math.prod, layout.shapes)), *[layout.parameters] * 2, options
                 kinds = "int16", "int16", self.settings.dtype, self.settings.dtype
                 rest = (np.zeros((1, size), kind) for size, kind in zip(sizes, kinds, strict=True))
                 lanes = Lanes(np.zeros(1, np.int32), *rest)
                 with self.clock.aside():
-                    program = self.program(function, plan._replace(optimizer=chosen))
-                    program.compiled(self.table, lanes)
+                    self.program(function, plan).compiled(self.table, lanes)
 
     def score(self, tasks: Sequence[Task]) -> list[Outcome]:
         self.clock.affords(self.chunk.shape.n, count := _count(tasks))
@@ -219,14 +217,22 @@ class Runner:
         order = np.argsort(-both[0], -1)[..., : periods.PEAKS]
         return periods.Peaks(*(np.take_along_axis(part, order, -1) for part in both))
 
-    def plan(self, tree: Kernel, whitens: bool = False, solver: Solver | None = None) -> Plan:
-        case = self._case(tree, whitens)
+    def plan(
+        self,
+        tree: Kernel,
+        whitens: bool = False,
+        solver: Solver | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+    ) -> Plan:
+        case = self._case(tree, whitens, descends=optimizer is not None)
         solver = solver or choose(case)
         sizes = solver.cache_lanes(case), solver.lane_bytes(case)
         width = self.hardware.width(*sizes, solver.matrix_free, self.chunk.capacity)
-        return Plan(case.layout, solver, case.cells * solver.needs_grid, width)
+        return Plan(case.layout, solver, case.cells * solver.needs_grid, width, optimizer)
 
-    def _case(self, tree: Kernel, whitens: bool = False) -> Case:
+    def _case(self, tree: Kernel, whitens: bool = False, descends: bool = False) -> Case:
+        # There the likelihoods are computed again when they are recorded.
+        loose = self.level and self.chunk.shape.n > WHOLE
         return Case(
             tree,
             self.layouts if isinstance(self.layouts, Layout) else self.layouts[tree],
@@ -236,7 +242,7 @@ class Runner:
             serial=self.hardware.hides_latency(self.chunk.shape.n, self.chunk.capacity),
             whitens=whitens,
             exact=False,
-            draft=self.draft,
+            care="sketch" if self.sketched else "descend" if descends and loose else "report",
         )
 
     def program(self, function: Callable[..., Pytree], plan: Plan) -> Program:
@@ -258,7 +264,7 @@ class Runner:
         """For each task, the outputs (series, starts, ...), blank where a start was skipped."""
 
         def plan(task: Task) -> Plan:
-            return self.plan(task.tree, whitens)._replace(optimizer=optimizer)
+            return self.plan(task.tree, whitens, optimizer=optimizer)
 
         return self._run(
             function, tasks, plan, blank if callable(blank) else lambda _: blank, extra

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,10 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout
 from jaxcomp._support.numerics import power_of_two
+
+
+# What the answer is for: to try starts on a sketch, to find an optimum, or to be reported.
+Care = Literal["sketch", "descend", "report"]
 
 
 class Case(NamedTuple):
@@ -26,7 +30,7 @@ class Case(NamedTuple):
     serial: bool = True  # The device can take n steps one after another without idling.
     whitens: bool = False  # The caller needs `Solution.whiten`, or weights in `lag_sums`.
     exact: bool = True  # No kernel may be approximated, however closely.
-    draft: bool = False  # Fits will be finished elsewhere, so speed comes before accuracy.
+    care: Care = "report"
 
 
 class Points(NamedTuple):

@@ -25,7 +25,7 @@ from jaxcomp._solvers.sweeps import Blocks, Factor, Modes, Step
 from jaxcomp._support.compiler import in_every_lane, matmul
 
 LONG = 700  # From about this many points it beats a Cholesky factorisation.
-_LENGTHS = (20, 48, 112)
+_LENGTHS = (24, 64, 128)
 _PROBES = 32
 _Output = TypeVar("_Output")
 
@@ -131,12 +131,12 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
 
     def serves(self, case: Case) -> bool:
         built_in = not any(socket.kind.custom for socket in case.layout.sockets)
-        suits = (case.n >= LONG or case.draft) and case.layout.columns == 1 and not (case.float32 or case.exact)
+        suits = (case.n >= LONG or case.care == "sketch") and case.layout.columns == 1 and not (case.float32 or case.exact)
         return suits and built_in and count_modes(case.tree) <= _LENGTHS[-1]
 
     def suited(self, case: Case) -> "Semiseparable":
-        if case.draft:
-            return Semiseparable((28,), 1e-3)
+        if case.care != "report":
+            return Semiseparable((28,) if case.care == "sketch" else _LENGTHS, 2e-3)
         if not case.layout.holds_only(case.tree):
             return self
         most = min(count_modes(case.tree, most=True), 256)

@@ -52,6 +52,8 @@ BREADTHS = {
         patience=3,
     ),
 }
+_COARSE = 0.3  # Nats left to gain at which a fit to a long series stops.
+_BEHIND = 40  # Nats that such a fit may be behind the best after one step, and go on.
 _WITH_ALIASES = 3  # The trees of each series that are fitted at rival periods.
 KEPT = 24  # The trees that a result holds for each series,
 _KEPT_OF_LONG = 6  # and for a long one, whose posterior is on fewer.
@@ -212,10 +214,27 @@ class Beam:
         if self.scout is runner:
             fits = finish(runner, tasks, leaders, race.steps, race.tolerance)
         else:
-            fits = list(map(best, runner.descend(tasks, race.steps, race.tolerance)))
+            fits = self._completed(tasks)
         self._record(
             [(t.tree, t.rows, fit, origins) for (t, origins), fit in zip(edits, fits, strict=True)]
         )
+
+    def _completed(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """A sketch's finalists, on all the points. Those that are behind after a step stop."""
+        race = self.breadth.race
+        tried = self.runner.descend(tasks, 1, _COARSE)
+        costs = [fit.loss + self._price(t.tree, t.rows)[:, None] for t, fit in zip(tasks, tried, strict=True)]
+        bar = self._costs() + _BEHIND
+        for task, cost in zip(tasks, costs, strict=True):
+            bar[task.rows] = np.minimum(bar[task.rows], cost[:, 0] + race.margin + _COARSE)
+        leaders = [
+            fit._replace(
+                theta=np.where((cost <= bar[task.rows, None])[..., None], fit.theta, np.nan),
+                loss=np.where(cost <= bar[task.rows, None], fit.loss, np.inf),
+            )
+            for task, fit, cost in zip(tasks, tried, costs, strict=True)
+        ]
+        return finish(self.runner, tasks, leaders, race.steps, _COARSE)
 
     def _takes(self, tree: Kernel) -> bool:
         """A search that runs in linear time leaves out the trees that would not."""
