@@ -81,7 +81,9 @@ def solver(n=2048):
         gaps = jax.tree.map(lambda a, b, p: abs((a - b) * p).max(), slope, right, arguments[0])
         errors = np.array([abs(value - true), max(jax.tree.leaves(gaps))]) * 1000 / n
         times = [seconds(partial(ours(tree, c), *arguments), 3) for c in ("auto", "dense")]
-        line = "{:20} {:8.0e} {:8.0e} {:7.1f} {:7.0f}".format(text, *errors, *np.multiply(times, 1e3))
+        line = "{:20} {:8.0e} {:8.0e} {:7.1f} {:7.0f}".format(
+            text, *errors, *np.multiply(times, 1e3)
+        )
         if all(leaf.kind.name in ("MAT12", "MAT32", "MAT52", "PER") for leaf in tree.leaves):
             peer = partial(jax.jit(jax.value_and_grad(partial(by_tinygp, tree))), *arguments)
             line += f" {1e3 * seconds(peer, 3):7.1f} {abs(peer()[0] - true) * 1000 / n:8.0e}"

@@ -105,8 +105,12 @@ class _Smoothed(Conditioned):
 
     def parts(self, new: Array) -> tuple[Array, Array]:
         covariance, joined, y = self.covariance, self._joined(new), self.points.y[None]
-        means, variances = lax.map(partial(joined.marginals, y), jnp.arange(len(covariance.is_signal)))
-        prior = jnp.stack(covariance.terms(covariance.params.variances, covariance.leaves(new, new)))
+        means, variances = lax.map(
+            partial(joined.marginals, y), jnp.arange(len(covariance.is_signal))
+        )
+        prior = jnp.stack(
+            covariance.terms(covariance.params.variances, covariance.leaves(new, new))
+        )
         return means[:, 0], jnp.where(covariance.is_signal[:, None], variances, prior)
 
     def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:

@@ -148,9 +148,7 @@ EXPANSIONS = {
         _spectral_modes,
         lambda factor, *sampling: _smooth_errors(_envelope(factor), *sampling),
     ),
-    "PER": Expansion(
-        tuple(range(1, 2 * _HARMONICS + 2, 2)), 9, _periodic_modes, _periodic_errors
-    ),
+    "PER": Expansion(tuple(range(1, 2 * _HARMONICS + 2, 2)), 9, _periodic_modes, _periodic_errors),
     "MAT12": _matern((1,), 1, 0),
     "MAT32": _matern((1, 1), math.sqrt(3), 1e-3),
     "MAT52": _matern((1, 1, 1 / 3), math.sqrt(5), 0.03),

@@ -38,19 +38,18 @@ def count_modes(tree: Kernel, most: bool = False) -> int:
     return 1 + sum((math.prod(counts[i] for i in term) + 1) // 2 for term in tree.terms)
 
 
-def allot(
-    covariance: Covariance, allowed: Array, span: Array, n: int, places: int
-) -> Allotment:
+def allot(covariance: Covariance, allowed: Array, span: Array, n: int, places: int) -> Allotment:
     """The fewest modes that keep each term (terms,) within the error `allowed` a variance of 1."""
     covariance = jax.lax.stop_gradient(covariance)
     layout, factors = covariance.layout, _with_mean(covariance.structure.factors, False)
     live = jnp.append(covariance.is_signal, covariance.level > 0)
-    bars = _LOOSER[:, None] * jnp.append(allowed, 1)
+    bars, excess = _LOOSER[:, None] * jnp.append(allowed, 1), jnp.ones(())
     choices, counts = ([jnp.full((0, *bars.shape), fill, jnp.int32)] for fill in (0, 1))
     for run, expansion, factor in _expanded(layout, covariance.values):
         errors = jax.vmap(expansion.errors, (0, None, None))(factor, span, n)
         enough = (errors[:, None, None] <= bars[..., None]).at[..., -1].set(True)
         has = factors[:, run.start : run.stop].T[:, None]
+        excess = jnp.maximum(excess, jnp.max(has * live * errors[:, -1:, None] / bars[0]))
         choices.append(jnp.where(has, enough.argmax(-1), 0).astype(jnp.int32))
         counts.append(jnp.where(has, jnp.asarray(expansion.counts, jnp.int32)[choices[-1]], 1))
     choice, count = jnp.concatenate(choices), jnp.concatenate(counts)  # (sockets, bars, terms)
@@ -63,7 +62,8 @@ def allot(
     weight = jnp.where(place < ends[-1], 2 - (2 * within + 1 == size[term]), 0)
     # A term's modes are numbered with one digit for each socket.
     digits = within // (jnp.cumprod(count, 0) // count)[:, term] % count[:, term]
-    return Allotment(ends[-1], jnp.asarray(_LOOSER)[bar], term, weight, choice[:, term], digits)
+    excess = jnp.maximum(excess, jnp.asarray(_LOOSER)[bar])
+    return Allotment(ends[-1], excess, term, weight, choice[:, term], digits)
 
 
 def modes_of(covariance: Covariance, allotment: Allotment) -> Array:

@@ -79,7 +79,10 @@ def record(runner: Runner, placed: Mapping[Kernel, Placed], slots: int) -> Fits:
         values = np.where(
             own, values, np.clip(values, *np.transpose([(b.low, b.high) for b in stated]))
         )
-        ok, size = np.isfinite(fit.loss + likelihood) & np.isfinite(values).all(1), len(stated)
+        ok, size = (
+            np.isfinite(fit.loss) & np.isfinite(likelihood) & np.isfinite(values).all(1),
+            len(stated),
+        )
         if evidence:
             fits.log_evidence[rows, where] = np.where(
                 ok, runner.to_density(rows, occam - fit.loss), -np.inf

@@ -34,7 +34,12 @@ def read(
     rows = np.flatnonzero((n >= _FEWEST) & (2 * (y == np.nanmedian(y, 1)[:, None]).sum(1) < n))
     if not (settings.robust or settings.weighs_log) or not len(rows) or not trees:
         return fit(runner)
-    judge = Runner(chunk, runner.layouts, replace(settings, criterion="evidence", prior=True), clock=runner.clock)
+    judge = Runner(
+        chunk,
+        runner.layouts,
+        replace(settings, criterion="evidence", prior=True),
+        clock=runner.clock,
+    )
     shift, odd = np.full(len(y), np.nan), np.zeros(y.shape, bool)
     plain = _judge(judge.revised(rows, shift[rows], odd[rows]), trees)
     odd[rows], least = plain.odd, np.nanmin(y[rows], 1)

@@ -97,7 +97,9 @@ class Swept(NamedTuple):
         """An estimate, from draws whose covariance is C⁻¹. Its spectrum is good to a fifth."""
 
         def work(modes: Modes, blocks: Blocks) -> Array:
-            signs = jnp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(weights))))
+            signs = jnp.asarray(
+                np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(weights)))
+            )
             white = self.listed.blocked(signs * (1 + 0 * weights), blocks)
             factor = sweeps.forward(modes, blocks, white[:, :1], Factor.of)
             return self.listed.flat(factor.unwhiten(white)[0])
@@ -131,7 +133,11 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
 
     def serves(self, case: Case) -> bool:
         built_in = not any(socket.kind.custom for socket in case.layout.sockets)
-        suits = (case.n >= LONG or case.care == "sketch") and case.layout.columns == 1 and not (case.float32 or case.exact)
+        suits = (
+            (case.n >= LONG or case.care == "sketch")
+            and case.layout.columns == 1
+            and not (case.float32 or case.exact)
+        )
         return suits and built_in and count_modes(case.tree) <= _LENGTHS[-1]
 
     def suited(self, case: Case) -> "Semiseparable":
@@ -152,7 +158,7 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
         x = lax.stop_gradient(points.x[:, 0])
         ordered = in_every_lane(jnp.all(x[1:] >= x[:-1]))
         order = lax.cond(ordered, lambda x: jnp.arange(len(x)), jnp.argsort, x)
-        points = Points(*(part[order] for part in points[:4]))  # type: ignore[index]
+        points = jax.tree.map(lambda part: jnp.asarray(part)[order], Points(*points[:4]))
         tables, slopes = tabulate(covariance, points.x[:, 0], jnp.zeros(1, x.dtype), directions)
         noise = tables.noise + points.known_noise
         noise = jnp.min(jnp.where(points.seen, noise, jnp.max(noise)))
@@ -182,7 +188,9 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
     def differentiate(self, gram: Listed, solution: Swept, points: Points) -> Derivatives:
         covariance, slopes, alpha = gram.covariance, gram.slopes, solution.alpha
         assert slopes is not None and solution.slopes is not None
-        push = jax.linearize(lambda v: modes_of(covariance.at(v), gram.allotment), covariance.values)
+        push = jax.linearize(
+            lambda v: modes_of(covariance.at(v), gram.allotment), covariance.values
+        )
         moves = jax.vmap(push[1], out_axes=-1)(gram.directions)
         of_modes, of_envelopes, of_noise = solution.slopes
         traces = (

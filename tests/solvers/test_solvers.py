@@ -31,7 +31,7 @@ CASES = [
     ("lattice", "gaps", "PER+LIN*RBF"),
     ("dense", "uneven", "PER+LIN*RBF+AFTER*WN"),
     ("reference", "uneven", "LIN*RBF"),
-    ("semiseparable", "uneven", "LIN*MAT12*PER+AFTER+LIN*WN"),
+    ("semiseparable", "uneven", "LIN*PER+RBF+AFTER+LIN*WN"),
 ]
 
 
@@ -51,7 +51,7 @@ def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, 
     # These make a leaf exactly 0 somewhere: a line at the middle point, a wave at every other lag.
     theta[index.of(OFFSET)], theta[index.of(FREQUENCY)] = 0, (N - 1) / 4
     lanes = runner.lanes(layout, Task(tree, runner.rows, theta[None, None]), np.ones((1, 1), bool))
-    solver = Semiseparable((24,), tolerance=1e-12) if name == "semiseparable" else SOLVERS[name]
+    solver = Semiseparable((32,), tolerance=1e-12) if name == "semiseparable" else SOLVERS[name]
     plan = runner.plan(tree, solver=solver)
     assert (plan.cells > runner.chunk.shape.n) == (inputs == "gaps")
 

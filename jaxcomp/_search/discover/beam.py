@@ -223,7 +223,10 @@ class Beam:
         """A sketch's finalists, on all the points. Those that are behind after a step stop."""
         race = self.breadth.race
         tried = self.runner.descend(tasks, 1, _COARSE)
-        costs = [fit.loss + self._price(t.tree, t.rows)[:, None] for t, fit in zip(tasks, tried, strict=True)]
+        costs = [
+            fit.loss + self._price(t.tree, t.rows)[:, None]
+            for t, fit in zip(tasks, tried, strict=True)
+        ]
         bar = self._costs() + _BEHIND
         for task, cost in zip(tasks, costs, strict=True):
             bar[task.rows] = np.minimum(bar[task.rows], cost[:, 0] + race.margin + _COARSE)
