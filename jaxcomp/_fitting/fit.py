@@ -20,7 +20,7 @@ from jaxcomp._gp.likelihood import log_marginal_likelihood
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import alone
 from jaxcomp._kernels.params import Params, check_columns, index_of
-from jaxcomp._kernels.prior import NO_PRIOR, Prior, as_prior
+from jaxcomp._kernels.prior import NO_PRIOR, Prior, as_data
 from jaxcomp._kernels.roles import CYCLIC, NOISE, PERIOD, VARIANCE, Scales
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
@@ -77,9 +77,9 @@ def fit(
 ) -> Fit:
     """Maximise a zero-mean process's likelihood with exactly ``n_starts`` × ``steps`` evaluations.
 
-    The parameters and the likelihood can be differentiated in x, y and `y_error`, as those of
-    the optimum. `search` is more thorough, but cannot be traced. `prior` is that of
-    `search`, and `start` takes the place of the first of the starts.
+    The parameters and the likelihood can be differentiated in x, y, `y_error` and the numbers of
+    a `Prior`, as those of the optimum. `search` is more thorough, but cannot be traced. `prior` is
+    that of `search`, and `start` takes the place of the first of the starts.
 
     Returns:
         A `Fit` of `params`, `log_likelihood` and `converged`.
@@ -97,7 +97,9 @@ def fit(
     check_columns(tree, data[0].shape[1])
     first = None if start is None else as_covariance(tree, start, data[0]).values
     chosen = optimizer or damped_newton()
-    return _fit(_rulebook(tree, data[0], *as_prior(prior)), steps, n_starts, chosen, first, *data)
+    priors, form, numbers = as_data(prior, data[1].dtype)
+    book = _rulebook(tree, data[0], priors, form)
+    return _fit(book, steps, n_starts, chosen, numbers, first, *data)
 
 
 def _rulebook(tree: Kernel, x: Array, prior: bool, stated: Prior) -> Rulebook:
@@ -122,13 +124,15 @@ def _fit(
     steps: int,
     count: int,
     optimizer: optax.GradientTransformation,
+    numbers: Array,
     first: Array | None,
     x: Array,
     y: Array,
     y_error: Array | None,
 ) -> Fit:
     series, heights = standardise(x, y, y_error, center=False)
-    (tree,), rows = book.trees, book.table(series.grid.spacing, series.frame, heights.scale)
+    (tree,) = book.trees
+    rows = book.table(series.grid.spacing, series.frame, heights.scale, numbers)
     moving = series, rows
     series, rows = lax.stop_gradient(moving)
 

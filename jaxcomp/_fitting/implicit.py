@@ -1,4 +1,4 @@
-"""How an optimum moves with the data, by the implicit function theorem."""
+"""How an optimum moves with the data and the prior, by the implicit function theorem."""
 
 from functools import partial
 
@@ -15,7 +15,7 @@ from jaxcomp._support.numerics import Pytree
 
 
 def optimum(objective: Objective, theta: Array) -> Array:
-    """θ, which must minimise the objective, with the derivative of that minimum in the series."""
+    """θ, which must minimise the objective, with that minimum's derivative in all its parts."""
     parts = jax.tree.map(jnp.asarray, (objective.structure, objective.series, objective.limits))
     return objective.tied(_optimum(objective.layout, jax.lax.stop_gradient(theta), parts))
 

@@ -24,7 +24,7 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import enclosing, pack
 from jaxcomp._kernels.params import Params, check_columns, index_of
-from jaxcomp._kernels.prior import Prior, as_prior, free_parameters, symmetries
+from jaxcomp._kernels.prior import Prior, as_data, filled, free_parameters, symmetries
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
 from jaxcomp._support.checks import check_choice
@@ -52,6 +52,7 @@ class Belief:
     log_evidence: Array
     weights: Array
     _values: Array  # (trees, the layout's flat vector), in the data's units
+    _numbers: Array  # of the prior
     _data: tuple[Array, Array, Array | None]
     _book: Rulebook = field(metadata={"static": True})
     _criterion: str = field(metadata={"static": True})
@@ -108,7 +109,7 @@ class Belief:
         data = as_series(x, y, self._data[2] if y_error is None else y_error)
         if data[0].shape[1] != self._book.columns or data[1].dtype != self._values.dtype:
             raise ValueError("The new points must have the columns and the dtype of the old ones.")
-        return _infer(self._book, self._criterion, _UPDATE, self._values, *data)
+        return _infer(self._book, self._criterion, _UPDATE, self._numbers, self._values, *data)
 
 
 def infer(
@@ -123,7 +124,7 @@ def infer(
     """Fit and weigh the trees at a fixed cost, under your own jit, vmap, scan and grad.
 
     The mean is zero, NaN in y is a point not seen, and the dtype is that of x and y. The trees,
-    `criterion` and `prior` are static, and are those of `search`.
+    `criterion` and `prior` are those of `search`. They are static, but for a `Prior`'s numbers.
 
     Returns:
         A `Belief`, which predicts and can be updated.
@@ -133,21 +134,22 @@ def infer(
         >>> print(belief.log_likelihood[1] > belief.log_likelihood[0])
         True
     """
-    listed, data, (priors, stated) = as_trees(trees), as_series(x, y, y_error), as_prior(prior)
+    listed, data = as_trees(trees), as_series(x, y, y_error)
+    priors, form, numbers = as_data(prior, data[1].dtype)
     evidence = check_choice("criterion", criterion, ("bic", "lml", "evidence")) == "evidence"
     for tree in listed:
         check_columns(tree, data[0].shape[1])
     book = Rulebook(
         trees=listed,
         columns=data[0].shape[1],
-        stated=stated,
+        stated=form,
         float32=data[1].dtype == jnp.float32,
         prior=priors or evidence,
         proper=evidence,
     )
     cycles = max(sum(leaf.seeks_cycle for leaf in tree.leaves) for tree in listed)
     budget = Budget(rounds=3 + max(cycles, 1), scored=None, tried=3, trial_steps=4, steps=7)
-    return _infer(book, criterion, budget, None, *data)
+    return _infer(book, criterion, budget, numbers, None, *data)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -155,13 +157,15 @@ def _infer(
     book: Rulebook,
     criterion: str,
     budget: Budget,
+    numbers: Array,
     earlier: Array | None,
     x: Array,
     y: Array,
     y_error: Array | None,
 ) -> Belief:
     series, heights = standardise(x, y, y_error, center=False)
-    moving = Field(book, series, book.table(series.grid.spacing, series.frame, heights.scale))
+    rows = book.table(series.grid.spacing, series.frame, heights.scale, numbers)
+    moving, stated = Field(book, series, rows), filled(book.stated, list(numbers))
     fixed, layout = Field(book, *lax.stop_gradient(moving[1:])), moving.layout
     units = series.frame, heights.scale, book.float32
 
@@ -197,9 +201,9 @@ def _infer(
     counts = np.array([free_parameters(book.stated, t, book.columns) for t in book.trees], y.dtype)
     scores = {"lml": likelihood, "evidence": jnp.where(jnp.isnan(evidence), -math.inf, evidence)}
     score = scores.get(criterion, likelihood - counts * jnp.log(jnp.maximum(n, 1)) / 2)
-    odds = np.log([book.stated.probability(tree) for tree in book.trees]).astype(y.dtype)
+    odds = jnp.log(jnp.asarray([stated.probability(tree) for tree in book.trees], y.dtype))
     weights = jax.nn.softmax(jnp.where(n > 0, score, 0) + odds)
-    return Belief(likelihood, evidence, weights, values, (x, y, y_error), book, criterion)
+    return Belief(likelihood, evidence, weights, values, numbers, (x, y, y_error), book, criterion)
 
 
 @jax.jit

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxcomp._data.series import Frame
-from jaxcomp._grammar.bias import NO_BIAS, Bias
+from jaxcomp._grammar.bias import NO_BIAS, Bias, Number, Place, known
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.layout import Layout, Structure
@@ -66,7 +66,7 @@ class Rulebook:
 
     trees: tuple[Kernel, ...]
     columns: int
-    stated: Prior
+    stated: Prior  # or its form, if `table` is given its numbers
     float32: bool
     prior: bool  # whether parameters have their default priors
     proper: bool = False  # whether those are the ones for an evidence
@@ -79,10 +79,11 @@ class Rulebook:
         found = dict.fromkeys([*usual, *(rule for tree in parts for rule in self._of(tree))])
         return {rule: code for code, rule in enumerate(found, FOLLOWS + 1)}
 
-    def table(self, spacing: A, frame: Frame, y_scale: A) -> A:
+    def table(self, spacing: A, frame: Frame, y_scale: A, numbers: Either = ()) -> A:
         """(..., codes, the fields of Limits), for series whose spacing is (..., columns)."""
         xp, free = spacing.__array_namespace__(), (-FAR, FAR, 1, 0, 0, Warp.NONE)
-        rows = [free, free, *(self._row(rule, spacing, frame, y_scale) for rule in self.rules)]
+        rows: list[tuple[Coordinate, ...]] = [free, free]
+        rows += [self._row(rule, spacing, frame, y_scale, numbers) for rule in self.rules]
         extra = len(self.rules) - self.columns * len(ROLES)
         rows += [free] * (_SPARE - extra % _SPARE)
         cells = [xp.zeros_like(y_scale) + cell for row in rows for cell in row]
@@ -107,7 +108,9 @@ class Rulebook:
         rough = [leaf.kind.rough for leaf in tree.leaves] + [False]  # The last is for no leaf.
         return [Rule(e.role, e.column, bias, rough[e.leaf]) for e, bias in pairs]
 
-    def _row(self, rule: Rule, spacing: A, frame: Frame, y_scale: A) -> tuple[Coordinate, ...]:
+    def _row(
+        self, rule: Rule, spacing: A, frame: Frame, y_scale: A, numbers: Either
+    ) -> tuple[Coordinate, ...]:
         xp, (role, column, bias, rough) = spacing.__array_namespace__(), rule
         scales = Scales(spacing[..., column], self.float32, self.prior, rough)
         lower, upper = role.bounds(scales)
@@ -116,14 +119,18 @@ class Rulebook:
         )
         centre, sd = normal or (0, math.inf)
 
-        def encoded(value: float) -> Array:
+        def number(stated: Number) -> Number:
+            return numbers[stated.at] if isinstance(stated, Place) else stated
+
+        def encoded(stated: Number) -> Array:
+            value = number(stated)
             origin, unit = role.units(frame.shift[..., column], frame.scale[..., column])
             return role.transform.encode(xp, (value - origin) / (unit * y_scale**role.y_power))
 
         if role.warp == Warp.TAN and bias != NO_BIAS:
             lower, upper = -math.pi / 2 + 1e-6, math.pi / 2 - 1e-6
-        low = encoded(bias.low) if bias.low > (-math.inf if role.located else 0) else None
-        high = encoded(bias.high) if bias.high < math.inf else None
+        low = None if known(bias.low) <= (-math.inf if role.located else 0) else encoded(bias.low)
+        high = None if bias.high == math.inf else encoded(bias.high)
         least, most = (high, low) if role.falls else (low, high)
         # A bound of the user's replaces the usual one, and pushes the other out of its way.
         if least is not None:
@@ -136,10 +143,11 @@ class Rulebook:
             )
             upper = most
         if bias.family:
-            step = math.exp(bias.sd) * bias.centre if not role.located else bias.centre + bias.sd
+            middle, width = number(bias.centre), number(bias.sd)
+            step = middle + width if role.located else middle * xp.exp(width)
             here, there = (role.warp.of(xp, encoded(value)) for value in (bias.centre, step))
             centre, sd = here, xp.abs(there - here)
-            if bias.low == -math.inf and bias.high == math.inf:  # Make room for where it peaks.
+            if not bias.bounded:  # Make room for where it peaks.
                 peak = encoded(bias.centre)
                 lower, upper = xp.minimum(lower, peak), xp.maximum(upper, peak)
         if bias.fixed or not (normal or bias.family):

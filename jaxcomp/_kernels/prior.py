@@ -2,20 +2,32 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from numbers import Real
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
-from jaxcomp._grammar.bias import NO_BIAS, Bias, BiasLike, as_bias, check_bias
+from jaxcomp._grammar.bias import (
+    NO_BIAS,
+    Bias,
+    BiasLike,
+    Number,
+    Place,
+    as_bias,
+    as_number,
+    check_bias,
+    known,
+)
 from jaxcomp._grammar.parsing import as_tree
 from jaxcomp._grammar.trees import KINDS, Kernel, Leaf
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import Entry, index_of
-from jaxcomp._kernels.roles import NOISE, VARIANCE
+from jaxcomp._kernels.roles import NOISE, ROLES, VARIANCE
 
 _ANY = "*"
 
@@ -24,10 +36,13 @@ _ANY = "*"
 class Prior:
     """What you believe before the data, for `prior=`. The default priors fill in the rest.
 
+    It is a pytree of its numbers. For `fit` and `infer` they may be traced, and so learned.
+
     Args:
         parameters: by name ("period", "RBF.lengthscale", "variance", "noise_variance"), a number
             that fixes it, a pair of bounds, or the text "lognormal(median, sd of the log)" or,
-            for an offset or a location, "normal(mean, sd)". All are in the data's units.
+            for an offset or a location, "normal(mean, sd)". All are in the data's units. A
+            distribution may also be a tuple, such as ("lognormal", 12, 0.1).
         trees: how probable each tree is, relative to one that is not listed, which has 1. Give
             "*" to set that for all the others.
         leaves: a rule of the grammar. Each base kernel in a tree multiplies its probability by
@@ -41,25 +56,27 @@ class Prior:
     """
 
     parameters: tuple[tuple[str, Bias], ...]
-    trees: tuple[tuple[str, float], ...]
-    leaves: tuple[tuple[str, float], ...]
-    products: float | None
+    trees: tuple[tuple[str, Number], ...]
+    leaves: tuple[tuple[str, Number], ...]
+    products: Number | None
 
     def __init__(
         self,
         parameters: Mapping[str, BiasLike] | None = None,
         *,
-        trees: Mapping[Kernel | str, float] | None = None,
-        leaves: Mapping[Kernel | str, float] | float | None = None,
-        products: float | None = None,
+        trees: Mapping[Kernel | str, Number] | None = None,
+        leaves: Mapping[Kernel | str, Number] | Number | None = None,
+        products: Number | None = None,
     ) -> None:
         stated = dict(_stated(name, given) for name, given in (parameters or {}).items())
-        rule = {_ANY: float(leaves)} if isinstance(leaves, Real) else leaves
-        object.__setattr__(self, "parameters", tuple(sorted(stated.items())))
-        object.__setattr__(self, "trees", _odds(trees, single=False))
-        object.__setattr__(self, "leaves", _odds(rule, single=True))  # type: ignore[arg-type]
-        odds = None if products is None else _odds({_ANY: products}, single=False)[0][1]
-        object.__setattr__(self, "products", odds)
+        stated = {name: bias for name, bias in stated.items() if bias.bounded or bias.family}
+        rule: Any = leaves if leaves is None or isinstance(leaves, Mapping) else {_ANY: leaves}
+        vars(self).update(
+            parameters=tuple(sorted(stated.items())),
+            trees=_odds(trees, single=False),
+            leaves=_odds(rule, single=True),
+            products=None if products is None else _odds({_ANY: products}, single=False)[0][1],
+        )
 
     def probability(self, tree: Kernel | str) -> float:
         """How probable a tree is before the data.
@@ -71,7 +88,30 @@ class Prior:
             >>> jc.Prior(leaves={"PER": 0.1}).probability("LIN+PER")
             0.1
         """
-        return _probability(self, as_tree(tree))
+        numbers, form = self._flat
+        return math.prod((numbers[place.at] for place in _factors(form, as_tree(tree))), start=1.0)
+
+    @cached_property
+    def _flat(self) -> tuple[tuple[Number, ...], "Prior"]:
+        """Its numbers, and its form: the same prior with a `Place` for each of them."""
+        numbers: list[Number] = []
+
+        def place(number: Number) -> Place:
+            numbers.append(number)
+            return Place(len(numbers) - 1)
+
+        form = self._map(place)
+        return tuple(numbers), form
+
+    def _map(self, change: Callable[[Number], Number]) -> "Prior":
+        made = object.__new__(Prior)
+        vars(made).update(
+            parameters=tuple((name, bias.map(change)) for name, bias in self.parameters),
+            trees=tuple((name, change(odds)) for name, odds in self.trees),
+            leaves=tuple((name, change(odds)) for name, odds in self.leaves),
+            products=None if self.products is None else change(self.products),
+        )
+        return made
 
     def _plain(self) -> dict[str, Any]:
         """The arguments that make it again, for JSON."""
@@ -80,7 +120,18 @@ class Prior:
         return {"parameters": stated} | odds
 
     def __repr__(self) -> str:
-        return f"Prior({', '.join(f'{k}={v}' for k, v in self._plain().items() if v)})"
+        shown = {k: v for k, v in self._plain().items() if v is not None and str(v) != "{}"}
+        return f"Prior({', '.join(f'{k}={v}' for k, v in shown.items())})"
+
+
+def filled(form: Prior, numbers: Sequence[Number]) -> Prior:
+    """The prior of a form, with these numbers in its places. They are not checked."""
+    prior = form._map(lambda place: numbers[place.at])
+    vars(prior)["_flat"] = tuple(numbers), form
+    return prior
+
+
+jax.tree_util.register_pytree_node(Prior, lambda prior: prior._flat, filled)
 
 
 def extended(prior: Prior, usual: Prior) -> Prior:
@@ -131,12 +182,13 @@ def symmetries(tree: Kernel) -> int:
 
 
 @lru_cache(maxsize=1 << 16)
-def _probability(prior: Prior, tree: Kernel) -> float:
-    trees, rule = dict(prior.trees), dict(prior.leaves)
+def _factors(form: Prior, tree: Kernel) -> tuple[Place, ...]:
+    """The numbers whose product is a tree's probability."""
+    trees, rule = dict(form.trees), dict(form.leaves)
     keys = [(str(leaf), str(Leaf(leaf.kind)), _ANY) for leaf in tree.leaves]
-    each = (next((rule[key] for key in own if key in rule), 1.0) for own in keys)
-    products = (prior.products or 1.0) ** str(tree).count("*")
-    return trees.get(str(tree), trees.get(_ANY, 1.0)) * math.prod(each) * products
+    each = (next((rule[key] for key in own if key in rule), None) for own in keys)
+    found = trees.get(str(tree), trees.get(_ANY)), *each, *[form.products] * str(tree).count("*")
+    return tuple(place for place in found if place is not None)
 
 
 def _stated(name: str, given: BiasLike) -> tuple[str, Bias]:
@@ -155,38 +207,56 @@ def _stated(name: str, given: BiasLike) -> tuple[str, Bias]:
         raise ValueError(
             f"{key} means different things in different kernels. Name one of {owners}."
         )
-    if (bias := as_bias(key, given)).shared:
+    if (bias := as_bias(key, given, traced=True)).shared:
         raise ValueError(
             f"Share a parameter in the tree, as in 'PER(period=p)+RBF*PER(period=p)'; "
             f"got {key}={given!r}."
         )
-    check_bias(key, roles[key].pop(), bias)
+    check_bias(key, role := roles[key].pop(), bias)
+    if not ROLES[role].located and known(bias.low) <= 0:  # That is no bound at all.
+        bias = replace(bias, low=-math.inf)
     return key, bias
 
 
 def _odds(
-    given: Mapping[Kernel | str, float] | None, single: bool
-) -> tuple[tuple[str, float], ...]:
-    found: dict[str, float] = {}
+    given: Mapping[Kernel | str, Number] | None, single: bool
+) -> tuple[tuple[str, Number], ...]:
+    found: dict[str, Number] = {}
     for key, value in (given or {}).items():
         if key != _ANY and single and not isinstance(as_tree(key), Leaf):
             raise ValueError(f"leaves takes base kernels; got {key}. Give whole trees as trees.")
-        if not isinstance(value, Real) or not 0 < value < math.inf:
+        odds = as_number(value)
+        if odds is None or (isinstance(odds, float) and not 0 < odds < math.inf):
             raise ValueError(
                 f"The probability of {key} is a positive number; got {value!r}. To rule a tree "
                 "out, leave it out of the candidates or the kernels."
             )
-        found[_ANY if key == _ANY else str(as_tree(key))] = float(value)
+        found[_ANY if key == _ANY else str(as_tree(key))] = odds
     return tuple(sorted(found.items()))
 
 
-def as_prior(given: object) -> tuple[bool, Prior]:
+def as_prior(given: object, traced: bool = False) -> tuple[bool, Prior]:
     """Whether parameters have priors, and what is stated besides."""
     if isinstance(given, Prior):
+        numbers = [as_number(number) for number in given._flat[0]]
+        if any(number is None for number in numbers):
+            raise ValueError("Each number of a Prior is one scalar. Use jax.vmap for a batch.")
+        if all(isinstance(number, float) for number in numbers):
+            # One that JAX has mapped over holds arrays, and has not been checked since.
+            return True, Prior(**filled(given._flat[1], numbers)._plain())
+        if not traced:
+            raise TypeError("A traced Prior works in jaxcomp.infer and jaxcomp.fit alone.")
         return True, given
     if not isinstance(given, int | np.integer | np.bool_ | None) or given not in (0, 1, None):
         raise TypeError(f"prior is True, False or a jaxcomp.Prior; got {given!r}.")
     return bool(given), NO_PRIOR
+
+
+def as_data(given: object, dtype: DTypeLike) -> tuple[bool, Prior, jax.Array]:
+    """`as_prior` for a pure function: the form, which is static, and the vector of its numbers."""
+    priors, stated = as_prior(given, traced=True)
+    numbers, form = stated._flat
+    return priors, form, jnp.asarray(numbers, dtype)
 
 
 NO_PRIOR = Prior()

@@ -57,33 +57,59 @@ def test_a_learner_in_a_scan_is_unsure_at_first_and_finds_a_cycle_that_shows_lat
     np.testing.assert_allclose(last.log_evidence[::2], expected[::2], atol=0.3)
 
 
-def along(function, y, h=1e-4):
-    """The derivative in one direction, by autodiff and by finite differences."""
-    direction = np.random.default_rng(1).normal(size=y.shape)
-    jacobian = jax.jit(jax.jacrev(function))(y)
-    return jacobian @ direction, (function(y + h * direction) - function(y - h * direction)) / (
-        2 * h
-    )
+def differentiated(function):
+    """At a point: the value, and its slopes along each part by autodiff and by differences."""
+    both = jax.jit(jax.jacrev(lambda point: (function(point),) * 2, has_aux=True))
+
+    def at(point, h=1e-4):
+        (jacobians, value), rng, slopes = both(point), np.random.default_rng(1), []
+        for name, part in point.items():
+            step = rng.normal(size=np.shape(part)) if np.ndim(part) else 1.0
+            ahead, behind = (both(point | {name: part + s * step})[1] for s in (h, -h))
+            slopes.append([np.dot(jacobians[name], step), (ahead - behind) / (2 * h)])
+        return value, *np.swapaxes(slopes, 0, 1)
+
+    return at
 
 
-@pytest.mark.parametrize("tree", [RBF, RBF(lengthscale=(5, 50))], ids=["free", "at a bound"])
-def test_gradients_through_a_fit(tree):
-    def found(data):
-        params, likelihood, _ = jc.fit(tree, data[:30], data[30:], steps=60, n_starts=2)
-        mean = jc.posterior(tree, params, data[:30], data[30:], [12.3]).mean
+def test_gradients_through_a_fit_in_the_data_and_the_prior():
+    @differentiated
+    def found(p):
+        noise = ("lognormal", p["median"], p["sd"])
+        prior = jc.Prior({"RBF.lengthscale": (p["low"], 50), "noise_variance": noise})
+        params, likelihood, _ = jc.fit(RBF, p["x"], p["y"], steps=60, n_starts=2, prior=prior)
+        mean = jc.posterior(RBF, params, p["x"], p["y"], [12.3]).mean
         return jnp.hstack([*jax.tree.leaves(params), likelihood, mean])
 
-    data = np.hstack([X + NOISE[0], np.sin(X / 2) + NOISE[1]])
-    assert (abs(found(data)[1] - 5) < 1e-9) == (tree != RBF)
-    np.testing.assert_allclose(*along(found, data), rtol=0.01, atol=1e-4)
+    point = {"x": X + NOISE[0], "y": np.sin(X / 2) + NOISE[1], "median": 0.2, "sd": 0.5}
+    for low, bound in (0.5, False), (5.0, True):
+        value, exact, differences = found(point | {"low": low})
+        assert (abs(value[1] - low) < 1e-9) == bound
+        np.testing.assert_allclose(exact, differences, rtol=0.01, atol=1e-4)
+        # The lengthscale follows a bound that holds it, and the prior moves the noise either way.
+        assert exact[-1, 1] == pytest.approx(float(bound)) and abs(exact[2:4, 2]).min() > 1e-3
 
 
-def test_gradients_of_the_evidence_and_the_prediction():
-    def found(y):
-        belief = jc.infer([LIN, RBF], X, y, criterion="evidence")
-        return jnp.hstack([belief.log_evidence, belief.predict([12.3]).mean])
+def test_gradients_of_the_evidence_the_weights_and_the_prediction():
+    @differentiated
+    def found(p):
+        stated = {
+            "RBF.lengthscale": ("lognormal", p["median"], p["sd"]),
+            "variance": (None, p["most"]),
+        }
+        stated["offset"] = ("normal", p["mean"], 10)
+        prior = jc.Prior(stated, trees={LIN: p["odds"]})
+        belief = jc.infer([LIN, RBF], X, p["y"], criterion="evidence", prior=prior)
+        own = belief.params[1].variances, jnp.log(belief.weights)
+        return jnp.hstack([*own, belief.log_evidence, belief.predict([12.3]).mean])
 
-    np.testing.assert_allclose(*along(found, Y[1], h=1e-3), rtol=0.02, atol=1e-3)
+    point = {"y": Y[0], "median": 9.0, "sd": 0.6, "mean": 4.0, "odds": 0.2}
+    for most, bound in (5.0, False), (0.2, True):
+        value, exact, differences = found(point | {"most": most})
+        assert (abs(value[0] - most) < 1e-9) == bound
+        np.testing.assert_allclose(exact, differences, rtol=0.02, atol=2e-3)
+        assert abs(exact).max(1).min() > 5e-3
+        assert exact[4, 1] - exact[4, 2] == pytest.approx(1 / 0.2)
 
 
 def test_float32_stays_float32():
