@@ -26,11 +26,13 @@ COMMAND = "-m", "jaxcomp", "search", "--example", "airline"
 def search(cores, count, repeats, effort="default"):
     """Seconds, warm, and the peak of memory in GiB."""
     os.sched_setaffinity(0, cores)
+    import jax
+
     import jaxcomp as jc
     from jaxcomp._bench import timing, workload
 
     jc.use_all_cores()
-    small = 2 if timing.machine()["backend"] == "cpu" else count  # It shares the batch's programs.
+    small = 2 if jax.default_backend() == "cpu" else count  # It shares the batch's programs.
     jc.search(*workload.series(small, 100, seed=2), jc.COMPOSITIONS)
     x, y = workload.series(count, 100, seed=1)
     seconds = timing.best_of(

@@ -1,7 +1,6 @@
 """The measurements: one evaluation stage by stage, and whole searches."""
 
 import itertools
-import math
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -10,10 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
 
 from jaxcomp._api import search
 from jaxcomp._bench import timing, workload
+from jaxcomp._bench.machine import machine
+from jaxcomp._bench.timing import Pace, figure
 from jaxcomp._data.series import Data
 from jaxcomp._fitting.objective import Evaluation
 from jaxcomp._kernels.base import COMPOSITIONS, LIN, PER, RBF
@@ -27,6 +27,7 @@ from jaxcomp._search.runner import Runner, Task
 from jaxcomp._solvers.chooser import SOLVERS
 from jaxcomp._solvers.interface import Case
 from jaxcomp._support.numerics import Pytree
+from jaxcomp._support.progress import progress_bar
 
 FORMAT = 1
 TREE = LIN + RBF * PER  # Every solver can take it.
@@ -40,7 +41,12 @@ class Trial(NamedTuple):
     core: str
     dtype: str
     n: int
-    batch: int  # lanes on each device
+    lanes: int  # on all devices together
+
+    @property
+    def batch(self) -> int:
+        """Lanes on each device."""
+        return -(-self.lanes // len(devices.hardware().devices))
 
     @property
     def case(self) -> Case:
@@ -60,16 +66,17 @@ def plan(
     batches: Sequence[int],
     sweep: bool,
 ) -> list[Trial]:
-    """Every combination. With no batches: one that fills the device or, to `sweep`, three."""
+    """Every combination. With no batches, the lanes depend on the case alone, not the device."""
     where, trials = devices.hardware(), []
     if "float64" in dtypes and devices.widest_dtype() != "float64":
         raise ValueError("This device has no float64. Use --dtype float32.")
     for core, dtype, n in itertools.product(cores, dtypes, sizes):
         if CORES[core].serves(Trial(core, dtype, n, 1).case):
-            full = min(64, 2**27 // n**3) if where.cpu else min(16384, 2**27 // n**2)
-            full = max(full, 16 if CORES[core].matrix_free else 1)
-            usual = [max(1, full // part) for part in ((64, 8, 1) if sweep else (1,))]
-            trials += [Trial(core, dtype, n, batch) for batch in batches or usual]
+            usual = int(np.clip(2**23 // n**2, 16 if CORES[core].matrix_free else 2, 4096))
+            given = [batch * len(where.devices) for batch in batches]
+            counts = given or ([max(usual // 8, 1), usual, 8 * usual] if sweep else [usual])
+            first, *more = (Trial(core, dtype, n, count) for count in counts)
+            trials += [first, *(trial for trial in more if given or trial.memory <= where.memory)]
     for trial in (trial for trial in trials if trial.memory > where.memory):
         raise ValueError(
             f"A batch of {trial.batch:,} at n = {trial.n:,} needs {trial.memory / 2**30:,.0f} "
@@ -80,61 +87,77 @@ def plan(
     return list(dict.fromkeys(trials))
 
 
-def run(trials: Sequence[Trial], series: int, budget: float) -> dict[str, Any]:
+def run(trials: Sequence[Trial], series: Sequence[int], pace: Pace) -> dict[str, Any]:
     dtypes = list(dict.fromkeys(trial.dtype for trial in trials))
-    record: dict[str, Any] = {"format": FORMAT, "machine": timing.machine(), "kernel": str(TREE)}
-    record["work"] = "newton step"
-    total = len(trials) + bool(series) * len(dtypes)
-    with tqdm(desc="bench", total=total, disable=None, leave=False) as bar:
+    record: dict[str, Any] = {"format": FORMAT, "machine": machine(), "kernel": str(TREE)}
+    record |= {"work": "newton step", "repeats": pace.repeats, "searches": [], "evaluations": []}
+    with progress_bar(None, "bench", len(trials) + len(series) * len(dtypes), "cases") as bar:
         # Searches come first, so that the process's peak of memory is theirs.
-        record["searches"] = []
-        for dtype in dtypes if series else ():
-            record["searches"].append(whole_search(series, dtype))
+        for count, dtype in itertools.product(series, dtypes):
+            record["searches"].append(whole_search(count, dtype, pace.repeats))
             bar.update()
-        record["peak_gflops"], record["evaluations"] = {}, []
         for dtype in dtypes:
             with devices.computing(dtype):
-                peak = record["peak_gflops"][dtype] = timing.matmul_peak(dtype, budget)
+                for name, value in figure("peak_gflops", timing.matmul_peak(dtype, pace)).items():
+                    record.setdefault(name, {})[dtype] = value
             for trial in (trial for trial in trials if trial.dtype == dtype):
-                record["evaluations"].append(evaluation(trial, peak, budget))
+                record["evaluations"].append(evaluation(trial, record["peak_gflops"][dtype], pace))
                 bar.update()
     return record
 
 
-def evaluation(trial: Trial, peak: float, budget: float) -> dict[str, Any]:
+def evaluation(trial: Trial, peak: float, pace: Pace) -> dict[str, Any]:
     """What a search's Newton step evaluates, and the same cut short after each earlier phase."""
-    count, label = trial.batch * len(devices.hardware().devices), "{}_{}_n{}".format(*trial)
     with devices.computing(trial.dtype):
-        plan, table, lanes = _lanes(trial, trial.dtype, count)
+        plan, table, lanes = _lanes(trial, trial.dtype, trial.lanes)
+        queues = _dealt(lanes, plan.width)
 
-        def timed(phase: str) -> timing.Timed:
+        def prepare(phase: str) -> timing.Ready:
             def program(table: Table, lanes: Lanes) -> Pytree:
                 one, fetch = partial(_until, phase, plan), partial(plan.fetch, table)
-                # A count that the compiler cannot know, as in a search.
                 mine = jnp.sum(lanes.series >= 0, dtype=jnp.int32)
                 return map_lanes(one, fetch, lanes, mine, plan.width)
 
-            return timing.timed(f"{phase}_{label}", program, (table, lanes), budget, shared=1)
+            name = "{}_{}_{}_n{}".format(phase, *trial)
+            return timing.prepare(name, program, (table, queues), shared=1)
 
-        *earlier, whole = map(timed, PHASES)
+        programs = [*map(prepare, PHASES)]
+        times, whole = timing.in_turns(programs, pace) / trial.lanes, programs[-1]
 
-    def rates(seconds: float, flops: float) -> dict[str, float]:
-        gflops = 1e-9 * count * flops / seconds if seconds else 0
-        return {"microseconds": 1e6 * seconds / count, "gflops": gflops, "of_peak": gflops / peak}
+    def rates(middle: float, repeats: np.ndarray, flops: float) -> dict[str, Any]:
+        gflops = 1e-9 * flops / middle if middle else 0
+        timed = figure("microseconds", 1e6 * repeats) | {"microseconds": 1e6 * middle}
+        return timed | {"gflops": gflops, "of_peak": gflops / peak}
 
-    ends = np.minimum.accumulate([whole.seconds, *(part.seconds for part in earlier[::-1]), 0])
-    flops = CORES[trial.core].flops(trial.n)
+    middle, flops = np.median(times, 0), CORES[trial.core].flops(trial.n)
+    phases = zip(PHASES, _phases(middle).tolist(), _phases(times).T, flops, strict=True)
     return {
         **trial._asdict(),
-        **rates(whole.seconds, sum(flops)),
+        "batch": trial.batch,
+        **rates(middle[-1], times[:, -1], sum(flops)),
         "compile_seconds": whole.compile_seconds,
         "memory_bytes": whole.memory,
         **_errors(trial, jax.tree.map(lambda a: np.asarray(a)[0], whole.output)),
         "phases": {
-            name: {"share": seconds / whole.seconds} | rates(seconds, own)
-            for name, seconds, own in zip(PHASES, np.diff(ends[::-1]).tolist(), flops, strict=True)
+            name: figure("share", repeats / times[:, -1])
+            | {"share": seconds / middle[-1]}
+            | rates(seconds, repeats, own)
+            for name, seconds, repeats, own in phases
         },
     }
+
+
+def _phases(ends: np.ndarray) -> np.ndarray:
+    """Each phase's time, from those of the programs that end after it (..., phases)."""
+    return np.diff(np.minimum.accumulate(ends[..., ::-1], -1)[..., ::-1], prepend=0)
+
+
+def _dealt(lanes: Lanes, width: int) -> Lanes:
+    """A queue of whole blocks for each device in turn. Its spare places have no series."""
+    many, count = len(devices.hardware().devices), len(lanes.series)
+    order = np.arange(-(-count // (many * width)) * many * width).reshape(-1, many).T.ravel()
+    queues = Lanes(*(part[order % count] for part in lanes))
+    return queues._replace(series=np.where(order < count, queues.series, -1))
 
 
 def _lanes(trial: Trial, dtype: str, count: int) -> tuple[Plan, Table, Lanes]:
@@ -150,8 +173,8 @@ def _lanes(trial: Trial, dtype: str, count: int) -> tuple[Plan, Table, Lanes]:
     theta = runner.to_theta(TREE, rows, workload.values(TREE, count))
     lanes = runner.lanes(case.layout, Task(TREE, rows, theta[:, None]), np.ones((count, 1), bool))
     plan = runner.plan(TREE, solver=solver)
-    # On an accelerator the batch is the block, and on a CPU it is a whole number of blocks.
-    width = math.gcd(plan.width, trial.batch) if runner.hardware.cpu else trial.batch
+    # On an accelerator the batch is the block.
+    width = min(plan.width, trial.batch) if runner.hardware.cpu else trial.batch
     return plan._replace(width=width), runner.table, lanes
 
 
@@ -167,22 +190,22 @@ def _until(phase: str, plan: Plan, lane: Lane) -> Pytree:
     return sum(jnp.sum(part.real) for part in jax.tree.leaves(made))
 
 
-def whole_search(count: int, dtype: str, n: int = 100) -> dict[str, Any]:
-    """The 13 compositions on series on a grid: once to compile, then on other series."""
-    seconds = []
-    for seed in (0, 1):
-        x, y = workload.series(count, n, seed=seed)
+def whole_search(count: int, dtype: str, repeats: int, n: int = 100) -> dict[str, Any]:
+    """The 13 compositions on series on a grid, from arrays to a result. The first call compiles."""
+    (x, y), times = workload.series(count, n, seed=1), []
+    for _ in range(1 + repeats):
         with jax.profiler.TraceAnnotation(f"search_{dtype}"):
             start = time.perf_counter()
             result = search(x, y, COMPOSITIONS, dtype=dtype, progress=False)
-            seconds.append(time.perf_counter() - start)
+            times.append(time.perf_counter() - start)
+    seconds = np.array(times[1:])
     return {
         "dtype": dtype,
         "n": n,
         "series": count,
-        "seconds": seconds[1],
-        "fits_per_second": count * len(COMPOSITIONS) / seconds[1],
-        "compile_seconds": max(seconds[0] - seconds[1], 0),
+        **figure("seconds", seconds),
+        **figure("fits_per_second", count * len(COMPOSITIONS) / seconds),
+        "compile_seconds": max(times[0] - float(np.median(seconds)), 0),
         "memory_bytes": timing.peak_memory(),
         "mean_log_likelihood": float(result.log_likelihood.mean()),
     }

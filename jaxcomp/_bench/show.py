@@ -1,4 +1,4 @@
-"""A benchmark's record as tables and as a figure, alone or against another."""
+"""A benchmark's record as tables, alone or against another."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,8 @@ from jaxcomp._bench.measure import FORMAT, PHASES
 from jaxcomp._support.text import printable
 
 Record = dict[str, Any]
-_KEYS = {"evaluations": ["core", "dtype", "n", "batch"], "searches": ["dtype", "n", "series"]}
+# The last key of each is the amount of work.
+_KEYS = {"evaluations": ["core", "dtype", "n", "lanes"], "searches": ["dtype", "n", "series"]}
 _COMPARED = {"evaluations": ("microseconds", "µs"), "searches": ("fits_per_second", "fits/s")}
 
 
@@ -19,8 +20,10 @@ def load(path: Path) -> Record:
         record = json.loads(path.read_bytes())
         newer = record["format"] > FORMAT
         if not newer:
-            text(record)  # It reads every field that a comparison needs.
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+            for row in record["evaluations"]:
+                row.setdefault("lanes", row["batch"] * record["machine"]["devices"])
+            text(record), _conditions(record)  # They read every field that a comparison needs.
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
             f"{path} is not a benchmark. Make one with `jaxcomp bench --output FILE`."
         ) from error
@@ -30,10 +33,14 @@ def load(path: Path) -> Record:
 
 
 def text(record: Record) -> str:
-    peaks = ", ".join(f"{v:,.0f} in {dtype}" for dtype, v in record["peak_gflops"].items())
+    ranges = record.get("peak_gflops_range", {})
+    peaks = ", ".join(
+        f"{_ranged(value, ranges.get(dtype))} in {dtype}"
+        for dtype, value in record["peak_gflops"].items()
+    )
     wholes = [
         _key(row, "evaluations")
-        | {"µs": _number(row["microseconds"]), "GFLOP/s": _number(row["gflops"])}
+        | {"µs": _figure(row, "microseconds"), "GFLOP/s": _number(row["gflops"])}
         | {"of peak": f"{row['of_peak']:.0%}"}
         | _costs(row)
         | {"error": f"{row['value_error']:.0e}", "gradient error": f"{row['gradient_error']:.0e}"}
@@ -45,13 +52,13 @@ def text(record: Record) -> str:
     ]
     searches = [
         _key(row, "searches")
-        | {"seconds": _number(row["seconds"]), "fits/s": _number(row["fits_per_second"])}
+        | {"seconds": _figure(row, "seconds"), "fits/s": _figure(row, "fits_per_second")}
         | _costs(row)
         | {"mean log likelihood": f"{row['mean_log_likelihood']:.2f}"}
         for row in record["searches"]
     ]
     return _sections(
-        f"{_machine(record)}\nMatrix product, GFLOP/s: {peaks}",
+        f"{title(record)}\nEach time is {_statistic(record)}.\nMatrix product, GFLOP/s: {peaks}",
         (f"One {_work(record)}, {record['kernel']}", wholes),
         ("Its phases: share of the time, GFLOP/s, and fraction of the peak", parts),
         ("The search for the 13 compositions", searches),
@@ -59,59 +66,76 @@ def text(record: Record) -> str:
 
 
 def comparison(first: Record, second: Record) -> str:
-    tables = []
-    for part, (field, unit) in _COMPARED.items():
-        # Each device has its own best batch, so a row is a record's fastest over the batches.
-        keys, pick = _KEYS[part][:-1], min if unit == "µs" else max
-        best: list[dict[tuple[Any, ...], float]] = [{}, {}]
-        for found, record in zip(best, (first, second), strict=True):
-            for row in record[part]:
-                key = tuple(row[name] for name in keys)
-                found[key] = pick(row[field], found.get(key, row[field]))
-        rows = [
-            dict(zip(keys, key, strict=True))
-            | {f"A {unit}": _number(a), f"B {unit}": _number(b)}
-            | {"B's speed over A's": f"{a / b if unit == 'µs' else b / a:,.2f}"}
-            for key, a in best[0].items()
-            if (b := best[1].get(key))
-        ]
-        tables.append((f"{part.capitalize()}, each at its fastest batch", rows))
+    tables = [(part.capitalize(), _compared(part, first, second)) for part in _COMPARED]
     if not any(rows for _, rows in tables):
         raise ValueError("The two files share no case. Run both with the same --n and --dtype.")
-    head = f"A: {_machine(first)}\nB: {_machine(second)}"
-    if _work(first) != _work(second):
-        head += f"\nThe evaluations differ in work: A times a {_work(first)}, B a {_work(second)}."
-    return _sections(head, *tables)
+    lines, a, b = [f"A: {title(first)}", f"B: {title(second)}"], *map(_conditions, (first, second))
+    lines += [
+        printable(
+            f"They differ in {name}: {a.get(name, 'unknown')} in A, {b.get(name, 'unknown')} in B."
+        )
+        for name in a | b
+        if a.get(name) != b.get(name)
+    ]
+    return _sections("\n".join(lines), *tables)
 
 
-def draw(records: list[Record], figure: Any) -> None:
-    """Time against n for every record, and the phases of the last one."""
-    times, shares = figure.subplots(1, 2)
-    colours: dict[Any, str] = {}
-    for record, style, letter in zip(records, ("o-", "s--"), "AB", strict=False):
-        table = pd.DataFrame(record["evaluations"])
-        for key, rows in table.groupby(["core", "dtype"], sort=False):
-            label = " ".join([*key, letter] if len(records) > 1 else key)
-            colour = colours.setdefault(key, f"C{len(colours)}")
-            times.loglog(rows.groupby("n")["microseconds"].min(), style, color=colour, label=label)
-    sizes = sorted({row["n"] for record in records for row in record["evaluations"]})
-    times.set_xticks(sizes, map(str, sizes))
-    times.set_xticks([], minor=True)
-    times.set(xlabel="points", ylabel="µs for an evaluation")
-    times.legend()
-    fastest = table.loc[sorted(table.groupby(["core", "dtype", "n"])["microseconds"].idxmin())]
-    names = [f"{row.core} {row.dtype} n={row.n}" for row in fastest.itertuples()]
-    left = pd.Series(0.0, fastest.index)
-    for name, colour in zip(PHASES, ("#b8c4d0", "#28486b", "#e0a030", "#6f9bc4"), strict=True):
-        share = fastest["phases"].map(lambda phases, name=name: 100 * phases[name]["share"])
-        shares.barh(names, share, left=left, label=name, color=colour)
-        left += share
-    shares.set(xlabel="% of the time", xlim=(0, 100))
-    shares.invert_yaxis()
-    shares.tick_params(axis="y", labelsize=8)
-    shares.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
-    figure.suptitle("\n".join(map(_machine, records)), parse_math=False)
-    figure.set_size_inches(12, max(4.5, 1.5 + 0.18 * len(names)))
+def _compared(part: str, *records: Record) -> list[Record]:
+    """A row for each case at each amount of work that both did or, failing that, at their best."""
+    (*keys, amount), (field, unit) = _KEYS[part], _COMPARED[part]
+    power = -1 if unit == "µs" else 1  # of the figure, in a speed
+    cases: dict[tuple[Any, ...], tuple[list[Record], list[Record]]] = {}
+    for side, record in enumerate(records):
+        for row in record[part]:
+            cases.setdefault(tuple(row[key] for key in keys), ([], []))[side].append(row)
+    rows = []
+    for case, sides in cases.items():
+        pairs = [(a, b) for a in sides[0] for b in sides[1] if a[amount] == b[amount]]
+        if not pairs and all(sides):
+            a, b = (max(side, key=lambda row: row[field] ** power) for side in sides)
+            pairs = [(a, b)]
+        for a, b in pairs:
+            rows.append(
+                dict(zip(keys, case, strict=True))
+                | {amount: " / ".join(dict.fromkeys(f"{row[amount]:,}" for row in (a, b)))}
+                | {f"A {unit}": _figure(a, field), f"B {unit}": _figure(b, field)}
+                | {"note": ", ".join(_notes(a, b, field, amount))}
+                | {"B's speed over A's": f"{(b[field] / a[field]) ** power:,.2f}"}
+            )
+    return rows
+
+
+def _notes(a: Record, b: Record, field: str, amount: str) -> list[str]:
+    ranges = [row.get(f"{field}_range") for row in (a, b)]
+    lows, highs = zip(
+        *(r or [row[field]] * 2 for r, row in zip(ranges, (a, b), strict=True)), strict=True
+    )
+    same = a[amount] == b[amount]
+    notes = [] if same else ["other work"]
+    if max(lows) <= min(highs):
+        notes.append("within the noise")
+    elif not all(ranges):
+        notes.append("noise unknown")
+    gain = b.get("mean_log_likelihood", 0) - a.get("mean_log_likelihood", 0)
+    if same and abs(gain) >= 0.1:
+        notes.append(f"B's fits are {abs(gain):.1f} nats {'better' if gain > 0 else 'worse'}")
+    return notes
+
+
+def _conditions(record: Record) -> Record:
+    """All that should be equal, besides the hardware, for a difference to be the hardware's."""
+    machine = record["machine"]
+    found = {"work": f"a {_work(record)} of {record['kernel']}", "timing": _statistic(record)}
+    found |= {f"the version of {name}": value for name, value in machine["versions"].items()}
+    found |= {name: machine.get(name) for name in ("commit", "driver", "threads", "flags")}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _statistic(record: Record) -> str:
+    if "repeats" not in record:
+        return "the fastest call"
+    count = record["repeats"]
+    return f"the median of {count} repeats, with their range" if count > 1 else "of one repeat"
 
 
 def _work(record: Record) -> str:
@@ -119,14 +143,16 @@ def _work(record: Record) -> str:
     return "likelihood with its gradient" + " and curvature" * curved
 
 
-def _machine(record: Record) -> str:
+def title(record: Record) -> str:
     machine = record["machine"]
     device = f"{machine['devices']} × {machine['device']} ({machine['backend']})"
-    return printable(f"{device}, jax {machine['versions']['jax']}")
+    commit = machine.get("commit") or ""
+    built = f", commit {commit[:7]}{commit[40:]}" if commit else ""
+    return printable(f"{device}, jax {machine['versions']['jax']}{built}")
 
 
 def _sections(head: str, *tables: tuple[str, list[Record]]) -> str:
-    shown = (f"{title}\n{pd.DataFrame(r).to_string(index=False)}" for title, r in tables if r)
+    shown = (f"{name}\n{pd.DataFrame(r).to_string(index=False)}" for name, r in tables if r)
     return "\n\n".join([head, *shown])
 
 
@@ -140,8 +166,22 @@ def _costs(row: Record) -> Record:
 
 
 def _phase(phase: Record) -> str:
-    return f"{phase['share']:4.0%} {_number(phase['gflops']):>6} {phase['of_peak']:4.0%} "
+    ends = "–".join(f"{100 * end:.0f}" for end in phase.get("share_range", ()))
+    share = f"{phase['share']:4.0%}" + (f" {f'({ends})':7}" if ends else "")
+    return f"{share} {_number(phase['gflops']):>6} {phase['of_peak']:4.0%} "
+
+
+def _figure(row: Record, name: str) -> str:
+    return _ranged(row[name], row.get(f"{name}_range"))
+
+
+def _ranged(value: float, ends: list[float] | None) -> str:
+    return _number(value) + (f" ({_number(ends[0])}–{_number(ends[1])})" if ends else "")
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.{1 if value >= 1 else 3}f}"
+    return (
+        f"{value:,.0f}"
+        if value >= 100
+        else f"{value:.{1 if value >= 10 else 2 if value >= 1 else 3}f}"
+    )

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import click
 import jax
 
 from jaxcomp._bench.measure import CORES
+from jaxcomp._bench.timing import Pace
+from jaxcomp._cli import ending
 from jaxcomp._data.validation import MAX_POINTS
 from jaxcomp._runtime import devices
 from jaxcomp._support.files import write_atomically
@@ -26,7 +29,8 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--dtype", type=click.Choice(_DTYPES), multiple=True)
 @click.option("--core", type=click.Choice(list(CORES)), multiple=True)
 @click.option("--series", type=click.IntRange(0, 100_000), help="Series to search; 0 for none.")
-@click.option("--seconds", type=click.FloatRange(0, 60), default=0.1, help="For each timing.")
+@click.option("--seconds", type=click.FloatRange(0, 60), default=0.1, help="For each repeat.")
+@click.option("--repeats", type=click.IntRange(1, 1000), default=5, help="Of each timing.")
 @click.option("--cached", is_flag=True, help="Reuse compiled programs; compile times then shrink.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--output", type=_FILE, help="Write JSON here.")
@@ -47,14 +51,16 @@ def bench(**given: Any) -> None:
     else:
         records = [_measure(given)]
         content = json.dumps(records[0], indent=1)
-        click.echo(content if given["as_json"] else show.text(records[0]))
         if given["output"]:
-            write_atomically(given["output"], content.encode())
+            ending.deliver(given["output"], partial(write_atomically, content=content.encode()))
+        click.echo(content if given["as_json"] else show.text(records[0]))
     if path := given["plot"]:
+        from jaxcomp._bench import picture
         from jaxcomp._present import drawing
 
-        show.draw(records, figure := drawing.blank())
-        write_atomically(path, drawing.render(figure, path.suffix[1:].lower()))
+        picture.draw(records, figure := drawing.blank())
+        drawn = drawing.render(figure, path.suffix[1:].lower())
+        ending.deliver(path, partial(write_atomically, content=drawn))
 
 
 def _check(given: dict[str, Any]) -> None:
@@ -90,10 +96,10 @@ def _measure(given: dict[str, Any]) -> dict[str, Any]:
         given["batch"],
         sweep=full,
     )
-    if series is None:
-        # A search runs millions of small operations, more than a trace can hold.
-        series = 0 if trace else 64 if devices.hardware().cpu else 2048
+    # A search runs millions of small operations, more than a trace can hold.
+    usual = [] if trace else [64, 1024] if full else [64]
+    counts = usual if series is None else [series] * bool(series)
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with jax.profiler.trace(trace, False, True, options) if trace else nullcontext():
-        return measure.run(cases, series, 0 if trace else given["seconds"])
+        return measure.run(cases, counts, Pace(given["repeats"], 0 if trace else given["seconds"]))
