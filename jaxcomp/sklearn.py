@@ -130,17 +130,43 @@ def _leaf(leaf: Leaf, factor: dict[str, Any]) -> kernels.Kernel:
     name, length = leaf.kind.name, values.get("lengthscale")
     if name == "WN":
         return kernels.WhiteKernel(1.0, "fixed")
-    # On several columns scikit-learn uses a distance, where jaxcomp multiplies column by column.
-    if leaf.column is None and isinstance(length, float):
-        if name == "RBF":
-            return kernels.RBF(length, "fixed")
+    if leaf.column is None and name == "RBF":
+        return kernels.RBF(length, "fixed")
+    if leaf.column is None and all(isinstance(value, float) for value in values.values()):
         if name == "PER":
-            return kernels.ExpSineSquared(length, values["period"], "fixed", "fixed")
+            return ExpSineSquared(length, values["period"], "fixed", "fixed")
         if name == "RQ":
-            return kernels.RationalQuadratic(length, values["alpha"], "fixed", "fixed")
+            return RationalQuadratic(length, values["alpha"], "fixed", "fixed")
         if name in ("MAT12", "MAT32", "MAT52"):
-            return kernels.Matern(length, "fixed", int(name[3]) / 2)
+            return Matern(length, "fixed", int(name[3]) / 2)
     return _Base(leaf, values)
+
+
+class _ByColumn(kernels.Kernel):
+    """On several columns scikit-learn takes a distance, and jaxcomp a product of the columns."""
+
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Any:
+        one, X = super().__call__, np.atleast_2d(X)
+        if X.shape[1] == 1:
+            return one(X, Y, eval_gradient)
+        columns = np.hsplit(X, X.shape[1])
+        others = [None] * len(columns) if Y is None else np.hsplit(np.atleast_2d(Y), len(columns))
+        gram = functools.reduce(operator.mul, map(one, columns, others))
+        return (gram, np.empty((*gram.shape, 0))) if eval_gradient else gram
+
+
+class ExpSineSquared(_ByColumn, kernels.ExpSineSquared):
+    pass
+
+
+class RationalQuadratic(_ByColumn, kernels.RationalQuadratic):
+    pass
+
+
+class Matern(_ByColumn, kernels.Matern):
+    pass
 
 
 class _Base(kernels.Kernel):

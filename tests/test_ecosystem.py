@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tinygp
 from made_up import SALES, sales_result
-from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.base import clone
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -54,6 +55,18 @@ def test_exports_have_the_same_covariance(x64, text, columns):
     np.testing.assert_allclose(kernel.diag(a), np.diag(noisy))
     exported = jaxcomp.tinygp.export_kernel(tree, params)
     np.testing.assert_allclose(exported(a, b), jc.gram(tree, params, a, b), atol=1e-12)
+
+
+@pytest.mark.parametrize("text", ["RBF", "PER", "RQ", "MAT12", "MAT32", "MAT52"])
+def test_one_lengthscale_for_several_columns_is_still_a_product_of_them(text):
+    tree, random = jc.parse(text), np.random.default_rng(0)
+    params = index_of(tree, 1).unflatten(random.uniform(0.5, 2, count_parameters(tree, 1)))
+    params = params._replace(variances=np.ones(1))
+    kernel = clone(jaxcomp.sklearn.export_kernel(tree, params, noise=False))
+    a, b = random.uniform(0, 3, (2, 6, 2))
+    assert isinstance(kernel.k2, kernels.StationaryKernelMixin)  # Still scikit-learn's own.
+    np.testing.assert_allclose(kernel(a, b), jc.gram(tree, params, a, b), atol=1e-5)
+    np.testing.assert_allclose(kernel(a, eval_gradient=True)[0], kernel(a, a))
 
 
 def test_other_libraries_reproduce_a_fit(x64):

@@ -11,6 +11,7 @@ import jax
 from tqdm import tqdm
 
 import jaxcomp
+from jaxcomp._cli import ending
 from jaxcomp._runtime import store
 from jaxcomp._support.options import as_flags
 from jaxcomp._support.text import printable
@@ -45,12 +46,10 @@ class _Group(click.Group):
         return getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings(), as_flags():
+        with ending.guarded(ctx), warnings.catch_warnings(), as_flags():
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)
-            except BrokenPipeError:
-                raise  # `jaxcomp ... | head`: click ends quietly.
             except (ValueError, OSError) as error:
                 raise _BadInput(str(error)) from error
 

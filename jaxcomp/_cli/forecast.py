@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from jaxcomp import _api
 from jaxcomp._analysis.backtest import check_room
 from jaxcomp._analysis.forecast import check_level, check_one_column, check_request, default_horizon
-from jaxcomp._cli import discover, outputs, source
+from jaxcomp._cli import discover, ending, outputs, source
 from jaxcomp._kernels.base import COMPOSITIONS
 from jaxcomp._result import Result, load
 from jaxcomp._support.text import as_text_cell
@@ -53,8 +53,7 @@ def forecast(**given: Any) -> None:
         raise ValueError("--quantiles takes numbers with commas, as in 0.1,0.5,0.9.") from None
     check_request(1 if horizon is None else horizon, 1, quantiles, given["samples"])
     result = outputs.fitted(_fit(given))
-    if given["save"]:  # First, so that a long fit outlives any later refusal.
-        outputs.write(result, given | {"plot": None, "report": None})
+    outputs.save(result, given)
     fits, batched = result._fits, result._fits.batched
     horizon = horizon or default_horizon(fits.n)
     table = result.forecast(
@@ -71,9 +70,10 @@ def forecast(**given: Any) -> None:
     if fits.data.y_error is not None:
         source.note("The intervals leave out the error bars: add those of a new measurement.")
     outputs.warn_of_misfits(result, level)
-    if folds := given["backtest"]:
-        source.note(str(result.backtest(horizon, folds, level=level, progress=given["progress"])))
-    outputs.write(result, given | {"horizon": horizon, "save": None})
+    if (folds := given["backtest"]) and not ending.interrupted():
+        test = result.backtest(horizon, folds, level=level, progress=given["progress"])
+        source.note("The backtest was cut short." if ending.interrupted() else str(test))
+    outputs.write(result, given | {"horizon": horizon})
 
 
 def _fit(given: dict[str, Any]) -> Result:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
+from jaxcomp._cli import ending
 from jaxcomp._cli.source import note, stacked
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.prior import Prior
@@ -70,7 +72,7 @@ options = stacked(
     click.option("--dtype", type=click.Choice(["float64", "float32"]), help="The precision."),
     click.option("--seed", type=click.IntRange(0), default=0, metavar="N"),
     click.option("--checkpoint", metavar="FOLDER", help="Keep finished chunks here, to resume."),
-    click.option("--progress/--no-progress", default=None, help="By default, on a terminal."),
+    click.option("--progress/--no-progress", default=None, help="By default, a bar on a terminal."),
 )
 
 
@@ -112,27 +114,38 @@ def check(given: dict[str, Any]) -> None:
             raise ValueError(
                 f"--{name}: cannot write in {path.parent}. Create it, or choose another."
             )
+        if path.exists() and not path.is_file():
+            raise ValueError(f"--{name}: {path} is not an ordinary file. Choose another name.")
         if path.resolve() in taken:
             raise ValueError(f"--{name} {path} would overwrite {taken[path.resolve()]}.")
         taken[path.resolve()] = f"the file of --{name}"
 
 
+def save(result: Result, given: dict[str, Any]) -> None:
+    """Before anything is printed or drawn, so that a long fit outlives any later trouble."""
+    if path := given["save"]:
+        ending.deliver(path, result.save)
+        given["save"] = None
+
+
 def write(result: Result, given: dict[str, Any]) -> None:
-    """The files that were asked for."""
-    shown = {name: given[name] for name in ("horizon", "level") if name in given}
-    if given["save"]:
-        result.save(given["save"])
+    """The files that were asked for, and are not yet written."""
+    shown: dict[str, Any] = {name: given[name] for name in ("horizon", "level") if name in given}
+    save(result, given)
     if given["plot"]:
         from jaxcomp import plot
         from jaxcomp._present import drawing
 
         figure = plot.overview(result, **shown, figure=drawing.blank())
-        write_atomically(given["plot"], drawing.render(figure, given["plot"].suffix[1:].lower()))
+        picture = drawing.render(figure, given["plot"].suffix[1:].lower())
+        ending.deliver(given["plot"], lambda path: write_atomically(path, picture))
     if given["report"]:
-        folds = {} if given.get("backtest") is None else {"folds": given["backtest"]}
-        result.report(given["report"], **shown, **folds, progress=given["progress"])
-    if written := [str(given[name]) for name in ("save", "plot", "report") if given[name]]:
-        note(f"Wrote {', '.join(written)}.")
+        folds = 0 if ending.interrupted() else given.get("backtest")
+        shown |= {"progress": given["progress"]} | ({} if folds is None else {"folds": folds})
+        # Its backtest may be interrupted too, so the page is made before its name is settled.
+        with tempfile.TemporaryDirectory(dir=given["report"].parent) as folder:
+            result.report(draft := Path(folder, "report.html"), **shown)
+            ending.deliver(given["report"], lambda path: write_atomically(path, draft.read_bytes()))
 
 
 def show(result: Result, as_json: bool) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from jaxcomp._support.numerics import A
 
 _SAME = 1e-12  # Of the span: points this near are at one x.
+_TIGHT = 25  # Points this many times nearer than the usual step are repeats of one x.
+_MOST_REPEATS = 12
 _SPARSEST = 8  # Cells of a grid for each point.
 
 
@@ -67,9 +69,18 @@ def spacing_of(x: np.ndarray) -> float:
 
 
 def _median_gap(x: A) -> A:
+    """Between distinct x or, where they come in many small, tight clusters, between those."""
     xp = x.__array_namespace__()
     gaps = xp.diff(xp.sort(x, axis=-2), axis=-2, prepend=xp.min(x, axis=-2, keepdims=True))
     count = xp.sum(gaps > _SAME, axis=-2, keepdims=True)
     ranked = xp.sort(xp.where(gaps > _SAME, gaps, 1), axis=-2)
-    middle = xp.concatenate([xp.maximum(count - 1, 0) // 2, count // 2], axis=-2)
-    return xp.mean(xp.take_along_axis(ranked, middle, axis=-2), axis=-2)
+    # A few long gaps are outages, or lie between seasons. This many are steps.
+    many = xp.ceil(xp.maximum(xp.sqrt(count), count / _MOST_REPEATS)).astype(count.dtype)
+    tight = ranked < xp.take_along_axis(ranked, count - many, axis=-2) / _TIGHT
+    # Random x has a few tight gaps too.
+    tight &= 3 * xp.sum(tight, axis=-2, keepdims=True) >= count
+    skipped = xp.sum(tight, axis=-2, keepdims=True)
+    ends = [xp.maximum(count + skipped - 1, 0) // 2, (count + skipped) // 2]
+    between = xp.take_along_axis(ranked, xp.concatenate(ends, axis=-2), axis=-2)
+    clusters = (count - skipped + 1)[..., 0, :].astype(x.dtype)
+    return xp.mean(between, axis=-2) + xp.sum(ranked * tight, axis=-2) / clusters

@@ -7,7 +7,7 @@ import json
 import os
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._records.fits import Fits, Settings, Share
+from jaxcomp._records.fits import Fits, Settings, Share, Status
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.numerics import slices
 
@@ -43,6 +43,8 @@ class Checkpoint:
             raise ValueError(f"{manifest} is not a jaxcomp job. Use an empty folder.") from error
         if version > FORMAT:
             raise ValueError(f"{self.folder} was written by a newer jaxcomp. Upgrade to resume it.")
+        self.job, self.released = json.dumps(earlier, sort_keys=True), version == 1
+        self.trees, self.failed = tuple(trees), False
         earlier = json.loads(json.dumps(earlier | Settings.from_json(earlier).to_json()))
         # Where forecasts stop has no bearing on the fits.
         if changed := [k for k, v in earlier.items() if job.get(k) != v and k != "nonnegative"]:
@@ -55,21 +57,68 @@ class Checkpoint:
         found = []
         for path in sorted(self.folder.glob("chunk-*.npz")):
             try:
-                found.append(from_bytes(path.read_bytes(), self.data, self.settings))
-            except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-                warnings.warn(f"{path} is damaged; its series are fitted again.", stacklevel=2)
+                found.append(self._verified(path.read_bytes()))
+            except Exception:  # Damage can show as any error of zipfile, zlib, NumPy or JSON.
+                warnings.warn(
+                    f"{path} is damaged, or is another job's; its series are fitted again.",
+                    stacklevel=2,
+                )
         return found
 
     def write(self, part: Share) -> None:
-        write_atomically(self.folder / f"chunk-{part[0][0]:08d}.npz", to_bytes(part))
+        """A failure only warns, since the fits are still in memory."""
+        try:
+            write_atomically(self.folder / f"chunk-{part[0][0]:08d}.npz", to_bytes(part, self.job))
+        except (OSError, ValueError) as error:
+            if not self.failed:
+                warnings.warn(
+                    f"A chunk could not be saved in {self.folder} ({error}). The job goes on, but "
+                    "a resume would fit such chunks again.",
+                    stacklevel=2,
+                )
+            self.failed = True
+
+    def _verified(self, content: bytes) -> Share:
+        arrays = dict(np.load(io.BytesIO(content)))
+        if "seal" in arrays or not self.released:
+            sound = str(arrays.pop("seal")) == _seal(self.job, arrays)
+        else:
+            intact = zipfile.ZipFile(io.BytesIO(content)).testzip() is None
+            sound = intact and self._is_plausible(*from_bytes(content, self.data, self.settings))
+        if not sound:
+            raise ValueError("its contents are not this job's")
+        return from_bytes(content, self.data, self.settings)
+
+    def _is_plausible(self, rows: np.ndarray, fits: Fits) -> bool:
+        """Chunks of format 1 have no seal, so they are judged by what they hold."""
+        y = fits.data.y
+        return bool(
+            rows.min() >= 0
+            and np.isin(fits.tree_index, range(-1, len(fits.trees))).all()
+            and np.isin(fits.status, list(Status)).all()
+            and (self.settings.method != "search" or fits.trees == self.trees)
+            and np.all(
+                abs(fits.mean - np.nanmean(y, 1) * self.settings.center)
+                <= 1e-9 * np.nanmax(abs(y), 1)
+            )
+        )
 
 
-def to_bytes(part: Share) -> bytes:
+def to_bytes(part: Share, job: str = "") -> bytes:
     """A chunk's fits without its data, for a file or for another host."""
     rows, fits = part
     text = json.dumps([[str(tree) for tree in fits.trees], fits.paths])
-    np.savez(buffer := io.BytesIO(), text=text, rows=rows, **fits.arrays)  # type: ignore[arg-type]
+    arrays = {"text": np.array(text), "rows": rows} | fits.arrays
+    np.savez(buffer := io.BytesIO(), seal=_seal(job, arrays), **arrays)  # type: ignore[arg-type]
     return buffer.getvalue()
+
+
+def _seal(job: str, arrays: Mapping[str, np.ndarray]) -> str:
+    """Ties a chunk's contents to its job."""
+    digest = hashlib.sha256(job.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def from_bytes(content: bytes, data: Data, settings: Settings) -> Share:

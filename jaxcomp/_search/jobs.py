@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import jax
+import numpy as np
 import optax
 from tqdm import tqdm
 
@@ -19,6 +20,7 @@ from jaxcomp._search import chunks
 from jaxcomp._search.runner import Layouts, Runner
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
+from jaxcomp._support.progress import progress_bar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +28,11 @@ class Options:
     """How a search is run, as against what it is: none of this is kept with the result."""
 
     optimizer: optax.GradientTransformation | None = None
-    progress: bool | None = False  # None shows a bar on a terminal
+    progress: bool | None = False  # None shows a bar on a terminal, and lines in a log
     checkpoint: str | os.PathLike[str] | None = None
     warm: Fits | None = None  # earlier fits of the same series, to start from
     time_budget: float | None = None  # discover: seconds for the whole batch
+    shared: bool = False  # whether every host makes this call; a result's own refits are local
 
 
 class Progress:
@@ -54,18 +57,14 @@ def run(
     fit: Callable[[Runner, Progress], Fits | None],
 ) -> Fits:
     """Call `fit` on each chunk that is this host's and not yet done, until it returns None."""
-    shared = jax.process_count() > 1
-    # This also connects the hosts, which cannot wait for the end: a first collective times out
-    # after 30 seconds, and hosts may finish further apart than that.
-    if (
-        shared
-        and len(set(hosts.gather([json.dumps(describe(data, trees, settings)).encode()]))) > 1
-    ):
+    shared = options.shared and jax.process_count() > 1
+    if shared and len({*hosts.gather([json.dumps(describe(data, trees, settings)).encode()])}) > 1:
         raise ValueError(
             "The hosts were given different data or settings. Make the same call on each, with the "
             "whole batch: jaxcomp shares it out."
         )
-    groups, todo = chunks.survey(data), hosts.is_mine(len(data.y))
+    groups = chunks.survey(data)
+    todo = hosts.is_mine(len(data.y)) if shared else np.ones(len(data.y), bool)
     _check_memory(groups, trees, layouts)
     saved = Checkpoint(options.checkpoint, data, trees, settings) if options.checkpoint else None
     parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
@@ -73,14 +72,7 @@ def run(
         todo[rows] = False
     groups = {shape: rows[todo[rows]] for shape, rows in groups.items()}
     left = sum(map(len, groups.values()))
-    bar = tqdm(
-        desc=settings.method,
-        total=left,
-        disable=None if options.progress is None else not options.progress,
-        delay=0 if options.progress else 1,
-        leave=False,
-        bar_format="{l_bar}{bar}| {n:.0f}/{total} series [{elapsed}<{remaining}{postfix}]",
-    )
+    bar = progress_bar(options.progress, settings.method, left, "series")
     with bar, devices.computing(settings.dtype):
         for chunk in chunks.cut(data, groups, settings.center):
             progress = Progress(bar, len(chunk.rows), left)

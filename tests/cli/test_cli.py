@@ -2,6 +2,10 @@
 
 import io
 import json
+import os
+import signal
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +14,9 @@ from click.testing import CliRunner
 from made_up import ALL_SALES, MONTHS, SALES, sales_result
 from scipy import stats
 
-from jaxcomp._cli import main
+import jaxcomp as jc
+from jaxcomp._cli import main, outputs
+from jaxcomp._search.discover.beam import Beam
 
 
 def run(*arguments, status=0, **options):
@@ -104,6 +110,74 @@ def test_discover_shows_its_path_and_is_what_forecast_uses(folder):
     table = pd.read_csv(io.StringIO(ahead), parse_dates=["x"])
     assert list(table["x"]) == list(MONTHS[120:])
     assert abs(table["mean"] - ALL_SALES[120:].to_numpy()).mean() < 1.2
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_keeps_its_fits_apart_and_does_not_exit_0(folder, monkeypatch):
+    pause = Beam._pause
+
+    def interrupt(beam):
+        if max(map(len, beam.nodes)) > 1:
+            signal.raise_signal(signal.SIGINT)
+        pause(beam)
+
+    monkeypatch.setattr(Beam, "_pause", interrupt)
+    small = ["sales.csv", "--kernels=lin,per", "--max-depth=2"]
+    assert "best structures so far" in run("discover", *small, "--save=r.npz", status=130).stderr
+    whole = Path("r.npz").read_bytes()
+    ALL_SALES.to_csv("sales.csv")
+    again = run("forecast", "sales.csv", "--load=r.npz", "--save=r.npz", "--backtest=1", status=130)
+    assert Path("r.npz").read_bytes() == whole and jc.load("r.interrupted.npz").n == 132
+    assert "r.npz is left as it was" in again.stderr and "Backtest" not in again.stderr
+    monkeypatch.setattr(jc._api, "search", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    run("search", "sales.csv", "--save=r.npz", status=130)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def broken_pipe():
+    reading, writing = os.pipe()
+    os.close(reading)
+    return open(writing, "w")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
+@pytest.mark.parametrize(
+    ("name", "stream", "status", "said"),
+    [
+        ("stdout", lambda: None, 2, "it is closed"),
+        ("stdout", lambda: open("/dev/full", "w"), 2, "No space left"),  # noqa: SIM115
+        ("stdout", broken_pipe, 1, "Wrote"),
+        ("stdout", lambda: open("out.txt", "w", encoding="latin-1"), 0, "Wrote"),  # noqa: SIM115
+        ("stderr", broken_pipe, 0, ""),
+    ],
+    ids=["closed", "full", "broken pipe", "latin-1", "broken stderr"],
+)
+def test_trouble_with_a_stream_loses_no_result(folder, capsys, name, stream, status, said):
+    pd.concat({"東京": SALES, "Köln": 2 * SALES}, names=["shop"]).to_csv("long.csv")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as exit:
+        patch.setattr(sys, name, opened := stream())
+        main(["search", "long.csv", "--id=shop", "--candidates=compositions", "--save=s.npz"])
+    if opened:
+        opened.close()  # As Python does at its exit, where this must not fail.
+    assert exit.value.code == status and said in capsys.readouterr().err
+    assert len(jc.load("s.npz")) == 2
+    if Path("out.txt").exists():
+        assert all(name in Path("out.txt").read_text("latin-1") for name in ("\\u6771", "Köln"))
+
+
+def test_a_result_is_saved_before_it_is_shown_and_shown_if_it_cannot_be_saved(folder, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    words, seen = ("search", "sales.csv", "--candidates=compositions", "--save=s.npz"), []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        outcome = run(*words, status=2)
+    assert "s.npz could not be written (No space" in outcome.stderr and "LIN+PER" in outcome.stdout
+    assert [path.name for path in folder.iterdir()] == ["sales.csv"]
+    monkeypatch.setattr(outputs, "show", lambda *_: seen.append(Path("s.npz").exists()))
+    run(*words)
+    assert seen == [True]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,13 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,11 +18,14 @@ import jaxcomp as jc
 from jaxcomp._bench import workload
 from jaxcomp._data.series import Data
 from jaxcomp._kernels.layout import enclosing
+from jaxcomp._records.checkpoint import Checkpoint
 from jaxcomp._records.fits import Settings
+from jaxcomp._records.saving import load
 from jaxcomp._runtime import devices
 from jaxcomp._search import chunks, programs
 from jaxcomp._search.runner import Runner, Task
 from jaxcomp._solvers.chooser import SOLVERS
+from jaxcomp._support import progress
 
 pytestmark = pytest.mark.slow
 
@@ -58,22 +64,38 @@ def test_three_devices_give_the_result_of_one(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), search(7), rtol=1e-9)
 
 
-def test_two_processes_share_the_series_and_both_get_every_result(tmp_path):
+def test_two_unlike_hosts_share_the_series_and_both_get_every_result(tmp_path):
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     setup = f"""
-import jaxcomp, pytest
+import jaxcomp, pathlib, pytest, time
+from jaxcomp._bench import workload
+from jaxcomp._runtime import hosts
 jax.distributed.initialize(
     "{address}", 2, int(sys.argv[3]),
     cluster_detection_method="deactivate", coordinator_bind_address="{address}",
 )
 options["checkpoint"] = sys.argv[4]
+assert (jax.local_device_count(), jax.device_count()) == (1 + 2 * jax.process_index(), 4)
+
+# A collective times out, so none may begin until the slower host is ready for it.
+ready, stacked = pathlib.Path(sys.argv[4] + ".ready"), hosts._stacked
+hosts._stacked = lambda own: stacked(own) if ready.exists() else sys.exit("too early")
+if jax.process_index():
+    time.sleep(2)
+    ready.touch()
 with pytest.raises(ValueError, match="different data"):
     jaxcomp.search([0, 1, 2], [0, 1, 5 + jax.process_index()])
+
+# One host may refit a result by itself.
+old = jaxcomp.search(*workload.series(2, 16), {CANDIDATES})[0]
+if not jax.process_index():
+    assert len(old.backtest(2, folds=2).table.dropna()) == 4
 """
     paths, folder = [tmp_path / f"{rank}.npy" for rank in (0, 1)], tmp_path / "job"
-    finish(*(start(setup, paths[rank], 7, rank, folder, JAX_PLATFORMS="cpu") for rank in (0, 1)))
+    own = [{"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": count} for count in "13"]
+    finish(*(start(setup, paths[rank], 7, rank, folder, **own[rank]) for rank in (0, 1)))
     for path in paths:
         np.testing.assert_allclose(np.load(path), search(7), rtol=1e-9)
     shares = [np.load(path)["rows"].tolist() for path in sorted(folder.glob("chunk-*.npz"))]
@@ -117,16 +139,65 @@ def test_a_damaged_chunk_is_fitted_again_and_another_job_is_refused(tmp_path, fi
     whole = search(7, checkpoint=tmp_path)
     (path,) = tmp_path.glob("chunk-*.npz")
     content = path.read_bytes()
-    for damaged in (content[:200], b"", content[:900] + bytes(64) + content[964:]):
+    arrays, kinds = dict(np.load(path)), [content[:200], b""]
+    kinds.append(content[:900] + bytes(64) + content[964:])
+    # Another method of compression, and a lock, in the zip's directory.
+    entry = content.index(b"PK\x01\x02")
+    kinds += [content[:at] + b"\x09" + content[at + 1 :] for at in (entry + 10, entry + 8)]
+    for name in "rows", "tree_index", "log_likelihood":
+        np.savez(path, **arrays | {name: arrays[name] + 50})
+        kinds.append(path.read_bytes())
+    np.savez(path, **{name: array for name, array in arrays.items() if name != "seal"})
+    kinds.append(path.read_bytes())
+    jc.search(*workload.series(7, 16, seed=1), CANDIDATES, checkpoint=tmp_path / "other")
+    for damaged in (*kinds, (tmp_path / "other" / path.name).read_bytes()):
         path.write_bytes(damaged)
-        with pytest.warns(UserWarning, match="damaged"):
+        fitted.clear()
+        with pytest.warns(UserWarning, match="damaged, or is another job's"):
             np.testing.assert_array_equal(search(7, checkpoint=tmp_path), whole)
-    assert fitted == [7] * 4
+        assert fitted == [7]
     with pytest.raises(ValueError, match="other data"):
         search(8, checkpoint=tmp_path)
     with pytest.raises(ValueError, match="other effort"):
         search(7, checkpoint=tmp_path, effort="low")
     assert path.read_bytes() == content
+
+
+def test_a_chunk_of_the_first_release_is_not_taken_for_that_of_other_data(tmp_path):
+    saved = Path(__file__).parents[1] / "saved"
+    folder = shutil.copytree(saved / "search-job", tmp_path / "job")
+    old = load(saved / "search-1.npz")
+    checkpoint = Checkpoint(folder, old.data, old.trees, old.settings)
+    assert len(checkpoint.read()) == 1
+    arrays = dict(np.load(path := folder / "chunk-00000000.npz"))
+    for name in "mean", "rows", "tree_index", "status":
+        np.savez(path, **arrays | {name: arrays[name] - 2})
+        with pytest.warns(UserWarning, match="another job's"):
+            assert checkpoint.read() == []
+
+
+def test_a_full_checkpoint_disk_loses_no_fit(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    whole = search(7, checkpoint=tmp_path)
+    (tmp_path / "chunk-00000000.npz").unlink()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.warns(UserWarning, match="could not be saved.*No space left"):
+        np.testing.assert_array_equal(search(7, checkpoint=tmp_path), whole)
+    assert [path.name for path in tmp_path.iterdir()] == ["job.json"]
+
+
+def test_only_a_long_job_writes_its_progress_to_a_log(capsys, monkeypatch):
+    search(7, progress=False)  # It compiles.
+    search(7)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "PAUSE", 0)
+    monkeypatch.setattr(Runner, "expect", lambda *_: time.sleep(0.15))
+    search(7, progress=False)
+    assert capsys.readouterr().err == ""
+    search(7)
+    assert re.fullmatch(r"(search: \d+%, \d/7 series \[.*\]\n){2,}", capsys.readouterr().err)
 
 
 def test_a_job_past_the_memory_is_refused_before_any_work(monkeypatch, compilations):
