@@ -55,7 +55,8 @@ def learner(x, y):
         belief = belief.update(x, jnp.where(jnp.arange(TRIALS) < t, y, jnp.nan))
         return belief, (belief.log_likelihood, belief.predict(x[t % TRIALS, None]).mean)
 
-    first = jc.infer(TREES, x, jnp.where(jnp.arange(TRIALS) < 1, y, jnp.nan))
+    # All learners start alike, with nothing seen, so `vmap` computes this once.
+    first = jc.infer(TREES, np.zeros(TRIALS), np.full(TRIALS, np.nan))
     return jax.lax.scan(trial, first, jnp.arange(1, TRIALS + 1))[1]
 
 
@@ -65,17 +66,18 @@ def learners(count, seed):
     x, y = x[:, order], y[:, order]
     run, compiling = on_all_devices(learner, x, y)
     (found, _), seconds = timed(run, x, y)
+    print(f"One scan: {seconds:.1f} s, after {compiling:.0f} s of compiling", flush=True)
 
     def searches(rows, trials):
-        results = [jc.search(x[rows, :t], y[rows, :t], TREES, center=False) for t in trials]
+        seen = (np.where(np.arange(TRIALS) < t, y[rows], np.nan) for t in trials)
+        results = [jc.search(x[rows], own, TREES, center=False) for own in seen]
         for result, t in zip(results, trials, strict=True):
             result.predict(x[rows, t % TRIALS, None])
         return np.stack([result.log_likelihood for result in results], 1)
 
-    searches(slice(2), [2, TRIALS])
+    searches(slice(4), range(1, TRIALS + 1))  # It compiles.
     best, other = timed(searches, slice(None), range(1, TRIALS + 1))
-    print(f"One scan: {seconds:.1f} s, after {compiling:.0f} s of compiling")
-    print(f"A search at each trial: {other:.1f} s, {other / seconds:.1f} times as long")
+    print(f"A search of all learners at each trial: {other:.1f} s, {other / seconds:.1f} times as long")
     compare("At the last trial", np.asarray(found)[:, -1], best[:, -1])
 
 
