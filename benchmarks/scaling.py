@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 BARE = "-c", "import jax; jax.jit(lambda x: x + 1)(1.0)"
+IMPORTS = "-c", f"import jaxcomp._cli.search, scipy.linalg, scipy.special; {BARE[1]}"
 SCRIPT = "-c", "import jaxcomp as jc; print(jc.search(*jc.load_example('airline')))"
 COMMAND = "-m", "jaxcomp", "search", "--example", "airline"
 
@@ -58,7 +59,7 @@ def fresh(function, *calls):
 def command(words, cache):
     """Seconds on the clock, and of CPU time."""
     environment = os.environ | {"JAXCOMP_CACHE_DIR": cache}
-    for name in ("JAX_COMPILATION_CACHE_DIR", "JAXCOMP_CACHE_MB"):
+    for name in ("JAX_COMPILATION_CACHE_DIR", "JAXCOMP_CACHE_MB", "PYTHONDONTWRITEBYTECODE"):
         environment.pop(name, None)
     start, used = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([sys.executable, *words], env=environment, check=True, capture_output=True)
@@ -70,12 +71,16 @@ def start_up():
         print(f"{name:30} {times[0]:7.1f} {times[0] / bare[0]:6.1f} {times[1]:12.1f}", flush=True)
 
     print(f"{'':30} seconds  ratio  CPU seconds")
+    # Without Python's bytecode both sides import slowly, which would flatter every ratio.
+    os.environ["PYTHONPYCACHEPREFIX"] = (bytecode := tempfile.TemporaryDirectory()).name
+    command(IMPORTS, "")
     bare = np.median([command(BARE, "") for _ in range(3)], 0)
     show("import jax and one small jit", bare)
     for name, words in (("script", SCRIPT), ("command", COMMAND)):
         with tempfile.TemporaryDirectory() as cache:
             show(f"{name}, first run", command(words, cache))
             show(f"{name}, later runs", np.median([command(words, cache) for _ in range(3)], 0))
+    bytecode.cleanup()
 
 
 def main():
