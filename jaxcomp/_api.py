@@ -9,7 +9,8 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxcomp._data.inputs import Inputs, prepare
+from jaxcomp._data.covariates import attach
+from jaxcomp._data.inputs import Inputs, gather, prepare
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
 from jaxcomp._gp.arguments import is_traced
@@ -23,8 +24,7 @@ from jaxcomp._records.checkpoint import is_format_1
 from jaxcomp._records.fits import Settings
 from jaxcomp._result import Result
 from jaxcomp._runtime.devices import widest_dtype
-from jaxcomp._search import discover as open_search
-from jaxcomp._search import listed
+from jaxcomp._search import driven
 from jaxcomp._search.discover.defaults import grammar_rule, natural_cycles, speaks_of_y
 from jaxcomp._search.discover.space import KERNELS, MAX_DEPTH
 from jaxcomp._search.jobs import Options
@@ -55,6 +55,8 @@ def search(
     period_range: tuple[float, float] | None = None,
     robust: bool = False,
     nonnegative: bool | None = None,
+    covariates: Inputs = None,
+    holidays: str | None = None,
 ) -> Result:
     """Fit each candidate to each series, and rank them.
 
@@ -81,6 +83,9 @@ def search(
         period_range: the shortest and the longest period to look for.
         robust: leave out odd points and short episodes, and name them.
         nonnegative: whether forecasts stop at 0. By default, those of counts do.
+        covariates: other columns that may drive y: a DataFrame, a dict or an array (n, k) of
+            numbers, flags or categories; or, if x is a DataFrame, the names of some of its columns.
+        holidays: a country whose public holidays are one more covariate, as in "US" or "DE-BY".
 
     Returns:
         A `Result` with every candidate's fit to every series.
@@ -95,11 +100,11 @@ def search(
     settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
     known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
     trees = tuple(dict.fromkeys([*trees, *known]))
-    data, batched, labels = prepare(x, y, y_error, log)
+    data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint)
     _check_sign(data, labels, nonnegative)
-    fits = listed.search(data, trees, settings, options)
-    return Result(dataclasses.replace(fits, labels=labels, batched=batched))
+    fits = driven.search(data, others, labels, trees, settings, options)
+    return Result(dataclasses.replace(fits, batched=batched))
 
 
 def discover(
@@ -123,6 +128,8 @@ def discover(
     period_range: tuple[float, float] | None = None,
     robust: bool | None = None,
     nonnegative: bool | None = None,
+    covariates: Inputs = None,
+    holidays: str | None = None,
 ) -> Result:
     """Search the open grammar for each series' structure, a level of edits at a time.
 
@@ -162,7 +169,7 @@ def discover(
     usual = "evidence" if as_prior(prior)[0] and not begun else "bic"
     criterion = check_choice("criterion", criterion or usual, ("evidence", "bic"))
     settings = _settings("discover", criterion, center, effort, prior, dtype, seed, period_range)
-    data, batched, labels = prepare(x, y, y_error, bool(log))
+    data, others, batched, labels = _inputs(x, y, y_error, bool(log), covariates, holidays)
     _check_sign(data, labels, nonnegative)
     bayesian, stated = criterion == "evidence", settings.stated
     known = [PER(period=period) for period in _check_periods(periods)]
@@ -180,8 +187,17 @@ def discover(
         tempered=begun,
     )
     options = Options(progress=progress, checkpoint=checkpoint, time_budget=time_budget)
-    fits = open_search.discover(data, settings, options)
-    return Result(dataclasses.replace(fits, labels=labels, batched=batched))
+    fits = driven.search(data, others, labels, (), settings, options)
+    return Result(dataclasses.replace(fits, batched=batched))
+
+
+def _inputs(
+    x: Inputs, y: Inputs, y_error: Inputs, log: bool, covariates: Inputs, holidays: str | None
+) -> tuple[Data, np.ndarray | None, bool, Labels]:
+    given = gather(x, y, y_error, covariates)
+    data, batched, labels = prepare(given, None, y_error, log)
+    labels, others = attach(data, labels, given.covariates, holidays)
+    return data, others, batched, labels
 
 
 def _refuse_tracers(name: str, *arguments: object) -> None:

@@ -3,17 +3,19 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcomp._analysis import checks, doubt, forecast, parts, prediction
+from jaxcomp._analysis import checks, doubt, driven, forecast, parts, prediction
 from jaxcomp._analysis.backtest import Backtest, backtest
+from jaxcomp._analysis.changes import Change, changes
 from jaxcomp._analysis.checks import Checks
 from jaxcomp._analysis.doubt import Cycle
+from jaxcomp._analysis.effects import Effect, effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import Decomposition
 from jaxcomp._analysis.prediction import Prediction
@@ -27,7 +29,7 @@ from jaxcomp._kernels.params import Params
 from jaxcomp._present import words
 from jaxcomp._records import saving
 from jaxcomp._records.fits import Fits, Status
-from jaxcomp._search.repeat import refit
+from jaxcomp._search.driven import refit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -226,6 +228,50 @@ class Result:
         return doubt.cycles(self._fits)
 
     @property
+    def changes(self) -> tuple[Change, ...]:
+        """What changed in a single series, over all the candidates by weight.
+
+        Returns:
+            Each change that is more likely than not, in order of x. It has a `kind` ("step",
+            "slope", "episode", "noise" or "pattern"), the x that it is `at`, a `size` with its 95%
+            `interval`, and a `probability`.
+
+        Examples:
+            >>> (step,) = jc.discover(x, np.log(y) + (x > 1955)).changes
+            >>> step.kind, round(step.at), round(step.size)
+            ('step', 1955, 1)
+        """
+        self._single("changes")
+        return changes(self._fits)
+
+    @property
+    def effects(self) -> dict[str, Effect]:
+        """What each covariate does to a single series, over all the candidates by weight.
+
+        Returns:
+            By the column's name, or by "column=level": the `size` of the change in y for one unit
+            of it, a 95% `interval`, the `probability` that it matters, and that it is `curved`.
+
+        Examples:
+            >>> offer = np.arange(144) % 5 == 0
+            >>> sales = jc.search(x, y + 100 * offer, [LIN, LIN + PER], covariates={"offer": offer})
+            >>> round(sales.effects["offer"].size, -1)
+            100.0
+        """
+        self._single("effects")
+        return effects(self._fits)
+
+    @property
+    def cut_short(self) -> Any:
+        """Whether a time budget or an interrupt ended the search of each series early.
+
+        Examples:
+            >>> bool(result.cut_short)
+            False
+        """
+        return self._per_series(self._fits.cut_short.copy())
+
+    @property
     def odd(self) -> np.ndarray:
         """Which points were found to be odd, and left out of the fits.
 
@@ -360,7 +406,9 @@ class Result:
                 best.setdefault(family, candidate)
         return {family: best[family] for family in _FAMILIES if family in best}
 
-    def predict(self, x_new: ArrayLike, candidate: Kernel | str | None = None) -> Prediction:
+    def predict(
+        self, x_new: ArrayLike, candidate: Kernel | str | None = None, *, covariates: Inputs = None
+    ) -> Prediction:
         """The posterior at x_new, averaged over the candidates by weight, or from one of them.
 
         Returns:
@@ -372,10 +420,11 @@ class Result:
             True
         """
         weights = self._fits.weights if candidate is None else 1.0 * self._slots_of(candidate)
-        mixed = prediction.predict(self._fits, self._points(x_new), weights)
+        x = self._points(x_new)
+        mixed = driven.predict(driven.given(self._fits, x, covariates), x, weights)
         return Prediction(*map(self._per_series, mixed))
 
-    def predict_each(self, x_new: ArrayLike) -> Prediction:
+    def predict_each(self, x_new: ArrayLike, *, covariates: Inputs = None) -> Prediction:
         """Every candidate's posterior: (candidates, m), or (batch, candidates, m).
 
         Returns:
@@ -385,7 +434,8 @@ class Result:
             >>> result.predict_each([1961.0, 1961.5, 1962.0]).mean.shape
             (2, 3)
         """
-        each = prediction.predict_each(self._fits, self._points(x_new))
+        x = self._points(x_new)
+        each = driven.predict_each(driven.given(self._fits, x, covariates), x)
         each = prediction.in_users_units(self._fits, each)
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
 
@@ -398,8 +448,11 @@ class Result:
         quantiles: Sequence[float] = (),
         samples: int = 0,
         seed: int = 0,
+        covariates: Inputs = None,
     ) -> "pd.DataFrame":
         """New observations, `horizon` steps on or at `x_new`, averaged over the candidates.
+
+        Covariates take their values from the data's rows at those x, unless `covariates` has them.
 
         Returns:
             A DataFrame of x, mean, lower and upper (after id, for a batch), then a column for each
@@ -417,7 +470,8 @@ class Result:
             x = self._points(x_new)
         else:
             raise ValueError("Give either a horizon or x_new.")
-        return forecast.forecast_table(self._fits, x, level, quantiles, samples, seed)
+        fits = driven.given(self._fits, x, covariates)
+        return forecast.forecast_table(fits, x, level, quantiles, samples, seed)
 
     def decompose(
         self, x_new: ArrayLike | None = None, candidate: Kernel | str | None = None
@@ -432,21 +486,24 @@ class Result:
             [(LIN, 0.9), (PER, 0.1)]
         """
         fitted = self._fitted("decompose()", candidate)
-        return parts.decompose(
-            fitted, self._fits.fitted_labels, None if x_new is None else self._points(x_new)[0]
-        )
+        fits, new = self._fits, None if x_new is None else self._points(x_new)
+        found = parts.decompose(fitted, fits.fitted_labels, None if new is None else new[0])
+        if not fits.driven:
+            return found
+        if new is None:
+            return replace(found, drivers=self._offsets())
+        return replace(found, drivers=driven.columns_at(fits, new)[0] @ fits.coefficients[0])
 
     def describe(self) -> str:
-        """The best fit in plain sentences with its numbers, one line for each part.
+        """What the candidates agree on, in sentences with numbers and their 95% intervals.
 
         Returns:
             The lines as one string.
 
         Examples:
             >>> print(result.describe())
-            The best structure for y is LIN+PER.
-            A linear trend that rises by 31.9 per year (86% of the variance).
-            A cycle with a period of 1 year (12 months). ...
+            y rises by 32 per year (31 to 33).
+            It has a cycle of 1 year (12 months), ...
         """
         self._single("describe()")
         return "\n".join(words.describe(self._fits))
@@ -462,7 +519,8 @@ class Result:
             No candidate fits well: the best leaves a pattern in its errors ...
         """
         fitted = self._fitted("check()", candidate)
-        return checks.check(fitted, self._fits.fitted_labels, forecast.check_level(level))
+        found = checks.check(fitted, self._fits.fitted_labels, forecast.check_level(level))
+        return replace(found, predicted=found.predicted + self._offsets())
 
     def backtest(
         self, horizon: int, folds: int = 3, *, level: float = 0.95, progress: bool | None = None
@@ -485,6 +543,7 @@ class Result:
         y: ArrayLike | None = None,
         *,
         y_error: ArrayLike | None = None,
+        covariates: Inputs = None,
         progress: bool | None = None,
     ) -> Self:
         """A new result with these points added, whose fits start from the present parameters.
@@ -496,8 +555,14 @@ class Result:
             >>> print(result.update([1961.0], [450.0]).n)
             145
         """
-        data = extend(self._fits.data, self._fits.labels, x, y, y_error)
-        return type(self)(refit(self._fits, data, warm=True, progress=progress))
+        fits = self._fits
+        if covariates is not None and not fits.driven:
+            raise ValueError("This result was fitted without covariates. Leave them out.")
+        if fits.driven:
+            x, y = driven.as_dataset(fits, x, y, y_error, covariates), None
+        data = extend(fits.data, fits.labels, x, y, y_error)
+        values = driven.grown(fits, data, x) if fits.driven else None
+        return type(self)(refit(fits, data, values, warm=True, progress=progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result and its data to one file, for `jaxcomp.load`.
@@ -567,8 +632,8 @@ class Result:
         """A single series' result as plain data for JSON, with the candidates best first.
 
         Returns:
-            `n`, `mean`, `criterion` and `candidates`, each as `Candidate.to_dict` gives it. After
-            `discover` there is also `path`.
+            `n`, `mean`, `criterion`, the `cycles`, `changes` and `effects`, and the `candidates`,
+            each as `Candidate.to_dict` gives it. After `discover` there is also `path`.
 
         Examples:
             >>> [candidate["kernel"] for candidate in result.to_dict()["candidates"]]
@@ -581,9 +646,10 @@ class Result:
         head |= fits.fitted_labels.to_dict() | (
             {"shift": fits.shift[0]} if fits.shift[0] > 0 else {}
         )
-        head["cycles"] = [
-            asdict(c) | {"interval": c.interval and list(c.interval)} for c in self.cycles
-        ]
+        head["cycles"] = list(map(_fields, self.cycles))
+        head["changes"] = [_fields(c) | words.dates(fits, c) for c in self.changes]
+        head["effects"] = {name: _fields(effect) for name, effect in self.effects.items()}
+        head["cut_short"] = bool(self.cut_short)
         head["odd"] = _plain(fits.data.x[0, odd] if fits.columns > 1 else fits.data.x[0, odd, 0])
         return head | {"candidates": [c.to_dict() for c in self.ranking]} | path
 
@@ -605,9 +671,10 @@ class Result:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
+        count = f"{len(self.candidates)} candidates" + ", cut short" * any(self._fits.cut_short)
         if self._fits.batched:
-            return f"<Result: {len(self)} series, {len(self.candidates)} candidates>"
-        return f"<Result: {self.best.kernel} wins, of {len(self.candidates)} candidates>"
+            return f"<Result: {len(self)} series, {count}>"
+        return f"<Result: {self.best.kernel} wins, of {count}>"
 
     def _repr_html_(self) -> str:
         from jaxcomp._present.page import notebook_html
@@ -618,6 +685,11 @@ class Result:
         return check_new_points(
             self._fits.labels.to_numbers(x_new), self._fits.data, self._fits.batched
         )
+
+    def _offsets(self) -> np.ndarray:
+        """What the drivers add at the points that were fitted, in the order of `Fitted`."""
+        seen = np.flatnonzero(~np.isnan(self._fits.modelled.y[0]))
+        return self._fits.offsets[0, seen[np.argsort(self._fits.data.x[0, seen, 0], kind="stable")]]
 
     def _single(self, name: str) -> None:
         if self._fits.batched:
@@ -685,6 +757,11 @@ def load(path: str | os.PathLike[str]) -> Result:
         <Result: LIN+PER wins, of 2 candidates>
     """
     return Result(saving.load(path))
+
+
+def _fields(finding: Cycle | Change | Effect) -> dict[str, Any]:
+    fields = asdict(finding).items()
+    return {k: v if v is None or isinstance(v, str) else _plain(v) for k, v in fields}
 
 
 def _plain(value: Any) -> Any:

@@ -8,10 +8,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxcomp._analysis.backtest import Backtest
-from jaxcomp._present import figures
+from jaxcomp._present import figures, findings
 from jaxcomp._result import Result
 
-__all__ = ["backtest", "completions", "forecast", "overview", "parts", "ranking", "residuals"]
+__all__ = [
+    "backtest",
+    "changes",
+    "completions",
+    "cycles",
+    "effects",
+    "forecast",
+    "overview",
+    "parts",
+    "ranking",
+    "residuals",
+]
 
 
 def forecast(
@@ -27,6 +38,47 @@ def forecast(
         >>> plot.forecast(result, 12).figure.savefig("forecast.png")
     """
     return figures.forecast(result._fits, horizon, level, ax)
+
+
+def cycles(result: Result, *, ax: Axes | None = None) -> list[Axes]:
+    """The latest turn of each cycle, with its 95% band: Monday to Sunday, or January to December.
+
+    Returns:
+        A panel for each cycle.
+
+    Examples:
+        >>> from jaxcomp import plot
+        >>> (year,) = plot.cycles(result)
+    """
+    return findings.cycles(result._fits, ax)
+
+
+def effects(result: Result, *, ax: Axes | None = None) -> list[Axes]:
+    """What each covariate adds to y over its range, with a 95% band.
+
+    Returns:
+        A panel for each covariate.
+
+    Examples:
+        >>> from jaxcomp import plot
+        >>> offer = np.arange(144) % 5 == 0
+        >>> sales = jc.search(x, y + 100 * offer, [LIN, LIN + PER], covariates={"offer": offer})
+        >>> (panel,) = plot.effects(sales)
+    """
+    return findings.effects(result._fits, ax)
+
+
+def changes(result: Result, *, ax: Axes | None = None) -> Axes:
+    """The data, with each change and the doubt about its place, and the odd points.
+
+    Returns:
+        The axis.
+
+    Examples:
+        >>> from jaxcomp import plot
+        >>> plot.changes(result).figure.savefig("changes.png")
+    """
+    return findings.changes(result._fits, ax)
 
 
 def ranking(result: Result, *, ax: Axes | None = None) -> Axes:

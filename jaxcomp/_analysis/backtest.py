@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis import forecast
+from jaxcomp._analysis.doubt import cycles
+from jaxcomp._data.covariates import Covariates
+from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.series import Data
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.repeat import refit
+from jaxcomp._search.driven import refit
 from jaxcomp._support.text import number
 
 if TYPE_CHECKING:
@@ -22,8 +25,8 @@ class Backtest:
     """Forecasts of points that the fits had not seen. Scores are over all series and folds.
 
     Attributes:
-        table: a row for each forecast, of x, fold, step, actual, mean, lower, upper and naive
-            (after id, for a batch).
+        table: a row for each forecast, of x, fold, step, actual, mean, lower, upper, naive and
+            seasonal_naive (after id, for a batch).
         level: the probability of the intervals.
 
     Examples:
@@ -66,6 +69,18 @@ class Backtest:
         return float(self._errors("naive").mean())
 
     @property
+    def seasonal_naive_mae(self) -> float:
+        """That of repeating the last turn of the cycle, whichever of the series' does best.
+
+        Without a cycle it is `naive_mae`.
+
+        Examples:
+            >>> round(result.backtest(12, folds=2).seasonal_naive_mae)
+            48
+        """
+        return float(self._errors("seasonal_naive").mean())
+
+    @property
     def coverage(self) -> float:
         """The share of the actual values that lie within their intervals.
 
@@ -93,10 +108,13 @@ class Backtest:
 
     def __str__(self) -> str:
         folds, horizon = self.table["fold"].max(), self.table["step"].max()
+        seasonal = f" and {number(self.seasonal_naive_mae)} for repeating the last cycle"
+        seasonal *= not self.table["seasonal_naive"].equals(self.table["naive"])
         return (
             f"Backtest from {folds} origin{'s' * int(folds > 1)}, up to {horizon} ahead: the mean "
             f"absolute error is {number(self.mae)}, against {number(self.naive_mae)} for repeating "
-            f"the last value. The {100 * self.level:g}% intervals cover {self.coverage:.0%}."
+            f"the last value{seasonal}. The {100 * self.level:g}% intervals cover "
+            f"{self.coverage:.0%}."
         )
 
 
@@ -122,17 +140,45 @@ def backtest(fits: Fits, horizon: int, folds: int, level: float, progress: bool 
     origin = fits.n[rows] - horizon * np.tile(np.arange(folds, 0, -1), len(series))
     known = np.argsort(order, -1) < origin[:, None]
     # No warm start: the full fit has seen the points that are to be predicted.
-    refits = refit(fits, Data(x, np.where(known, y, np.nan), errors), progress=progress)
+    data, covariates = Data(x, np.where(known, y, np.nan), errors), fits.covariates[rows]
+    refits = refit(fits, data, covariates if fits.driven else None, warm=False, progress=progress)
 
     ahead = np.take_along_axis(order, origin[:, None] + np.arange(-1, horizon), 1)
     x_new = np.take_along_axis(x, ahead[:, 1:, None], 1)
     values = np.take_along_axis(np.exp(y) if labels.log else y, ahead, 1)
     actual, naive = values[:, 1:], np.repeat(values[:, :1], horizon, 1)
+    later = Covariates(x_new[..., 0], np.take_along_axis(covariates, ahead[:, 1:, None], 1))
+    refits = dataclasses.replace(refits, ahead=later)
+    seasonal = [
+        _seasonal_naive(fits.rows(row), own, actual[i * folds : (i + 1) * folds])
+        for i, (row, own) in enumerate(zip(series, origin.reshape(-1, folds), strict=True))
+    ]
     mean, lower, upper = forecast.mixture(refits, x_new, forecast.tails(level))
     _, fold, step = np.indices((len(series), folds, horizon)) + 1
     columns = {"fold": fold, "step": step, "actual": actual, "mean": mean}
-    columns |= {"lower": lower, "upper": upper, "naive": naive}
+    columns |= {
+        "lower": lower,
+        "upper": upper,
+        "naive": naive,
+        "seasonal_naive": np.array(seasonal),
+    }
     ids = np.array(labels.ids or range(len(fits)), object)[series]
     named = dataclasses.replace(labels, ids=tuple(ids))
     points = x_new.reshape(len(series), -1, 1)
     return Backtest(forecast.table(named, points, fits.batched, columns), level)
+
+
+def _seasonal_naive(fits: Fits, origins: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """For each origin, the last values that lie a whole number of cycles before those to come."""
+    x, y, _ = fits.observed(0)
+    x, y = x[:, 0], np.exp(y) if fits.labels.log else y
+    step, ahead = spacing_of(x), x[origins[:, None] + np.arange(actual.shape[1])]
+    last, options = x[origins - 1, None], []
+    for period in (cycle.period for cycle in cycles(fits) if cycle.probability >= 0.5):
+        period = max(round(period / step), 1) * step
+        earlier = ahead - period * np.ceil((ahead - last) / period - 1e-6)
+        if earlier.min() > x[0] - step / 2:
+            nearest = np.searchsorted((x[1:] + x[:-1]) / 2, earlier)
+            options.append(y[np.minimum(nearest, origins[:, None] - 1)])
+    plain = y[origins - 1, None].repeat(actual.shape[1], 1)
+    return min(options, key=lambda option: abs(option - actual).mean(), default=plain)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcomp._analysis.forecast import mixture_quantile, tails, z_score
+from jaxcomp._analysis.sizes import LEVEL
 from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._kernels.params import Params, index_of
 from jaxcomp._kernels.roles import CYCLIC, FAR, OFFSET
@@ -14,7 +15,6 @@ from jaxcomp._search import chunks
 from jaxcomp._search.repeat import layouts_of
 from jaxcomp._search.runner import Runner
 
-LEVEL = 0.95
 _NEAR = 0.5  # In cycles over the span: frequencies that are closer are one cycle.
 _WORTH_NAMING = 0.25
 _HARMONICS = 12

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcomp._analysis import prediction
+from jaxcomp._analysis import driven, prediction
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._data.labels import Labels
 from jaxcomp._records.fits import Fits
@@ -55,6 +55,22 @@ def default_horizon(n: np.ndarray) -> int:
     return max(1, round(float(np.median(n)) / 10))
 
 
+def usual_horizon(fits: Fits) -> int:
+    """The same or, with covariates, as far as their values are given, which may be 0."""
+    if all(driver.country for driver in fits.labels.drivers):
+        return default_horizon(fits.n)
+    spare = int((fits.data.y.shape[1] - fits.n).max())
+    return reach(fits, spare) if spare else 0
+
+
+def reach(fits: Fits, horizon: int) -> int:
+    """How many of so many steps ahead have values for all the drivers."""
+    if not fits.driven:
+        return horizon
+    values = driven.values_at(fits, future(fits, horizon))[fits.weights.any(1)]
+    return int(np.cumprod(~np.isnan(values).any((0, 2))).sum())
+
+
 def future(fits: Fits, horizon: int) -> np.ndarray:
     """The next inputs after each series' last observation, (batch, horizon, 1)."""
     check_one_column(fits.columns)
@@ -81,9 +97,7 @@ def mixture(fits: Fits, x_new: np.ndarray, probabilities: Sequence[float]) -> np
     result = np.empty((1 + len(probabilities), *x_new.shape[:2]))
     for rows in slices(len(fits), max(1, (1 << 22) // (fits.weights.shape[1] * x_new.shape[1]))):
         some, weights = fits.rows(rows), fits.weights[rows]
-        each = prediction.predict_each(
-            some, x_new[rows], prediction.worthwhile(some, weights, 1e-6)
-        )
+        each = driven.predict_each(some, x_new[rows], prediction.worthwhile(some, weights, 1e-6))
         result[0, rows] = prediction.mix(prediction.in_users_units(some, each), weights).mean
         for i, probability in enumerate(probabilities, 1):
             quantile = mixture_quantile(each.mean, each.std, weights, probability)
@@ -120,6 +134,8 @@ def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
         for slot in np.unique(slots):
             fitted, own = Fitted.of(fits, row, slot), slots == slot
             paths[row, own] = fitted.sample(x_new[row], int(own.sum()), int(random.integers(2**31)))
+            if fits.driven:
+                paths[row, own] += driven.sample(fits, row, slot, x_new[row], own.sum(), random)
     return np.maximum(fits.to_y(paths), _floor(fits)[:, None, None])
 
 

@@ -45,6 +45,8 @@ class Decomposition:
         mean: what was subtracted from y before fitting.
         parts: in the order of `kernel.terms`.
         noise_share: the share of the variance that no part has.
+        drivers: what the covariates add at each x, or None without any. The parts and their
+            shares are of what they leave.
 
     Examples:
         >>> whole = result.decompose()
@@ -58,6 +60,7 @@ class Decomposition:
     mean: float
     parts: tuple[Part, ...]
     noise_share: float
+    drivers: np.ndarray | None = None
 
     def to_frame(self) -> "pd.DataFrame":
         """A pandas DataFrame with a row for each x, and each part's mean and standard deviation.
@@ -72,6 +75,7 @@ class Decomposition:
         import pandas as pd
 
         columns = {"mean": np.full(len(self.x), self.mean)}
+        columns |= {} if self.drivers is None else {"drivers": self.drivers}
         for i, part in enumerate(self.parts, 1):
             columns |= {f"{i}: {part.kernel}": part.mean, f"{i}: std": part.std}
         return pd.DataFrame(columns, pd.Index(self.x, name="x") if np.ndim(self.x) == 1 else None)

@@ -51,7 +51,13 @@ def discover(**given: Any) -> None:
         rows = ranking.single_rows(fits)[:_SHOWN]
         blocks = [
             ranking.table(ranking.PATH_HEADINGS, ranking.path_rows(fits)),
-            "\n".join([ranking.table(ranking.HEADINGS, rows), *ranking.weighting(fits)]),
+            "\n".join(
+                [
+                    ranking.table(ranking.HEADINGS, rows),
+                    *ranking.weighting(fits),
+                    *ranking.evidence(fits),
+                ]
+            ),
             "\n".join(map(printable, result.describe().splitlines())),
         ]
         click.echo("\n\n".join(filter(None, blocks)))

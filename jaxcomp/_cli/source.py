@@ -18,6 +18,11 @@ _READING: dict[str, dict[str, Any]] = {
     "--y": {"multiple": True, "metavar": "COLUMN", "help": "The values. Repeat it for a batch."},
     "--id": {"metavar": "COLUMN", "help": "Which series each row of a long file belongs to."},
     "--y-error": {"metavar": "COLUMN", "help": "Known standard deviations of the values."},
+    "--covariates": {
+        "multiple": True,
+        "metavar": "COLUMNS",
+        "help": "Columns that may drive y, as in price,offer.",
+    },
     "--missing": {"multiple": True, "metavar": "CODE", "help": "A code for a missing value."},
     "--dayfirst/--monthfirst": {"default": None, "help": "How to read 03/04/2020."},
     "--date-format": {"metavar": "FORMAT", "help": "As in '%d.%m.%Y %H:%M'."},
@@ -56,7 +61,9 @@ def dataset(given: dict[str, Any]) -> Dataset:
         return Dataset(
             *load_example(name), Labels(("month",), EXAMPLES[name], None, calendar, "year")
         )
-    data = read(given["file"], **{keyword: given[keyword] for keyword in _KEYWORDS})
+    names = [name.strip() for text in given["covariates"] for name in text.split(",")]
+    keywords = {keyword: given[keyword] for keyword in _KEYWORDS} | {"covariates": names}
+    data = read(given["file"], **keywords)
     for text in data.notes:
         note(text)
     return data

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from jaxcomp._data import covariates as drivers
 from jaxcomp._data.calendar import encode
 from jaxcomp._data.labels import Dataset, Labels, dtype_kind, guess_unit, is_dates
 from jaxcomp._data.series import Data
@@ -30,6 +32,7 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    covariates: str | Sequence[str] | None = None,
 ) -> Dataset:
     r"""Read a series, or a batch, for `search` or `discover`, as the command line does.
 
@@ -38,6 +41,9 @@ def read(
     name columns, in any letter case; those left out are inferred where only one reading makes
     sense. `missing` lists extra codes for a missing value. The other keywords settle what a file
     leaves open; an error names the one that is needed.
+
+    `covariates` names other columns that may drive y: numbers, flags or categories. Last rows that
+    have these and no y give their values for a forecast.
 
     Returns:
         A `Dataset`, with the arrays `.x` and `.y`, their `.labels`, and `.notes` on what was read.
@@ -50,14 +56,16 @@ def read(
     """
     from jaxcomp._data.reader import read_data
 
-    return read_data(
-        source, x, y, id, y_error, missing, dayfirst, date_format, sep, decimal, encoding, sheet
-    )
+    forms = dayfirst, date_format, sep, decimal, encoding, sheet
+    return read_data(source, x, y, id, y_error, covariates, missing, *forms)
 
 
-def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[Data, bool, Labels]:
-    """The arguments of `search` as checked arrays, whether they are a batch, and their labels."""
-    if y is not None:
+def gather(x: Inputs, y: Any, y_error: Any = None, covariates: Any = None) -> Dataset:
+    """The data, in whichever form they came."""
+    listed = [covariates] if isinstance(covariates, str) else covariates
+    named = isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed)
+    if y is not None and not isinstance(y, str):
+        x, covariates = _apart(x, covariates)
         given = _label(x, y)
     elif isinstance(x, Dataset):
         given = x
@@ -65,24 +73,72 @@ def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[
         raise ValueError("Give both x and y, or a pandas object, or the result of `read`.")
     elif np.ndim(y_error) and not x.index.is_monotonic_increasing:
         raise ValueError("With y_error, sort the rows first, or pass x and y apart.")
+    elif covariates is None or named:
+        return read(x, y=y, covariates=covariates)
     else:
-        given = read(x)
+        return _joined(x, y, covariates)
+    if covariates is None or (named and not covariates):
+        return given
+    if given.labels.drivers or isinstance(x, Dataset):
+        raise ValueError("Name all the covariates when you `read` the data, and none here.")
+    if named and len(listed) != np.shape(given.y)[-1]:
+        raise ValueError("Covariates by name need a DataFrame as x. Else give their values.")
+    found, values = drivers.encode(covariates)
+    labels = dataclasses.replace(given.labels, drivers=found)
+    return dataclasses.replace(given, labels=labels, covariates=values)
+
+
+def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[Data, bool, Labels]:
+    """The arguments of `search` as checked arrays, whether they are a batch, and their labels."""
+    given = gather(x, y, y_error)
     errors = given.y_error if y_error is None else _values(y_error)
     data, batched = check_data(given.x, given.y, errors, ids=given.labels.ids)
     labels = dataclasses.replace(given.labels, log=bool(log))
     if labels.unit is None and data.x.shape[-1] == 1:
         seen = data.x[0, ~np.isnan(data.y[0]), 0]
         labels = dataclasses.replace(labels, unit=guess_unit(labels.x[0], seen))
-    if y is not None and data.x.shape[-1] == 1:  # `read` has looked at the others.
+    if not given.notes and data.x.shape[-1] == 1:  # `read` has looked at the others.
         points = data.x[: None if data.x.strides[0] else 1, :, 0]
         if stray := find_stray(points):
             warnings.warn(
                 f"x is {labels.place(points[stray])} at position {stray[1]}"
                 f"{f' of series {stray[0]}' * (len(points) > 1)}, far from the rest. One stray x "
                 "can ruin a fit: correct it, or drop that point.",
-                stacklevel=3,
+                stacklevel=4,
             )
     return _to_log(data, batched, labels) if log else data, batched, labels
+
+
+def _apart(x: Any, covariates: Any) -> tuple[Any, Any]:
+    """Of a table with one column of dates among others, the dates and the rest."""
+    if not hasattr(x, "columns") or x.shape[1] < 2:
+        return x, covariates
+    dated = [name for name, column in x.items() if _holds_dates(column)]
+    if len(dated) != 1:
+        return x, covariates
+    if covariates is not None:
+        raise ValueError(f"x has dates among other columns. Give only {dated[0]!r} as x.")
+    return x[dated[0]], x.drop(columns=dated)
+
+
+def _holds_dates(column: Any) -> bool:
+    first = column.iloc[0]
+    if isinstance(first, str):
+        return bool(re.match(r"\d{4}-\d\d", first))
+    return hasattr(first, "year")
+
+
+def _joined(data: Any, y: str | None, covariates: Any) -> Dataset:
+    """A pandas object with covariates beside it. Those that have an index may reach further."""
+    import pandas as pd
+
+    frame = data.to_frame(_name(data, "y")) if data.ndim == 1 else data
+    columns = drivers.as_columns(covariates)
+    if not _is_pandas(covariates) and any(np.shape(c) != (len(frame),) for c in columns.values()):
+        raise ValueError(f"Each covariate needs a value for each of the {len(frame):,} rows.")
+    others = pd.DataFrame(columns, None if _is_pandas(covariates) else frame.index)
+    both = pd.concat([frame, others], axis=1).rename_axis(frame.index.names)
+    return read(both, y=y, covariates=list(columns))
 
 
 def _values(y: Any) -> Any:

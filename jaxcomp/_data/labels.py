@@ -26,6 +26,16 @@ _SECONDS = {
 
 
 @dataclasses.dataclass(frozen=True)
+class Driver:
+    """A column that may drive y: a number or a flag, a category, or a count of holidays."""
+
+    name: str
+    levels: tuple[str, ...] = ()  # Of a category, with the commonest first.
+    country: str = ""  # Whose holidays it counts,
+    reach: float = 0.0  # over this stretch of x from each point, or else on its day.
+
+
+@dataclasses.dataclass(frozen=True)
 class Labels:
     """Names of the inputs, of y and of a batch's series, and how x and y were made numbers."""
 
@@ -35,6 +45,7 @@ class Labels:
     calendar: Calendar | None = None
     unit: str | None = None  # Of x: the calendar's, "year" for decimal years, or "second".
     log: bool = False
+    drivers: tuple[Driver, ...] = ()
 
     @property
     def fitted(self) -> str:
@@ -107,14 +118,27 @@ class Labels:
         suited = (item for item in lengths.items() if 1 < item[1] <= span / 3)
         return next(suited, (self.unit, 1.0))
 
+    def days(self, length: float) -> float:
+        """A distance along x in days, where x has a unit."""
+        if self.unit == "weekday":
+            assert self.calendar is not None
+            return 7 * length / len(self.calendar.anchor.split())
+        return length * _SECONDS[str(self.unit)] / _SECONDS["day"]
+
+    def unit_for(self, length: float) -> tuple[str, float]:
+        """The unit in which to give a distance to many digits, and its own length in x."""
+        if self.unit not in _SECONDS:
+            return self.unit or "", 1.0
+        units = [u for u in _SECONDS if u != "week" and (u != "month" or self.unit == "year")]
+        lengths = [(unit, _SECONDS[unit] / _SECONDS[self.unit]) for unit in units]
+        return next((pair for pair in lengths if length >= 1.9 * pair[1]), lengths[-1])
+
     def duration(self, length: float) -> str:
         """A distance along x in a sentence, in the calendar unit that suits it."""
         if self.unit is None:
             return number(length)
         if self.unit == "weekday":
-            assert self.calendar is not None
-            days = 7 * length / len(self.calendar.anchor.split())
-            own = _count(length, "weekday")
+            days, own = self.days(length), _count(length, "weekday")
             return (
                 own if days < 6.9 else f"{Labels(unit='day').duration(days).split(' (')[0]} ({own})"
             )
@@ -141,6 +165,7 @@ class Dataset:
     labels: Labels
     y_error: Any = None
     notes: tuple[str, ...] = ()
+    covariates: Any = None  # (..., n, drivers)
 
 
 def dtype_kind(x: Any) -> str:

@@ -68,9 +68,29 @@ def divide(ax: Axes, count: int, columns: int, **shared: Any) -> list[Axes]:
 
 def write(setter: Callable[..., object], text: str, **style: Any) -> None:
     """Set a title or a label to users' text, in which a dollar sign is not mathematics."""
-    text = printable(text)
-    short = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-    setter(short, parse_math=False, usetex=False, **style)
+    setter(shortened(text, _LONGEST), parse_math=False, usetex=False, **style)
+
+
+def shortened(text: str, longest: int) -> str:
+    return printable(text if len(text) <= longest else text[: longest - 1] + "…")
+
+
+def single(fits: Fits) -> Labels:
+    """The labels of a series that can be drawn."""
+    if fits.batched:
+        raise ValueError("This result holds a batch. Plot one series, such as result[0].")
+    if not fits.weights.any():
+        raise ValueError("There is no fit for this series. See result.status.")
+    return fits.fitted_labels
+
+
+def finish(ax: Axes, fits: Fits) -> None:
+    """The names and the legend of a plot of y against x."""
+    write(ax.set_xlabel, fits.labels.x[0])
+    write(ax.set_ylabel, fits.labels.y)
+    above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderpad": 0}
+    ax.legend(frameon=False, fontsize=9, ncols=2, handlelength=1.2, columnspacing=1, **above)
+    tidy(ax, fits.labels)
 
 
 def tidy(ax: Axes, labels: Labels | None = None, ticks: int = 9) -> None:
@@ -111,11 +131,20 @@ def band(ax: Axes, x: np.ndarray, curves: np.ndarray, colour: str, **style: Any)
     ax.plot(x, curves[0], color=colour, linewidth=1.2, **style)
 
 
+def note_cut(ax: Axes, fits: Fits) -> None:
+    if fits.cut_short.any():
+        place: dict[str, Any] = {"transform": ax.transAxes, "va": "top", "zorder": 5}
+        ax.text(0.01, 0.99, "The search was cut short.", color=AHEAD, size=9, **place)
+
+
 def spans(fits: Fits, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Where to draw a series' fit and forecast: at its own step, finer if it is short or uneven."""
     forecast.check_one_column(fits.columns)
     x = fits.observed(0)[0][:, 0]
-    horizon = forecast.default_horizon(fits.n) if horizon is None else horizon
+    horizon = forecast.usual_horizon(fits) if horizon is None else horizon
+    if fits.driven:  # Only there are the drivers known.
+        ahead = np.r_[x[-1], forecast.future(fits, horizon)[0, :, 0]] if horizon else x[:0]
+        return np.unique(x)[:: -(-len(x) // _MOST_POINTS)], ahead
     end = forecast.future(fits, horizon)[0, -1, 0] if horizon else x[-1]
     grid = grid_of(x)
     steps, regular = round(np.ptp(x) / grid.spacing[0]), bool(grid.found)

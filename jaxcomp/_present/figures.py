@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 
 from jaxcomp._analysis.backtest import Backtest
 from jaxcomp._analysis.checks import check
+from jaxcomp._analysis.driven import predict_each
 from jaxcomp._analysis.fitted import Fitted
-from jaxcomp._analysis.forecast import check_level, default_horizon, mixture, tails, z_score
+from jaxcomp._analysis.forecast import check_level, default_horizon, mixture, reach, tails, z_score
 from jaxcomp._analysis.parts import decompose
-from jaxcomp._analysis.prediction import predict_each
-from jaxcomp._data.labels import Labels
 from jaxcomp._present import drawing as draw
 from jaxcomp._present.drawing import AHEAD, FAINT, FIT, INK
 from jaxcomp._present.ranking import MEASURES, percent
@@ -23,7 +22,7 @@ _MOST_TREES, _MOST_SERIES = 20, 12
 
 
 def forecast(fits: Fits, horizon: int | None, level: float, ax: Axes | None) -> Axes:
-    labels = _single(fits)
+    labels = draw.single(fits)
     level, (past, ahead) = check_level(level), draw.spans(fits, horizon)
     x = np.concatenate([past, ahead])
     curves = mixture(fits, x[None, :, None], tails(level))[:, 0]
@@ -32,12 +31,13 @@ def forecast(fits: Fits, horizon: int | None, level: float, ax: Axes | None) -> 
     draw.band(ax, draw.along(labels, past), curves[:, : len(past)], FIT, label="fit")
     name = f"forecast, {100 * level:g}% interval"
     draw.band(ax, draw.along(labels, ahead), curves[:, len(past) :], AHEAD, label=name)
-    _finish(ax, labels)
+    draw.finish(ax, fits)
+    draw.note_cut(ax, fits)
     return ax
 
 
 def ranking(fits: Fits, ax: Axes | None) -> Axes:
-    _single(fits)
+    draw.single(fits)
     slots = _leaders(fits)
     by_bic = fits.settings.criterion == "bic"
     gaps = (1 + by_bic) * (fits.score[0, slots[0]] - fits.score[0, slots])
@@ -57,11 +57,12 @@ def ranking(fits: Fits, ax: Axes | None) -> Axes:
     ax.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     ax.set_xlabel(f"{MEASURES[fits.settings.criterion]} {'above' if by_bic else 'below'} the best")
     draw.tidy(ax)
+    draw.note_cut(ax, fits)
     return ax
 
 
 def parts(fits: Fits, horizon: int | None, level: float, ax: Axes | None) -> list[Axes]:
-    labels = _single(fits)
+    labels = draw.single(fits)
     past, ahead = draw.spans(fits, horizon)
     x, z = np.concatenate([past, ahead]), z_score(check_level(level))
     found = sorted(
@@ -77,19 +78,21 @@ def parts(fits: Fits, horizon: int | None, level: float, ax: Axes | None) -> lis
         panel.set_title(title, loc="left", size=10)
         draw.tidy(panel, labels)
     draw.write(panels[-1].set_xlabel, labels.x[0])
+    draw.note_cut(panels[0], fits)
     return panels
 
 
 def completions(fits: Fits, horizon: int | None, level: float, ax: Axes | None) -> list[Axes]:
-    labels = _single(fits)
-    horizon = 3 * default_horizon(fits.n) if horizon is None else horizon
+    labels = draw.single(fits)
+    horizon = reach(fits, 3 * default_horizon(fits.n)) if horizon is None else horizon
     past, ahead = draw.spans(fits, horizon)
     slots, z = _leaders(fits), z_score(check_level(level))
     wanted = np.isin(np.arange(fits.weights.shape[1]), slots)[None]
     each = predict_each(fits, np.concatenate([past, ahead])[None, :, None], wanted)
     curves = each.mean[0, slots] + z * each.std[0, slots] * np.array([0, -1, 1])[:, None, None]
     # The scale follows the data and the winner, so that one wild rival does not flatten the rest.
-    seen = np.concatenate([fits.observed(0, modelled=True)[1], curves[:, 0].ravel()])
+    seen = fits.modelled.y[0] + fits.offsets[0]
+    seen = np.concatenate([seen[~np.isnan(seen)], curves[:, 0].ravel()])
     curves, seen = fits.to_y(curves[None])[0], fits.to_y(seen[None])[0]
     columns = _columns(fits)
     ax = draw.axis_or_new(ax, 0.4 + 1.6 * math.ceil(len(slots) / columns))
@@ -103,11 +106,12 @@ def completions(fits: Fits, horizon: int | None, level: float, ax: Axes | None) 
         draw.tidy(panel, labels, ticks=5)
     if margin := 0.12 * np.ptp(seen):
         panels[0].set_ylim(seen.min() - margin, seen.max() + margin)
+    draw.note_cut(panels[0], fits)
     return panels
 
 
 def residuals(fits: Fits, level: float, ax: Axes | None) -> list[Axes]:
-    labels = _single(fits)
+    labels = draw.single(fits)
     checks = check(Fitted.of(fits), labels, check_level(level))
     z, lags = z_score(checks.level), len(checks.autocorrelation)
     panels = draw.divide(draw.axis_or_new(ax, 2.8), 2 if lags else 1, 2)
@@ -132,11 +136,12 @@ def residuals(fits: Fits, level: float, ax: Axes | None) -> list[Axes]:
         panels[1].locator_params("x", integer=True)
         panels[1].legend(frameon=False, fontsize=9, ncols=2, loc="upper right")
         draw.tidy(panels[1])
+    draw.note_cut(panels[0], fits)
     return panels
 
 
 def backtest(fits: Fits, test: Backtest, ax: Axes | None) -> Axes:
-    labels = _single(fits)
+    labels = draw.single(fits)
     ax = draw.axis_or_new(ax)
     draw.points(ax, fits, label="data")
     for fold, table in test.table.groupby("fold"):
@@ -144,11 +149,14 @@ def backtest(fits: Fits, test: Backtest, ax: Axes | None) -> Axes:
         name = f"forecasts, {100 * test.level:g}% intervals" if fold == 1 else None
         curves = table[["mean", "lower", "upper"]].to_numpy().T
         draw.band(ax, x, curves, AHEAD, label=name, marker=".", markersize=4 * (len(table) < 30))
+        naive = "seasonal naive" if fold == 1 else None
+        ax.plot(x, table["seasonal_naive"], ":", color=FIT, linewidth=1.2, label=naive)
         if len(table) == 1:
             ax.vlines(x, curves[1], curves[2], AHEAD, alpha=0.5)
     seen = fits.observed(0)[0][-2 * len(test.table) - 10 :, 0]
     ax.set_xlim(*draw.along(labels, seen[[0, -1]] + np.ptp(seen) * np.array([-0.02, 0.02])))
-    _finish(ax, labels)
+    draw.finish(ax, fits)
+    draw.note_cut(ax, fits)
     return ax
 
 
@@ -170,7 +178,7 @@ def overview(fits: Fits, horizon: int | None, level: float, figure: Figure | Non
         if len(shown) < len(fits):
             figure.suptitle(f"{len(shown)} of {len(fits):,} series")
         return figure
-    _single(fits)
+    draw.single(fits)
     ranks = 0.9 + 0.22 * len(_leaders(fits))
     terms = len(Fitted.of(fits).tree.terms)
     heights: Sequence[float] = [3.6, 0.5 + 1.6 * terms, ranks] if fits.columns == 1 else [3, ranks]
@@ -186,14 +194,6 @@ def overview(fits: Fits, horizon: int | None, level: float, figure: Figure | Non
     return figure
 
 
-def _single(fits: Fits) -> Labels:
-    if fits.batched:
-        raise ValueError("This result holds a batch. Plot one series, such as result[0].")
-    if not fits.weights.any():
-        raise ValueError("There is no fit for this series. See result.status.")
-    return fits.fitted_labels
-
-
 def _leaders(fits: Fits) -> list[int]:
     return [slot for slot in fits.ranked(0) if np.isfinite(fits.bic[0, slot])][:_MOST_TREES]
 
@@ -202,12 +202,3 @@ def _columns(fits: Fits) -> int:
     """As many panels in a row as leave room for their names."""
     longest = max(len(str(fits.tree(0, slot))) for slot in _leaders(fits))
     return 4 if longest <= 24 else 3 if longest <= 33 else 2
-
-
-def _finish(ax: Axes, labels: Labels) -> None:
-    draw.write(ax.set_xlabel, labels.x[0])
-    draw.write(ax.set_ylabel, labels.y)
-    ax.legend(
-        frameon=False, fontsize=9, ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0
-    )
-    draw.tidy(ax, labels)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxcomp._analysis.changes import odd_runs
 from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._grammar.trees import is_spectral
 from jaxcomp._records.fits import Fits, Status
+from jaxcomp._support.phrases import listing
 from jaxcomp._support.text import number, printable
 
 _CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
@@ -14,7 +16,9 @@ MEASURES = {"bic": "BIC", "lml": "log likelihood", "evidence": "log evidence"}
 HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
 BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
 PATH_HEADINGS = ("step", "kernel", "BIC")
-WORDY = ("series", "kernel", "period", "term", "parameter")  # The columns that are aligned left.
+# The columns that are aligned left.
+WORDY = ("series", "kernel", "period", "term", "parameter", "needs a look", "cycles")
+_NAMED = 6  # Odd points in a row that are named one by one.
 
 
 def periods(fits: Fits, row: int, slot: int) -> str:
@@ -81,14 +85,19 @@ def odd_points(fits: Fits, row: int = 0) -> list[str]:
     x, odd = fits.data.x[row, :, 0], np.flatnonzero(fits.odd[row])
     if not len(odd):
         return []
-    places = (
-        [fits.labels.place(at) for at in np.sort(x[odd])]
-        if fits.columns == 1
-        else [f"number {i + 1}" for i in odd]
-    )
-    listed = " and ".join(filter(None, [", ".join(places[:-1]), places[-1]]))
+    places = [f"number {i + 1}" for i in odd if fits.columns > 1]
+    for run in odd_runs(fits, row) if fits.columns == 1 else ():
+        named = list(map(fits.labels.place, x[run]))
+        places += named if len(run) <= _NAMED else [f"{named[0]} to {named[-1]}"]
     noun, verb = ("point", "is odd, and was") if len(odd) == 1 else ("points", "are odd, and were")
-    return [f"The {noun} at {listed} {verb} left out of the fit."]
+    return [f"The {noun} at {listing(places)} {verb} left out of the fit."]
+
+
+def cut_short(fits: Fits) -> list[str]:
+    """A sentence that says so, if time or an interrupt ended any series' search."""
+    count = int(fits.cut_short.sum())
+    which = f" for {count:,} of the {len(fits):,} series" * fits.batched
+    return [f"The search was cut short{which}, so it may have missed structure."] * bool(count)
 
 
 def percent(share: float) -> str:
@@ -103,10 +112,7 @@ def evidence(fits: Fits, row: int = 0) -> list[str]:
         return []
     close = [slot for slot in slots if score[slots[0]] - score[slot] < _CLOSE]
     if len(close) > 1:
-        # Not the weights, which a result of format 1 flattens.
-        odds = np.exp(score[slots] - score[slots[0]])
-        shares = odds / odds.sum()
-        named = [f"{fits.tree(row, s)} ({p:.0%})" for s, p in zip(close, shares, strict=False)]
+        named = [f"{fits.tree(row, slot)} ({fits.weights[row, slot]:.0%})" for slot in close]
         listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if named[3:] else "")
         return [f"The evidence is close between {listed}."]
     by_bic = fits.settings.criterion == "bic"
@@ -137,11 +143,11 @@ def verdict(fits: Fits) -> list[str]:
             lines.append(
                 "  Its fit was still improving when its steps ran out: try a higher effort."
             )
-    return lines + odd_points(fits) + evidence(fits)
+    return lines + odd_points(fits) + evidence(fits) + cut_short(fits)
 
 
 def batch_text(fits: Fits) -> str:
-    return table(BATCH_HEADINGS, batch_rows(fits))
+    return "\n".join([table(BATCH_HEADINGS, batch_rows(fits)), *cut_short(fits)])
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

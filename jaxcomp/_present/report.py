@@ -9,26 +9,31 @@ from importlib import metadata
 
 import numpy as np
 
+from jaxcomp._analysis import forecast
 from jaxcomp._analysis.backtest import MIN_POINTS, Backtest
+from jaxcomp._analysis.changes import changes
 from jaxcomp._analysis.checks import Checks, check
+from jaxcomp._analysis.effects import effects
 from jaxcomp._analysis.fitted import Fitted
-from jaxcomp._analysis.forecast import check_request, default_horizon, forecast_table, future
+from jaxcomp._analysis.shape import profiles
 from jaxcomp._analysis.terms import factors_of
-from jaxcomp._present import drawing, figures, ranking, words
-from jaxcomp._present.page import fill
+from jaxcomp._present import drawing, figures, findings, overview, ranking, words
+from jaxcomp._present.page import fill, script
 from jaxcomp._records.fits import Fits
 from jaxcomp._support.files import write_atomically
+from jaxcomp._support.phrases import to_digits
 from jaxcomp._support.text import number
 
 DETAILED = 10  # Series of a batch that get sections of their own.
 _ROWS = 1000  # Of any table.
+_WIDE, _NARROW = 9.0, 4.2  # Inches. A picture that has the second form shows it on a phone.
 
 
 @dataclasses.dataclass
 class Section:
     title: str
     text: list[str]
-    picture: str = ""  # a data URL
+    pictures: tuple[str, ...] = ()  # data URLs of one picture: wide, and perhaps narrow
     table: tuple[tuple[str, ...], list[tuple[str, ...]]] | None = None
     caption: str = ""  # A table with one is folded away under it.
 
@@ -43,41 +48,47 @@ def write_report(
 ) -> None:
     """`backtest` takes some of the series, a horizon and a number of folds."""
     batched, labels = fits.batched, fits.labels
-    horizon = default_horizon(fits.n) if horizon is None else horizon
-    check_request(horizon, 1, (), 0)
-    rows = np.flatnonzero(fits.weights.any(1))[:DETAILED]
-    if not len(rows):
+    if horizon is not None:
+        forecast.check_request(horizon, 1, (), 0)
+    if not fits.weights.any():
         raise ValueError("Nothing could be fitted, so there is nothing to report.")
+    listed = overview.overview(fits, _ROWS, level) if batched else {0: ()}
+    fitted = dict.fromkeys([*listed, *np.flatnonzero(fits.weights.any(1))[:DETAILED].tolist()])
+    detailed = [row for row in fitted if fits.weights[row].any()][:DETAILED]
+    rows = np.sort(detailed)
     shown = fits if len(rows) == len(fits) else fits.rows(rows)
+    horizon = forecast.usual_horizon(shown if fits.driven else fits) if horizon is None else horizon
     # A backtest takes at most half of a series, and as many folds as there is room for.
     longest = int(fits.n[rows].max())
     room = longest - max(longest // 2, MIN_POINTS)
-    test, step = None, min(horizon, room)
+    test, step = None, min(horizon or forecast.default_horizon(fits.n), room)
     if folds and step > 0 and fits.columns == 1:
         test = backtest(shown, step, min(folds, room // step))
-    series = []
-    for i, row in enumerate(rows):
+    series, ids = [], shown.labels.ids or range(len(rows))
+    for row in detailed:
         one = fits.rows(row)
-        name = fits.names[row] if batched else labels.y
-        own = (
-            test.of_series((shown.labels.ids or range(len(rows)))[i]) if test and batched else test
-        )
+        own = test.of_series(ids[rows.searchsorted(row)]) if test and batched else test
         checks = check(Fitted.of(one), one.fitted_labels, level)
-        sections = [*_answers(one, horizon, level), _checks(one, checks), *_test(one, own)]
+        sections = [*_forecast(one, horizon, level), *_findings(one), *_test(one, own)]
         series.append(
             {
                 "row": row,
-                "name": name,
+                "name": fits.names[row] if batched else labels.y,
                 "extent": _extent(one),
-                "warnings": checks.warnings,
-                "description": words.describe(one),
-                "sections": [*sections, *_candidates(one, horizon, level)],
+                "warnings": [*ranking.cut_short(one), *checks.warnings],
+                "findings": [s for s in words.describe(one) if s not in ranking.cut_short(one)],
+                "sections": sections,
+                "method": [_checks(one, checks), *_candidates(one, horizon, level)],
             }
         )
     page = fill(
         "report.html",
         title=f"{len(fits):,} series" if batched else labels.y,
-        batch=batched and (ranking.BATCH_HEADINGS, ranking.batch_rows(fits, _ROWS)),
+        batch=batched and (overview.HEADINGS, list(listed.values())),
+        links=[f"#series-{row}" * (row in detailed) for row in listed],
+        notes=ranking.cut_short(fits) * batched,
+        script=script("sort.js"),
+        level=level,
         count=len(fits),
         series=series,
         settings=fits.settings,
@@ -86,10 +97,15 @@ def write_report(
     write_atomically(path, page.encode(errors="replace"))
 
 
-def _picture(draw: Callable[..., object], *arguments: object) -> str:
-    figure = drawing.blank(kind=drawing.Sheet)
+def _pictures(
+    draw: Callable[..., object], *arguments: object, narrow: bool = True
+) -> tuple[str, ...]:
+    figure, found = drawing.blank(kind=drawing.Sheet), []
     draw(*arguments, figure.add_subplot())
-    return "data:image/svg+xml;base64," + base64.b64encode(drawing.render(figure, "svg")).decode()
+    for width in (_WIDE, _NARROW)[: 1 + narrow]:
+        figure.set_figwidth(width)
+        found.append(base64.b64encode(drawing.render(figure, "svg")).decode())
+    return tuple(f"data:image/svg+xml;base64,{content}" for content in found)
 
 
 def _extent(fits: Fits) -> str:
@@ -101,33 +117,65 @@ def _extent(fits: Fits) -> str:
     return f"{count}, from {labels.place(x[0, 0])} to {labels.place(x[-1, 0])}{scale}."
 
 
-def _answers(fits: Fits, horizon: int, level: float) -> list[Section]:
+def _forecast(fits: Fits, horizon: int, level: float) -> list[Section]:
     labels = fits.labels
     if fits.columns > 1:
         return []
-    ahead = future(fits, horizon)[:, :_ROWS]
-    table, x = forecast_table(fits, ahead, level), ahead[0, :, 0]
+    picture = _pictures(figures.forecast, fits, horizon, level)
+    if not horizon:
+        text = "A forecast needs the drivers' future values: add rows that have those and no "
+        return [Section("Fit", [f"{text}{labels.y}."], picture)]
+    ahead = forecast.future(fits, horizon)[:, :_ROWS]
+    table, x = forecast.forecast_table(fits, ahead, level), ahead[0, :, 0]
     # Enough decimals to show the narrowest interval to two digits.
     width = float(np.nanmin(table["upper"] - table["lower"]))
     digits = 1 - math.floor(math.log10(width)) if 0 < width < math.inf else 0
-    style = f"{{:,.{max(digits, 0)}f}}" if -9 < digits < 9 else "{:.6g}"
+    style = f"{{:,.{max(digits, 0)}f}}" if -20 < digits < 9 else "{:.6g}"
     values = table[["mean", "lower", "upper"]].to_numpy()
+    values = values.round(digits) if digits < 0 else values
     rows = [(labels.place(at), *map(style.format, row)) for at, row in zip(x, values, strict=True)]
-    mean, lower, upper = rows[-1][1:]
-    forecast = Section(
-        "Forecast",
-        [
-            f"At {rows[-1][0]} the forecast is {mean}, with a {100 * level:g}% interval from "
-            f"{lower} to {upper}. It averages over the candidates by weight."
-        ],
-        _picture(figures.forecast, fits, horizon, level),
-        ((labels.x[0], "mean", "lower", "upper"), rows),
-        f"The forecast's {len(rows):,} values",
-    )
-    centre = number(Fitted.of(fits).centre())
-    added = f"Added to the mean of {fits.fitted_labels.fitted}, {centre}, these"
-    text = f"{added if fits.mean[0] else 'These'} parts make up the best candidate's fit."
-    return [forecast, Section("Parts", [text], _picture(figures.parts, fits, horizon, level))]
+    lines = [
+        f"For {at} the forecast is {mean}, with a {100 * level:g}% chance of {lower} to {upper}."
+        for at, mean, lower, upper in dict.fromkeys([rows[0], rows[-1]])
+    ]
+    lines += ["It takes the drivers' future values as given."] * fits.driven
+    headed = (labels.x[0], "mean", "lower", "upper"), rows
+    caption = f"The forecast's {len(rows):,} values"
+    return [Section("Forecast", [" ".join(lines)], picture, headed, caption)]
+
+
+def _findings(fits: Fits) -> list[Section]:
+    """The cycles, the drivers, the changes and the odd points, where there are any."""
+    if fits.columns > 1:
+        return []
+    sections, changed = [], changes(fits)
+    if cycles := profiles(fits):
+        text = [words.of_cycle(fits, cycle) for cycle in cycles]
+        text.append("Each picture shows the latest turn of a cycle, with its 95% band.")
+        sections.append(Section("Cycles", text, _pictures(findings.cycles, fits)))
+    if fits.driven:
+        text = words.of_effects(fits, effects(fits))
+        text.append("Each is with the others held fixed. It need not be cause and effect.")
+        sections.append(Section("Drivers", text, _pictures(findings.effects, fits)))
+    picture = _pictures(findings.changes, fits) if changed or fits.odd.any() else ()
+    if changed:
+        sections.append(Section("Changes", [words.of_change(fits, c) for c in changed], picture))
+    if fits.odd.any():
+        odd = np.flatnonzero(fits.odd[0])
+        odd = odd[np.argsort(fits.data.x[0, odd, 0], kind="stable")]
+        x, y = fits.data.x[:, odd], fits.data.y[0, odd]
+        usual = forecast.mixture(fits, x, forecast.tails(0.95))[:, 0].T
+        rows = [
+            (fits.labels.place(at), f"{seen:,.10g}", *to_digits(*own))
+            for at, seen, own in zip(
+                x[0, :, 0], np.exp(y) if fits.labels.log else y, usual, strict=True
+            )
+        ]
+        table = (fits.labels.x[0], "value", "usual", "lower", "upper"), rows
+        text = [*ranking.odd_points(fits), "The forecast does not allow for more like these."]
+        caption = "Each beside its usual value" * (len(rows) > 8)
+        sections.append(Section("Odd points", text, () if changed else picture, table, caption))
+    return sections
 
 
 def _checks(fits: Fits, checks: Checks) -> Section:
@@ -144,26 +192,37 @@ def _checks(fits: Fits, checks: Checks) -> Section:
             f"Errors one step ahead should be uncorrelated, and mostly within the band (Ljung–Box "
             f"p {p_value}). Leave-one-out residuals are correlated even under a true model."
         )
-    return Section("Checks", lines, _picture(figures.residuals, fits, level))
+    return Section("Checks", lines, _pictures(figures.residuals, fits, level, narrow=False))
 
 
 def _test(fits: Fits, test: Backtest | None) -> list[Section]:
     if test is None or test.table.empty:
         return []
-    text = "The whole search was repeated at each origin, without the points that follow it."
-    return [Section("Backtest", [str(test), text], _picture(figures.backtest, fits, test))]
+    text = "Each forecast was made afresh from the points before it alone"
+    text += ", and the drivers' true values." if fits.driven else "."
+    return [Section("Backtest", [str(test), text], _pictures(figures.backtest, fits, test))]
 
 
 def _candidates(fits: Fits, horizon: int, level: float) -> list[Section]:
     labels = fits.labels
     table = ranking.HEADINGS, ranking.single_rows(fits)
-    text = ranking.evidence(fits) + ranking.weighting(fits)
-    sections = [Section("Ranking", text, _picture(figures.ranking, fits), table, "All candidates")]
+    text = ["Each candidate is a Gaussian process. The findings average over them by weight."]
+    text += ranking.evidence(fits) + ranking.weighting(fits)
+    sections = [Section("Ranking", text, _pictures(figures.ranking, fits), table, "All candidates")]
     if fits.columns == 1:
-        ahead = max(horizon, 3 * default_horizon(fits.n))
+        centre = number(Fitted.of(fits).centre())
+        added = f"Added to the mean of {fits.fitted_labels.fitted}, {centre}, these"
+        text = [f"{added if fits.mean[0] else 'These'} parts make up the best candidate's fit."]
+        text += ["They are of what the drivers leave."] * fits.driven
+        sections.append(Section("Parts", text, _pictures(figures.parts, fits, horizon, level)))
+        ahead = forecast.reach(fits, max(horizon, 3 * forecast.default_horizon(fits.n)))
         text = [f"How each candidate continues the series for {ahead} steps, best first."]
         sections.append(
-            Section("Completions", text, _picture(figures.completions, fits, ahead, level))
+            Section(
+                "Completions",
+                text,
+                _pictures(figures.completions, fits, ahead, level, narrow=False),
+            )
         )
     if fits.paths:
         text = ["The trees that led the search to the winner."]

@@ -1,158 +1,216 @@
-"""A fit in plain sentences. Sizes are measured on each part's posterior, in the data's units."""
+"""What the candidates agree on, in sentences about the series. Digits follow the uncertainty."""
 
-import dataclasses
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxcomp._analysis.changes import Change, changes
+from jaxcomp._analysis.doubt import Cycle
+from jaxcomp._analysis.effects import ASSERTED, Effect, effects
 from jaxcomp._analysis.fitted import Fitted
-from jaxcomp._analysis.parts import Part, decompose
-from jaxcomp._analysis.terms import Factors, Term, factors_of, summarise
+from jaxcomp._analysis.parts import decompose
+from jaxcomp._analysis.shape import Course, Profile, course, has_shape, profiles
+from jaxcomp._analysis.sizes import Size
+from jaxcomp._analysis.terms import factors_of
+from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.labels import Labels
-from jaxcomp._kernels.base import CONST, WN
-from jaxcomp._present.ranking import evidence, odd_points, percent
+from jaxcomp._present import seasons
+from jaxcomp._present.ranking import cut_short, evidence, odd_points, percent
 from jaxcomp._records.fits import Fits
+from jaxcomp._support.phrases import measured, to_digits
 from jaxcomp._support.text import number
 
-_PROBES = 121  # Points in one cycle.
+_SURE = 0.95  # Below this, a sentence gives its probability.
+BRACKETS = "Ranges in brackets are 95% intervals."
 
 
 def describe(fits: Fits) -> list[str]:
-    """The winner, a sentence or two for each part, the noise, and the nearest rival."""
+    """The trend, the cycles, the changes, the drivers and the noise of a single series."""
     fitted, labels = Fitted.of(fits), fits.fitted_labels
-    tree, name = fitted.tree, labels.fitted
-    name = f"log({labels.y} + {number(fits.shift[0])})" if fits.shift[0] > 0 else name
-    if np.ptp(fitted.y) == 0:
-        return [f"{name} is constant, at {number(fitted.y[0] + fitted.mean)}."]
-    plain = [all(tree.leaves[i] in (WN, CONST) for i in term) for term in tree.terms]
-    white = fitted.white & plain
-    variance = fitted.params.noise_variance + fitted.params.variances[white].sum()
-    noise = _amount(math.sqrt(variance), labels)
-    noise += " beyond the error bars" if fitted.y_error.any() else ""
-    if all(plain):
-        level = fitted.centre() + fitted.terms(fitted.x[:1])[0].sum()
-        return [
-            f"No structure was found: {labels.y} is noise about a level of "
-            f"{number(fits.to_y(np.array([level]))[0])}.",
-            f"The noise has a standard deviation of {noise}.",
-            *odd_points(fits),
-            *evidence(fits),
-        ]
-    factors = factors_of(tree, fitted.params)
-    terms = [summarise(term, fitted.x, labels) for term in factors]
-    probes = [_probes(term) if term else np.zeros(2 * _PROBES) for term in terms]
-    found = decompose(fitted, labels, np.repeat(np.concatenate(probes)[:, None], fits.columns, 1))
-    sentences = [f"The best structure for {name} is {tree}."]
-    shares = np.array([part.share for part in found.parts])
-    for i in (i for i in np.argsort(-shares, kind="stable") if not white[i]):
-        own = slice(2 * _PROBES * i, 2 * _PROBES * (i + 1))
-        part, term = found.parts[i], terms[i]
-        part = dataclasses.replace(part, mean=part.mean[own], std=part.std[own])
-        text = _sentence(term, part, labels) if term else _listing(factors[i], part, labels)
-        sentences.append(f"{text} ({percent(part.share)} of the variance).")
-    share = percent(found.noise_share + shares[white].sum())
-    sentences.append(f"The noise has a standard deviation of {noise} ({share} of the variance).")
-    return sentences + odd_points(fits) + evidence(fits)
-
-
-def _probes(term: Term) -> np.ndarray:
-    """Where a term is measured: its first cycle and its last, or else its whole stretch."""
-    if not term.periods:
-        return np.linspace(term.start, term.end, 2 * _PROBES)
-    reach = np.linspace(0, min(term.periods[0], term.end - term.start), _PROBES)
-    return np.concatenate([term.start + reach, term.end - reach[::-1]])
-
-
-def _sentence(term: Term, part: Part, labels: Labels) -> str:
-    first, last = part.mean[0], part.mean[-1]
-    if term.white:
-        ends = [_amount(std, labels) for std in part.std[[0, -1]]]
-        size = f"of {ends[0]}" if ends[0] == ends[1] else f"going from {ends[0]} to {ends[1]}"
-        return f"Extra noise{term.window}, with a standard deviation {size}"
-    if term.periods:
-        return _cycle(term, part, labels)
-    if math.isfinite(term.length):
-        slow = term.length > term.end - term.start
-        pace = "wanders slowly" if slow else f"changes over about {labels.duration(term.length)}"
-        text = f"A {term.texture} curve{term.window} that {pace}, "
-        text += f"with a range of {_amount(np.ptp(part.mean), labels)}"
-        return text + (", and whose size changes along x" if term.degree else "")
-    if term.degree == 1:
-        return f"A linear trend{term.window} that {_rate(last - first, term, labels)}"
-    if term.degree:
-        shape = "quadratic" if term.degree == 2 else "polynomial"
-        return f"A {shape} trend{term.window} that {_rate(last - first, term, labels)} on average"
-    side = "above" if last > 0 else "below"
-    return f"A level{term.window} that is {_amount(abs(last), labels)} {side} the rest"
-
-
-def _cycle(term: Term, part: Part, labels: Labels) -> str:
-    period, span = term.periods[0], term.end - term.start
-    text = f"A cycle{term.window} with a period of {labels.duration(period)}"
-    # A product with a periodic kernel can carry a trend too: take it out of each cycle.
-    cycles = part.mean.reshape(2, _PROBES)
-    waves = cycles - np.linspace(cycles[:, 0], cycles[:, -1], _PROBES, axis=1)
-    early, late = np.ptp(waves, axis=1)
-    text += _peak(_probes(term)[_PROBES + waves[1].argmax()], period, labels)
-    for other in term.periods[1:]:
-        text += f", combined with one of {labels.duration(other)}"
-    if span > 2 * period and abs(late - early) > 0.15 * max(early, late):
-        text += f". From trough to peak it {'grows' if late > early else 'shrinks'} from "
-        text += f"{_amount(early, labels)} to {_amount(late, labels)}"
-        if not labels.log:
-            text += f", by {number(abs(late - early) / (span - period) * period)} a cycle"
+    if np.ptp(fitted.y) == 0 and not fits.offsets.any():
+        height = fits.to_y(fitted.y[:1] + fitted.mean)[0]
+        return [f"{labels.y} is constant, at {number(height)}.", *odd_points(fits)]
+    driven, notes = of_effects(fits, effects(fits)), [*odd_points(fits), *cut_short(fits)]
+    if not has_shape(fits):
+        return [*_listing(fits, fitted), *driven, *evidence(fits), *notes]
+    slow, cycles, changed = course(fits), profiles(fits), changes(fits)
+    lines = [of_cycle(fits, cycle) for cycle in cycles] + [of_change(fits, c) for c in changed]
+    lines += driven
+    if slow.wandering >= ASSERTED:
+        span = np.ptp(fitted.x)
+        pace = "slowly" if slow.length > span else f"over about {labels.duration(slow.length)}"
+        lines.append(f"Its level also wanders {pace}{_chance(slow.wandering)}.")
+    if lines or (slow.rate and slow.rate.clear):
+        lines.insert(0, _trend(fits, slow, changed))
+        brackets = [BRACKETS] * any(" to " in line for line in lines)
     else:
-        text += f". From trough to peak it spans {_amount((early + late) / 2, labels)}"
-    if term.length < span:
-        text += f"; its shape drifts over about {labels.duration(term.length)}"
-    rise = float(np.diff(cycles.mean(1))[0])
-    if span > 2 * period and abs(rise) > 0.5 * max(early, late):
-        centres = dataclasses.replace(term, end=term.end - period)
-        text += f". Its level {_rate(rise, centres, labels)} on average"
-    return text
+        level, brackets = number(fits.to_y(fits.mean + np.mean(fitted.y))[0]), []
+        lines = [f"No structure was found: {labels.y} is noise about a level of {level}."]
+    return [*lines, _noise(fits, slow), *notes, *brackets]
 
 
-def _peak(x: float, period: float, labels: Labels) -> str:
-    """When in the year, the week or the day a cycle of that length last peaked."""
-    calendar = labels.calendar
-    if calendar is None:
-        return ""
-    if calendar.unit == "year" and abs(period - 1) < 0.01:
-        return f", peaking in {calendar.to_stamps(round(x * 12) / 12).item():%B}"
-    if calendar.unit == "day" and abs(period - 7) < 0.05:
-        return f", peaking on {calendar.to_stamps(round(x)).item():%A}s"
-    if calendar.unit == "day" and abs(period - 365.25) < 4:
-        return f", peaking in {calendar.to_stamps(x).item():%B}"
-    if calendar.unit == "weekday" and abs(period - len(calendar.anchor.split())) < 0.05:
-        return f", peaking on {calendar.to_stamps(round(x)).item():%A}s"
-    if calendar.unit == "hour" and abs(period - 24) < 0.2:
-        return f", peaking at about {calendar.to_dates([x + 0.5])[0]:%H}:00"
-    return ""
+def of_cycle(fits: Fits, profile: Profile) -> str:
+    cycle, labels = profile.cycle, fits.fitted_labels
+    verb = "has" if cycle.probability >= _SURE else "may have"
+    text = f"It {verb} a cycle of {period_of(labels, cycle)}"
+    if peak := seasons.when(labels, profile.x[profile.heights[0].argmax()], cycle.period):
+        trough = seasons.when(labels, profile.x[profile.heights[0].argmin()], cycle.period)
+        text += f", peaking {peak}" + f" and lowest {trough}" * (trough != peak)
+    text += f"{_chance(cycle.probability)}. From trough to peak it "
+    first, last = profile.first_swing, profile.swing
+    apart = abs(last.value - first.value)
+    if apart > max(0.15 * last.value, np.hypot(last.high - last.low, first.high - first.low) / 2):
+        verb = "grown" if last.value > first.value else "shrunk"
+        return f"{text}has {verb} from {_amount(fits, first)} to {_amount(fits, last)}."
+    drift = ", and its shape drifts" * (profile.drifting >= ASSERTED)
+    return f"{text}spans {_amount(fits, last)}{drift}."
 
 
-def _listing(factors: Factors, part: Part, labels: Labels) -> str:
-    """A term that has no sentence of its own, by its parameters."""
-    details = []
-    for leaf, values in factors:
-        numbers = [
-            f"{name} {', '.join(number(v) for v in np.ravel(value))}"
-            for name, value in values.items()
-        ]
-        on = "" if leaf.column is None else f"[{leaf.column}]"
-        if leaf.column is not None and len(labels.x) > 1:
-            on = f" on {labels.x[leaf.column]}"
-        details += [f"{leaf.kind.name}{on} has {' and '.join(numbers)}"] if numbers else []
-    phrase = part.kernel.describe()
-    return phrase[0].upper() + phrase[1:] + (": " + "; ".join(details) if details else "")
+def period_of(labels: Labels, cycle: Cycle) -> str:
+    if cycle.interval is None or cycle.interval[1] - cycle.interval[0] < 1e-6 * cycle.period:
+        return labels.duration(cycle.period)
+    low, high = cycle.interval
+    known = [own for own in labels.natural_periods() if low <= own <= high < 1.1 * low]
+    unit, length = labels.unit_for(cycle.period)
+    size, unit = (
+        Size(cycle.period, low, high).mapped(lambda x: x / length),
+        f" {unit}s" * bool(unit),
+    )
+    if known:
+        _, lower, upper = to_digits(*size)
+        return f"{labels.duration(known[0])}, measured at {lower} to {upper}{unit}"
+    return measured(*size, unit)
 
 
-def _rate(change: float, term: Term, labels: Labels) -> str:
-    per, length = labels.rate_unit(term.end - term.start)
-    slope = change * length / ((term.end - term.start) or math.inf)
-    size = abs(math.expm1(min(slope, 700))) if labels.log else abs(slope)
-    amount = f"{number(100 * size)}%" if labels.log else number(size)
-    return f"{'rises' if slope >= 0 else 'falls'} by {amount} per {per}"
+def of_change(fits: Fits, change: Change) -> str:
+    labels, size = fits.labels, Size(change.size, *change.interval)
+    up, when, chance = change.size > 0, _when(fits, change), _chance(change.probability, True)
+    amount = size.mapped(lambda x: x if up else -x)
+    if change.kind == "episode":
+        side = "above" if up else "below"
+        return f"In an episode {when} it ran {measured(*amount)} {side} its usual course{chance}."
+    if change.kind == "step":
+        return f"It stepped {'up' if up else 'down'} by {measured(*amount)} {when}{chance}."
+    if change.kind == "slope":
+        per, length = labels.rate_unit(np.ptp(fits.observed(0)[0]))
+        rate = measured(*amount.mapped(lambda x: x * length), f" per {per}")
+        return f"Its slope turned {'up' if up else 'down'} by {rate} {when}{chance}."
+    if change.kind == "noise":
+        return (
+            f"It was {'noisier' if up else 'calmer'} {when}: the standard deviation "
+            f"{'rose' if up else 'fell'} by {measured(*amount)}{chance}."
+        )
+    return f"Its pattern changed {when}{chance}."
 
 
-def _amount(size: float, labels: Labels) -> str:
-    return f"{number(100 * math.expm1(min(size, 700)))}%" if labels.log else number(size)
+def of_effects(fits: Fits, found: Mapping[str, Effect]) -> list[str]:
+    lines, y = [], fits.labels.y
+    for i, driver in enumerate(fits.labels.drivers):
+        flag = np.isin(fits.covariates[0, ~np.isnan(fits.data.y[0]), i], (0, 1)).all()
+        for level in driver.levels[1:] if driver.levels else [None]:
+            effect = found[driver.name if level is None else f"{driver.name}={level}"]
+            size, chance = Size(effect.size, *effect.interval), _chance(effect.probability)
+            if level is not None:
+                where = f"where {driver.name} is {level} and not {effect.against}"
+            else:
+                where = f"with {driver.name}" if flag else f"for each unit of {driver.name}"
+            if math.isnan(size.value):
+                lines.append(f"The data have no contrast to show what {y} does {where}.")
+            elif effect.curved >= ASSERTED:
+                lines.append(
+                    f"{driver.name} has a curved effect{chance}: on average, {y} changes by "
+                    f"{measured(*size)} {where}."
+                )
+            elif size.clear:
+                amount = measured(*size.mapped(np.abs))
+                side = "higher" if size.value > 0 else "lower"
+                lines.append(f"{y} is {amount} {side} {where}{chance}.")
+            else:
+                _, low, high = to_digits(*size)
+                lines.append(f"The data show no clear effect {where}: any is from {low} to {high}.")
+    return lines
+
+
+def dates(fits: Fits, change: Change) -> dict[str, str]:
+    """On a calendar, the first date that a change holds at, and the last if it passes."""
+    if fits.labels.calendar is None:
+        return {}
+    last = {} if change.until is None else {"until_date": fits.labels.place(change.until)}
+    return {"date": fits.labels.place(_first(fits, change.at))} | last
+
+
+def _first(fits: Fits, at: float) -> float:
+    x = fits.observed(0)[0][:, 0]
+    return float(x[min(x.searchsorted(at), len(x) - 1)])
+
+
+def _when(fits: Fits, change: Change) -> str:
+    place, x = fits.labels.place, fits.observed(0)[0][:, 0]
+    text = f"from {place(_first(fits, change.at))}"
+    if change.until is not None:
+        return f"{text} to {place(change.until)}"
+    early, late = (_first(fits, end) for end in change.at_interval)
+    return f"{text} on" + f" ({place(early)} to {place(late)})" * bool(
+        late - early > 1.5 * spacing_of(x)
+    )
+
+
+def _trend(fits: Fits, slow: Course, changed: Sequence[Change]) -> str:
+    labels, kinds = fits.fitted_labels, [change.kind for change in changed]
+    steps = kinds.count("step")
+    others = ["its drivers"] * fits.driven + ["a step" if steps == 1 else "steps"] * bool(steps)
+    subject = f"Apart from {' and '.join(others)}, {labels.y}" if others else labels.y
+    if slow.rate is None or not slow.rate.clear:
+        return f"{subject} has no clear trend."
+    per, length = labels.rate_unit(np.ptp(fits.observed(0)[0]))
+    (rate, mark), up = relative(fits, length * np.array(slow.rate)), slow.rate.value > 0
+    amount = measured(*Size(*rate).mapped(np.abs), f" per {per}", mark)
+    uneven = slow.wandering >= ASSERTED or "slope" in kinds
+    return f"{subject} {'rises' if up else 'falls'} by {amount}{' on average' * uneven}."
+
+
+def _noise(fits: Fits, slow: Course) -> str:
+    sizes, mark = relative(fits, np.array(slow.noise))
+    first, last = (number(float(f"{size:.2g}")) + mark for size in sizes)
+    size = f"of {last}" if np.ptp(sizes) < 0.2 * sizes.max() else f"going from {first} to {last}"
+    size += " beyond the error bars" * (fits.data.y_error is not None)
+    return f"The noise has a standard deviation {size}."
+
+
+def _amount(fits: Fits, size: Size) -> str:
+    (value, low, high), mark = relative(fits, np.array(size))
+    return measured(value, low, high, mark=mark)
+
+
+def relative(fits: Fits, sizes: np.ndarray) -> tuple[np.ndarray, str]:
+    """Differences of logarithms as percentages or, with a shift, as those of y at its mean."""
+    if not fits.logs[0]:
+        return sizes, ""
+    if fits.shift[0] > 0:
+        return sizes * (np.nanmean(fits.data.y) + fits.shift[0]), ""
+    return 100 * np.expm1(np.minimum(sizes, 600)), "%"
+
+
+def _chance(probability: float, always: bool = False) -> str:
+    return f"; the probability is {percent(probability)}" if always or probability < _SURE else ""
+
+
+def _listing(fits: Fits, fitted: Fitted) -> list[str]:
+    """The best fit by its parameters, for several columns and for users' own kernels."""
+    labels, found = fits.fitted_labels, decompose(fitted, fits.fitted_labels)
+    lines = [f"The best structure for {labels.fitted} is {fitted.tree}."]
+    pairs = zip(found.parts, factors_of(fitted.tree, fitted.params), strict=True)
+    for part, factors in sorted(pairs, key=lambda pair: -pair[0].share):
+        details = []
+        for leaf, values in factors:
+            own = [f"{k} {', '.join(map(number, np.ravel(v)))}" for k, v in values.items()]
+            on = "" if leaf.column is None else f"[{leaf.column}]"
+            if leaf.column is not None and len(labels.x) > 1:
+                on = f" on {labels.x[leaf.column]}"
+            details += [f"{leaf.kind.name}{on} has {' and '.join(own)}"] if own else []
+        phrase = part.kernel.describe() + (": " + "; ".join(details) if details else "")
+        lines.append(f"{phrase[0].upper()}{phrase[1:]} ({percent(part.share)} of the variance).")
+    if sd := math.sqrt(fitted.params.noise_variance):
+        lines.append(f"The noise has a standard deviation of {number(sd)}.")
+    return lines

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxcomp._data.covariates import Covariates
+from jaxcomp._data.design import Design
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.trees import Kernel, count_parameters
@@ -28,6 +30,7 @@ ARRAYS = (
     "astray",
     "shift",
     "odd",
+    "cut_short",
 )
 
 
@@ -104,6 +107,11 @@ class Fits:
     astray: np.ndarray  # (batch, slots, P): the probability that θ is far from its mode
     shift: np.ndarray  # (batch,): where it is not NaN, the fits are of log(y + shift)
     odd: np.ndarray  # (batch, n): the points that were left out
+    cut_short: np.ndarray  # (batch,): whether time or an interrupt ended the search
+    covariates: np.ndarray  # (batch, n, drivers)
+    # (batch, p): the trees were fitted to y less these times the columns of the drivers' `Design`.
+    coefficients: np.ndarray
+    ahead: Covariates | None = None  # more of their values, which were given for one prediction
     settings: Settings = field(default_factory=Settings)
     paths: tuple[tuple[tuple[str, float], ...], ...] = ()  # discover: (tree, BIC) at each depth
     labels: Labels = field(default_factory=Labels)
@@ -127,6 +135,9 @@ class Fits:
             astray=np.zeros((*shape, width), np.float32),
             shift=np.full(len(data.y), np.nan),
             odd=np.zeros(data.y.shape, bool),
+            cut_short=np.zeros(len(data.y), bool),
+            covariates=np.zeros((*data.y.shape, 0)),
+            coefficients=np.zeros((len(data.y), 0)),
             settings=settings,
         )
 
@@ -140,7 +151,7 @@ class Fits:
     ) -> "Fits":
         """From the arrays of a file, with those that its format lacks left blank."""
         blank = cls.blank(data, trees, arrays["status"].shape[1], settings)
-        needed = ARRAYS if "spread" in arrays else ARRAYS[:5]
+        needed = ARRAYS[: 5 if "spread" not in arrays else None if "cut_short" in arrays else -1]
         found = {name: arrays[name] for name in needed}
         for name, array in found.items():
             own = blank.arrays[name]
@@ -207,8 +218,36 @@ class Fits:
     @cached_property
     def modelled(self) -> Data:
         """The data as the trees were fitted to them."""
-        plain = np.isnan(self.shift).all() and not self.odd.any()
-        return self.data if plain else self.data.read_as(self.shift, self.odd)
+        data = self.undriven
+        return data._replace(y=np.where(self.odd, np.nan, data.y)) if self.odd.any() else data
+
+    @cached_property
+    def undriven(self) -> Data:
+        """The same, but with the odd points."""
+        data = self.data if np.isnan(self.shift).all() else self.data.read_as(self.shift)
+        return data._replace(y=data.y - self.offsets) if self.driven else data
+
+    @property
+    def driven(self) -> bool:
+        return bool(self.labels.drivers)
+
+    @cached_property
+    def designs(self) -> list[Design]:
+        """For a series with no points, that of one point."""
+        each = zip(self.covariates, ~np.isnan(self.data.y), strict=True)
+        drivers = self.labels.drivers
+        return [Design(drivers, z[s] if s.any() else np.zeros_like(z[:1])) for z, s in each]
+
+    def columns_of(self, row: int) -> np.ndarray:
+        """One series' design at its own points, (n, p)."""
+        return np.nan_to_num(self.designs[row](self.covariates[row]))
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """What was taken from y for the drivers, (batch, n)."""
+        if not self.driven:
+            return np.zeros(self.data.y.shape)
+        return np.array([self.columns_of(row) @ own for row, own in enumerate(self.coefficients)])
 
     @property
     def logs(self) -> np.ndarray:
@@ -260,6 +299,9 @@ class Fits:
             self,
             trees=tuple(self.trees[i] for i in kept),
             data=self.data.rows(rows),
+            covariates=self.covariates[rows],
+            ahead=self.ahead and self.ahead.rows(rows),
+            coefficients=self.coefficients[rows],
             paths=tuple(self.paths[i] for i in rows) if self.paths else (),
             labels=self.labels.select(chosen),
             batched=self.batched and chosen.ndim > 0,

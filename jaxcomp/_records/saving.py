@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from jaxcomp._data.calendar import Calendar
-from jaxcomp._data.labels import Labels
+from jaxcomp._data.design import width
+from jaxcomp._data.labels import Driver, Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
@@ -20,6 +21,7 @@ from jaxcomp._records.fits import Fits, Settings, Status
 from jaxcomp._support.files import write_atomically
 
 FORMAT, VERSION = "jaxcomp-result", 2
+_DRIVEN = ("covariates", "coefficients")
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, MemoryError)
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError, OSError)
 
@@ -28,6 +30,7 @@ def save(path: str | os.PathLike[str], fits: Fits) -> None:
     x, y, y_error = fits.data
     arrays: dict[str, Any] = fits.arrays | {"x": x[:1] if (x == x[:1]).all() else x, "y": y}
     arrays |= {} if y_error is None else {"y_error": y_error}
+    arrays |= {name: getattr(fits, name) for name in _DRIVEN if fits.driven}
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -86,7 +89,8 @@ def _assemble(
     y, y_error = arrays["y"], arrays.get("y_error")
     x = np.broadcast_to(arrays["x"], (*y.shape, arrays["x"].shape[2]))
     calendar = header["labels"]["calendar"] and _record(Calendar, header["labels"]["calendar"])
-    labels = _record(Labels, header["labels"] | {"calendar": calendar})
+    drivers = [_record(Driver, driver) for driver in header["labels"].get("drivers", ())]
+    labels = _record(Labels, header["labels"] | {"calendar": calendar, "drivers": drivers})
     fits = dataclasses.replace(
         Fits.stored(Data(x, y, y_error), trees, Settings.from_json(header["settings"]), arrays),
         paths=tuple(tuple((tree, bic) for tree, bic in path) for path in header["paths"]),
@@ -94,6 +98,11 @@ def _assemble(
         batched=bool(header["batched"]),
     )
     batch = len(y)
+    if drivers:
+        covariates, coefficients = (arrays[name] for name in _DRIVEN)
+        _require(covariates.shape == (*y.shape, len(drivers)))
+        _require(coefficients.shape == (batch, width(drivers)))
+        fits = dataclasses.replace(fits, covariates=covariates, coefficients=coefficients)
     _require(all(array.dtype.kind in "fib" for array in arrays.values()))
     _require(y.ndim == 2 and (y_error is None or y_error.shape == y.shape))
     _require(header["version"] == 1 or "spread" in arrays)

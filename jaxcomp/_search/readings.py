@@ -12,16 +12,22 @@ import numpy as np
 from jaxcomp._fitting.odd import Oddities
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._records.fits import Fits, merge
-from jaxcomp._search import evidence, programs
+from jaxcomp._search import episodes, evidence, programs
 from jaxcomp._search.lineage import QUICK, fit_lineage, relatives
 from jaxcomp._search.runner import Runner, Task
 
 _FEWEST = 12  # With fewer points, a series is taken as it is.
+_SHORTEST = 32  # With fewer, it has no long episode.
+_LOOKS = 3  # At a long episode, each with a fit that lacks what the last look found.
 
 
 class Reading(NamedTuple):
     score: np.ndarray  # (series,): the log evidence, as a density of y itself
     odd: np.ndarray  # (series, n), in the order of the data
+    abrupt: (
+        np.ndarray
+    )  # (series,): where in the sorted points a long episode may have an end, or −1
+    models: list[episodes.Model]  # each series' best fit
 
 
 def read(
@@ -37,11 +43,9 @@ def read(
     judge = Runner(chunk, runner.layouts, replace(settings, criterion="evidence", prior=True))
     shift, odd = np.full(len(y), np.nan), np.zeros(y.shape, bool)
     plain = _judge(judge.revised(rows, shift[rows], odd[rows]), trees)
-    odd[rows], least = plain.odd, np.nanmin(y[rows], 1)
-    if settings.weighs_log and (positive := least >= 0).any():
-        rows = rows[positive]
-        # With zeros it is log(y + half the mean), which is about as curved as a square root.
-        added = np.where(least[positive] > 0, 0, np.nanmean(y[rows], 1) / 2)
+    odd[rows], added = plain.odd, log_shifts(y[rows])
+    if settings.weighs_log and (positive := ~np.isnan(added)).any():
+        rows, added = rows[positive], added[positive]
         logs = _judge(judge.revised(rows, added, np.zeros_like(odd[rows])), trees)
         # A wild point is odd on either scale, and is no evidence for the one that tames it more.
         both, scores = odd[rows] & logs.odd, np.array([plain.score[positive], logs.score])
@@ -60,13 +64,43 @@ def read(
     return merge(chunk.data, done, listed, settings) if done else None
 
 
+def log_shifts(y: np.ndarray) -> np.ndarray:
+    """For each series, the s with which it may be read as log(y + s), or NaN."""
+    least, mean = np.fmin.reduce(y, 1), np.nansum(y, 1) / np.sum(~np.isnan(y), 1).clip(1)
+    # With zeros it is log(y + half the mean), which is about as curved as a square root.
+    return np.where(least > 0, 0, np.where((least == 0) & (mean > 0), mean / 2, np.nan))
+
+
 def _judge(runner: Runner, trees: Sequence[Kernel]) -> Reading:
     found = _pursue(runner, runner, runner.rows, trees)
     if len(rows := np.flatnonzero(found.odd.any(1))):
         # Odd points spoil the fit that finds them, so look again with a fit that lacks them.
         clean = runner.revised(rows, runner.chunk.shift[rows], found.odd[rows])
-        found.score[rows], found.odd[rows] = _pursue(clean, runner, rows, trees)
+        found.score[rows], found.odd[rows] = _pursue(clean, runner, rows, trees)[:2]
+    room = (runner.chunk.heights.n >= _SHORTEST) & (runner.columns == 1)
+    if len(rows := np.flatnonzero((found.abrupt >= 0) & room)):
+        _look_for_episodes(runner, rows, trees, found)
     return found
+
+
+def _look_for_episodes(
+    runner: Runner, rows: np.ndarray, trees: Sequence[Kernel], found: Reading
+) -> None:
+    """Leave a long episode out of each reading that has more evidence with it."""
+    models, odd = [found.models[row] for row in rows], found.odd[rows]
+    tried = np.zeros_like(odd)
+    for _ in range(_LOOKS):
+        masks = episodes.propose(runner, rows, models, found.abrupt[rows], odd)
+        if not (new := masks.any(1) & (masks != tried).any(1)).any():
+            return
+        rows, tried, shift = rows[new], masks[new], runner.chunk.shift[rows[new]]
+        clean = runner.revised(rows, shift, tried | odd[new])
+        score, odd, _, models = _pursue(
+            clean, runner.revised(rows, shift, tried), clean.rows, trees
+        )
+        score += episodes.weigh(runner, rows, models, tried, odd)
+        wins = score > found.score[rows]
+        found.score[rows[wins]], found.odd[rows[wins]] = score[wins], (tried | odd)[wins]
 
 
 def _pursue(fitter: Runner, whole: Runner, rows: np.ndarray, trees: Sequence[Kernel]) -> Reading:
@@ -77,12 +111,10 @@ def _pursue(fitter: Runner, whole: Runner, rows: np.ndarray, trees: Sequence[Ker
     scores = np.array([own - fit.loss for own, fit in zip(occams, fits.values(), strict=True)])
     if not whole.settings.robust:
         best = whole.to_density(rows, np.fmax.reduce(scores))
-        return Reading(best, np.zeros_like(whole.chunk.odd[rows]))
-    moved = [
-        Task(t, rows, whole.to_theta(t, rows, fitter.to_values(t, fitter.rows, fit.theta))[:, None])
-        for t, fit in fits.items()
-    ]
-    blank = Oddities._make([-np.inf, np.zeros(whole.chunk.shape.n, bool)])
+        return Reading(best, np.zeros_like(whole.chunk.odd[rows]), np.full(len(rows), -1), [])
+    values = [(tree, fitter.to_values(tree, fitter.rows, fit.theta)) for tree, fit in fits.items()]
+    moved = [Task(tree, rows, whole.to_theta(tree, rows, own)[:, None]) for tree, own in values]
+    blank = Oddities._make([-np.inf, np.zeros(whole.chunk.shape.n, bool), -1.0])
     found = whole.run(programs.oddities, moved, blank, whitens=True)
     with np.errstate(invalid="ignore"):
         scores += [
@@ -90,5 +122,8 @@ def _pursue(fitter: Runner, whole: Runner, rows: np.ndarray, trees: Sequence[Ker
             for new, fit in zip(found, fits.values(), strict=True)
         ]
     scores = np.nan_to_num(scores, nan=-np.inf)
-    odd = np.array([new.odd[:, 0] for new in found])[scores.argmax(0), fitter.rows]
-    return Reading(whole.to_density(rows, scores.max(0)), whole.chunk.unsorted(rows, odd))
+    best = scores.argmax(0), fitter.rows
+    odd = whole.chunk.unsorted(rows, np.array([new.odd[:, 0] for new in found])[best])
+    abrupt = np.array([new.abrupt[:, 0] for new in found])[best].astype(int)
+    models = [(values[k][0], values[k][1][i]) for k, i in zip(*best, strict=True)]
+    return Reading(whole.to_density(rows, scores.max(0)), odd, abrupt, models)

@@ -1,5 +1,6 @@
 """From a file or a DataFrame to arrays and labels. Importing this loads pandas."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxcomp._data import covariates as drivers
 from jaxcomp._data.calendar import encode
 from jaxcomp._data.labels import Dataset, Labels, guess_unit
 from jaxcomp._data.reader import cells, dates, values
@@ -24,6 +26,7 @@ def read_data(
     y: Names,
     id: str | None,
     y_error: str | None,
+    covariates: Names,
     missing: Any,
     dayfirst: bool | None,
     date_format: str | None,
@@ -48,13 +51,13 @@ def read_data(
         raise ValueError("The table has no rows of data.")
     if not id and len(index) < 2:
         cells.check_rows(len(frame))
-    table = Table.of(frame if x or y or id else _unfold_months(frame, notes))
-    named = {"x": x, "y": y, "id": id, "y_error": y_error}
+    table = Table.of(frame if x or y or id or _listed(covariates) else _unfold_months(frame, notes))
+    named = {"x": x, "y": y, "id": id, "y_error": y_error, "covariates": covariates}
     given = Roles(*([table.find(n, role) for n in _listed(names)] for role, names in named.items()))
     if index and not given.x and "date" not in table.kinds[len(index) :]:
-        given = Roles(index[-1:], given.y, given.id or index[:-1], given.y_error)
+        given = dataclasses.replace(given, x=index[-1:], id=given.id or index[:-1])
     elif date_format and not given.x and "date" not in table.kinds:
-        given = Roles([0], given.y, given.id, given.y_error)
+        given = dataclasses.replace(given, x=[0])
     roles = choose(table, given, notes)
 
     inputs = [table.columns[i] for i in roles.x]
@@ -63,6 +66,7 @@ def read_data(
         codes, firsts = _distinct(inputs[0])
         stamps = dates.to_dates(firsts, table.kinds[roles.x[0]], dayfirst, date_format, notes)
     numeric = [*(roles.x if stamps is None else []), *roles.y, *roles.y_error]
+    numeric += [i for i in roles.covariates if table.kinds[i] == "number"]
     mark = decimal or values.decimal_mark([table.columns[i] for i in numeric], separator, notes)
     measured = [table.columns[i] for i in roles.y]
     ys = np.array([values.to_numbers(c, mark, _listed(missing), measured) for c in measured])
@@ -84,8 +88,16 @@ def read_data(
     if roles.id:
         series, ids = _ids(table.columns[roles.id[0]])
     labels = Labels(names, table.name(roles.y[0]) if len(ys) == 1 else "y", ids, calendar, unit)
-    order = _order(xs, series, [*ys, *errors], notes)
-    if count := int(np.isnan(ys[:, order]).sum()):
+    others = np.empty((len(xs), 0))
+    if roles.covariates:
+        own = {table.name(i): _covariate(table, i, mark, missing) for i in roles.covariates}
+        found, others = drivers.encode(own)
+        labels = dataclasses.replace(labels, drivers=found)
+    order = _order(xs, series, [*ys, *errors, *others.T], notes)
+    ahead = _ahead(ys[:, order], series[order]) if roles.covariates else 0
+    if ahead:
+        notes.append(f"{ahead:,} of the rows give the covariates' future values.")
+    if count := int(np.isnan(ys[:, order]).sum()) - ahead * len(ys):
         notes.append("1 value is missing." if count == 1 else f"{count:,} values are missing.")
     if len(inputs) == 1 and (stray := find_stray((places if stamps else xs[order])[None])):
         cell = values.where(*((firsts, stray[1]) if stamps else (inputs[0], order[stray[1]])))
@@ -95,7 +107,27 @@ def read_data(
     y_all = ys[:, order] if len(ys) > 1 else ys[0, order]
     if roles.id:  # A series shorter than the longest repeats its last row, marked missing.
         y_all[:, 1:][np.diff(order) == 0] = np.nan
-    return Dataset(xs[order], y_all, labels, errors[0][order] if errors else None, tuple(notes))
+    bars, beside = errors[0][order] if errors else None, others[order] if others.size else None
+    return Dataset(xs[order], y_all, labels, bars, tuple(notes), beside)
+
+
+def _covariate(table: Table, i: int, mark: str, missing: Any) -> Any:
+    """Numbers, or else the cells as they are. "None" may well be the name of a category."""
+    column = table.columns[i]
+    if table.kinds[i] == "date":
+        raise ValueError(f"Column {column.name!r} holds dates, and cannot be a covariate.")
+    if table.kinds[i] == "number" and not column.attrs.get("category"):
+        return values.to_numbers(column, mark, _listed(missing))
+    text = values.as_text(column)
+    codes = (values.MISSING - {"none"}) | {code.casefold() for code in _listed(missing)}
+    return text.mask(text.str.casefold().isin(codes)).astype(object)
+
+
+def _ahead(ys: np.ndarray, series: np.ndarray) -> int:
+    """How many rows come after the last value of their series."""
+    seen, last = np.flatnonzero(~np.isnan(ys).all(0)), np.full(series.max() + 1, len(series))
+    last[series[seen]] = seen
+    return int(np.sum(np.arange(len(series)) > last[series]))
 
 
 def _listed(names: Any) -> list[str]:
@@ -192,6 +224,12 @@ def _summary(labels: Labels, rows: int, x: np.ndarray, wide: bool) -> str:
         text += " on the local clock" * calendar.local
     if not wide:
         text += f"; y is {labels.y!r}"
+    if labels.drivers:
+        kinds = [
+            f"{d.name!r}" + f" ({len(d.levels)} categories)" * bool(d.levels)
+            for d in labels.drivers
+        ]
+        text += f"; covariates: {', '.join(kinds)}"
     if labels.ids:
         shown = ", ".join(map(repr, labels.ids[:5])) + (", ..." if len(labels.ids) > 5 else "")
         text += f"; {len(labels.ids):,} series: {shown}"

@@ -55,10 +55,10 @@ class Table:
         elif pd.api.types.is_numeric_dtype(column):
             kind = "number" if column.notna().any() else "missing"
         else:
-            column = column.astype(object)
+            category, column = column.dtype == "category", column.astype(object)
             if pd.api.types.infer_dtype(column, skipna=False) != "string":
                 column = column.where(column.notna(), "").map(str).astype(object)
-            kind = column_kind(column.to_numpy())
+            kind, column.attrs["category"] = column_kind(column.to_numpy()), category
         self.columns.append(column)
         self.kinds.append(kind)
         self.aliases.append({_plain(name) for name in (str(column.name), *aliases)})
@@ -100,13 +100,14 @@ class Roles:
     y: list[int]
     id: list[int]
     y_error: list[int]
+    covariates: list[int]
 
 
 def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
     """Fill in the roles that the user left open."""
-    taken = {*given.x, *given.y, *given.id, *given.y_error}
+    taken = {*given.x, *given.y, *given.id, *given.y_error, *given.covariates}
     if len(taken) < sum(map(len, dataclasses.astuple(given))):
-        raise ValueError("One column is named twice among x, y, the id and the error bars.")
+        raise ValueError("One column is named twice among x, y, the id, errors and covariates.")
     free = [i for i in range(len(table.columns)) if i not in taken]
     y = (
         given.y
@@ -119,6 +120,9 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
     else:
         x = given.x or [_infer_x(table, free, bool(y))]
         free = [i for i in free if i not in x]
+    covariates = given.covariates
+    if len(x) > 1 and len(dated := [i for i in x if table.kinds[i] == "date"]) == 1:
+        x, covariates = dated, [*(i for i in x if i not in dated), *covariates]
     if not given.id:
         _check_pooling(table, x, free, explicit=bool(given.x and given.y))
     # A year beside a date is no series.
@@ -130,7 +134,7 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
     unused = [i for i in free if i not in y and table.kinds[i] != "missing"]
     if unused:
         notes.append(f"Columns not used: {table.list_names(unused)}.")
-    return Roles(x, y, given.id, given.y_error)
+    return Roles(x, y, given.id, given.y_error, covariates)
 
 
 def _plain(name: str) -> str:

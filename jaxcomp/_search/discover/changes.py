@@ -1,6 +1,21 @@
-"""Where a changepoint is worth trying."""
+"""Where a changepoint is worth trying, and in which trees."""
+
+from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
+
+from jaxcomp._grammar.trees import Kernel, Leaf, Product, Sum, combine, order
+from jaxcomp._kernels.base import WN
+from jaxcomp._kernels.params import has_role, index_of
+from jaxcomp._kernels.roles import CYCLIC, LENGTH, LOCATION, OFFSET, WIDTH
+from jaxcomp._search.discover.moves import allowed
+from jaxcomp._search.discover.space import Space
+from jaxcomp._search.runner import Runner, Task
+
+_WORTH = 5.0  # Nats that a change must gain by least squares, to be tried.
+_HARMONICS = 6
+_FEWEST = 12
 
 
 def changepoints(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -12,8 +27,8 @@ def changepoints(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _along(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    order = np.argsort(np.where(np.isnan(y), np.inf, x))[: np.sum(~np.isnan(y))]
-    x, y, n = x[order], y[order], len(order)
+    kept = np.argsort(np.where(np.isnan(y), np.inf, x))[: np.sum(~np.isnan(y))]
+    x, y, n = x[kept], y[kept], len(kept)
     if n < 6:
         return np.full(4, 0.5)
     left = np.arange(1, n)  # The points before each gap.
@@ -30,3 +45,105 @@ def _along(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     evidence = np.stack([shift(2), shift(max(3, n // 10)), shift(n), roughness])
     gap = evidence[:, 2:-2].argmax(1) + 2
     return np.asarray((x[gap] + x[gap + 1]) / 2)
+
+
+def edits(runner: Runner, space: Space, task: Task) -> Iterator[Task]:
+    """A fit's tree with a step or a bend added, both beside its curves and in their place.
+
+    A curve follows a change well enough to hide it, and the way from one to the other is two edits
+    long. The starts come from least squares on the fit's cycles and earlier changes.
+    """
+    tree, rows, theta = task.tree, task.rows, task.theta[:, 0]
+    if runner.columns > 1 or not (sides := [b for b in space.bases if has_role(b, LOCATION)]):
+        return
+    index, (x, y, *_) = index_of(tree, 1), runner.chunk.series
+    scans = [
+        _scan(x[row, :, 0], y[row], own[index.of(*CYCLIC)], own[index.of(LOCATION)])
+        for row, own in zip(rows, theta, strict=True)
+    ]
+    gains, places, sizes = np.moveaxis(scans, -1, 0)  # Each (series, shapes, noises).
+    terms = [] if tree == WN else _terms(tree)
+    lines = [(base,) for base in space.bases if base.kind.additive][:1]
+    plain = [t for t in terms if any(f.kind.cyclic for f in t) or not any(map(_is_curve, t))]
+    plain += [line for line in lines if line not in plain and plain != terms]
+    options = [(terms, (sides[-1],), 0)] * (plain != terms)
+    options += [(plain, (side,), 0) for side in sides]
+    options += [(plain, (*line, side), 1) for side in sides for line in lines]
+    for kept, new, shape in options:
+        child, worth = combine(Sum, [combine(Product, t) for t in [*kept, new]]), gains[:, shape]
+        if (worth > _WORTH).any() and allowed(space, child):
+            start, term = _inherit(tree, theta, child, new)
+            start, own = start[:, None].repeat(worth.shape[1], 1), index_of(child, 1)
+            place, leaves = places[:, shape], child.terms[term]
+            start[..., own.variances[term]] = np.log(sizes[:, shape] ** 2 + 1e-9)
+            start[..., own.of(LOCATION, leaves=leaves)] = place[..., None]
+            start[..., own.of(OFFSET, leaves=leaves)] = OFFSET.transform.encode(np, place)[
+                ..., None
+            ]
+            start[..., own.of(WIDTH, leaves=leaves)] = np.log(runner.spacing[rows, None]) - 1.5
+            yield Task(child, rows, np.where(worth[..., None] > _WORTH, start, np.nan))
+
+
+def _is_curve(leaf: Leaf) -> bool:
+    return has_role(leaf, LENGTH)
+
+
+def _terms(tree: Kernel) -> list[tuple[Leaf, ...]]:
+    return [tuple(sorted((tree.leaves[i] for i in term), key=order)) for term in tree.terms]
+
+
+def _inherit(
+    parent: Kernel, theta: np.ndarray, child: Kernel, new: tuple[Leaf, ...]
+) -> tuple[np.ndarray, int]:
+    """θ for the child from the terms that it shares with the parent, and which term is the new."""
+    old, own, theirs = index_of(parent, 1), index_of(child, 1), dict(enumerate(_terms(parent)))
+    start, fresh = np.tile(own.neutral, (len(theta), 1)), 0
+    start[:, own.noise], start[:, own.variances] = theta[:, old.noise], -1.0
+    for number, term in enumerate(_terms(child)):
+        if (match := next((i for i, t in theirs.items() if t == term), None)) is None:
+            fresh = number if set(term) == set(new) else fresh
+            continue
+        del theirs[match]
+        start[:, own.variances[number]] = theta[:, old.variances[match]]
+        for i, j in product(child.terms[number], parent.terms[match]):
+            for name in own.factors[i] if child.leaves[i] == parent.leaves[j] else ():
+                start[:, own.factors[i][name]] = theta[:, old.factors[j][name]]
+    return start, fresh
+
+
+def _scan(x: np.ndarray, y: np.ndarray, frequencies: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The gain, place and size (2, 2, 3) of the best step and bend, in white and in red noise."""
+    x, y, found = x[~np.isnan(y)], y[~np.isnan(y)], np.zeros((2, 2, 3))
+    if (n := len(y)) < _FEWEST:
+        return found
+    rates = np.outer(frequencies, np.arange(1, 1 + _HARMONICS)).ravel()
+    angles, past = 2 * np.pi * x[:, None] * rates[rates < 0.51 * n], x[:, None] - known
+    columns = [np.ones(n), x, np.sin(angles), np.cos(angles), past > 0, past.clip(0)]
+    table, memory = np.column_stack([*columns, y]), 0.0
+    for noise in range(2):
+        filtered, times = (a[1:] - memory * a[:-1] for a in (table, x))
+        basis, sizes, _ = np.linalg.svd(filtered[:, :-1], full_matrices=False)
+        basis = basis[:, sizes > 0.01 * np.sqrt(n) * (1 - memory)]
+        errors = filtered[:, -1] - basis @ (filtered[:, -1] @ basis)
+        others, total = np.column_stack([basis, errors]), errors @ errors + 1e-300
+        at, fade = (x[1:] + x[:-1]) / 2, np.full(n - 1, 1 - memory)
+        # Filtered, a change is `first` at the point after it, and a + b × `times` at later ones.
+        for shape, (first, a, b) in enumerate(
+            [(np.ones(n - 1), fade, 0), (x[1:] - at, -fade * at, 1)]
+        ):
+            cross = first[:, None] * others + a[:, None] * _later(others)
+            cross += b * _later(others * times[:, None])
+            own = first**2 + a**2 * _later(np.ones(n - 1))
+            own += b * (2 * a * _later(times) + _later(times**2))
+            free = np.maximum(own - np.sum(cross[:, :-1] ** 2, 1), 1e-6 * own + 1e-300)
+            share = np.minimum(cross[:, -1] ** 2 / free / total, 1 - 1e-9)
+            k = share[1:-1].argmax() + 1
+            size = cross[k, -1] / free[k] * (0.4 if shape else 1)
+            found[shape, noise] = -0.5 * n * np.log1p(-share[k]), at[k], size
+        memory = np.clip(errors[1:] @ errors[:-1] / total, 0, 0.98)
+    return found
+
+
+def _later(values: np.ndarray) -> np.ndarray:
+    """For each row, the sum of those after it."""
+    return np.asarray(values.sum(0) - values.cumsum(0))

@@ -1,0 +1,136 @@
+"""Predictions with the drivers' effects, and the doubt about them, added."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxcomp._analysis import prediction
+from jaxcomp._analysis.prediction import Prediction
+from jaxcomp._data.covariates import Covariates, as_columns, encode, look_up, refuse_gaps
+from jaxcomp._data.inputs import gather, prepare
+from jaxcomp._data.labels import Dataset, is_dates
+from jaxcomp._data.series import Data
+from jaxcomp._records.fits import Fits
+from jaxcomp._search.asking import Answer, Question, ask
+from jaxcomp._search.joint import PROBES
+from jaxcomp._support.numerics import slices
+
+_AT_ONCE = 2000  # Questions, whose answers have a covariance matrix each.
+
+
+def given(fits: Fits, x: np.ndarray, covariates: Any) -> Fits:
+    """With the drivers' values at x (batch, m, 1): by date if they have dates, else in order."""
+    if covariates is None:
+        return fits
+    if not fits.driven:
+        raise ValueError("This result was fitted without covariates. Leave them out, or fit again.")
+    places, values = x[..., 0], encode(covariates, fits.labels.drivers)[1]
+    index = covariates.index if hasattr(covariates, "iloc") else None
+    if index is not None and fits.labels.calendar and is_dates(index):
+        places = np.broadcast_to(fits.labels.to_numbers(index), (len(fits), len(index)))
+    if values.shape[:-1] not in (places.shape, places.shape[1:]):
+        raise ValueError(
+            f"Each covariate needs a value for each of the {places.shape[1]:,} points; got shape "
+            f"{values.shape[:-1]}."
+        )
+    values = np.broadcast_to(values, (*places.shape, values.shape[-1]))
+    return replace(fits, ahead=Covariates(places, values))
+
+
+def values_at(fits: Fits, x: np.ndarray) -> np.ndarray:
+    """The drivers' values (batch, m, drivers) at x (batch, m, 1), with NaN where there are none."""
+    table = Covariates(fits.data.x[..., 0], fits.covariates)
+    return look_up(table.then(fits.ahead) if fits.ahead else table, fits.labels, x[..., 0])
+
+
+def columns_at(fits: Fits, x: np.ndarray) -> np.ndarray:
+    """Their designs (batch, m, p) there."""
+    values, fitted = values_at(fits, x), fits.weights.any(1)[:, None, None]
+    remedy = f"Add rows with their values there and no {fits.labels.y}, or forecast fewer steps."
+    refuse_gaps(fits.labels, x[..., 0], np.isnan(values) & fitted, remedy)
+    return np.array([design(own) for design, own in zip(fits.designs, values, strict=True)])
+
+
+def as_dataset(fits: Fits, x: Any, y: Any, y_error: Any, covariates: Any) -> Dataset:
+    """The arguments of an update. A DataFrame's columns are matched by name."""
+    names = [driver.name for driver in fits.labels.drivers if not driver.country]
+    if y is None and covariates is None and set(names) <= set(getattr(x, "columns", [""])):
+        covariates, y = names, fits.labels.y if fits.labels.y in x.columns else None
+    elif y is not None and not np.ndim(y):
+        x, y = x if np.ndim(x) else [x], [y]
+    if covariates is not None and covariates is not names and not hasattr(covariates, "iloc"):
+        covariates = {k: np.atleast_1d(v) for k, v in as_columns(covariates, names).items()}
+    return gather(x, y, y_error, covariates)
+
+
+def grown(fits: Fits, data: Data, new: Dataset) -> np.ndarray:
+    """The drivers' values for the data of an update, which `new` has added to."""
+    drivers, table = fits.labels.drivers, Covariates(fits.data.x[..., 0], fits.covariates)
+    if new.covariates is not None:
+        x, calendar = prepare(new, None)[0].x[..., 0], new.labels.calendar
+        x = fits.labels.to_numbers(calendar.to_dates(x.ravel())).reshape(x.shape) if calendar else x
+        values = np.broadcast_to(encode(_decoded(new), drivers)[1], (*x.shape, len(drivers)))
+        ids, rows = fits.labels.ids or (), np.arange(len(x))
+        place = {name: i for i, name in enumerate(new.labels.ids or (new.labels.y,))}
+        rows = np.array([place.get(name, -1) for name in ids]) if place.keys() & set(ids) else rows
+        values = np.where(rows[:, None, None] < 0, np.nan, values[rows])
+        table = table.then(Covariates(x[rows], values))
+    added = look_up(table, fits.labels, data.x[:, fits.covariates.shape[1] :, 0])
+    values = np.concatenate([fits.covariates, added], 1)
+    gaps = np.isnan(values) & ~np.isnan(data.y)[..., None]
+    refuse_gaps(fits.labels, data.x[..., 0], gaps, "Give the covariates with the new points.")
+    return values
+
+
+def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Prediction:
+    """As `prediction.predict_each`, which is of what the drivers leave."""
+    if not fits.driven:
+        return prediction.predict_each(fits, x_new, wanted)
+    columns = columns_at(fits, x_new)
+    each = np.array(prediction.predict_each(fits, x_new, wanted))
+    live = np.argwhere(np.isfinite(fits.log_likelihood) & (True if wanted is None else wanted))
+    places = [(row, slot, part) for row, slot in live for part in slices(x_new.shape[1], PROBES)]
+    for some in (places[part] for part in slices(len(places), _AT_ONCE)):
+        questions = [Question(i, k, x_new[i, m, 0], None, columns[i, m]) for i, k, m in some]
+        for place, answer in zip(some, ask(fits, questions), strict=True):
+            each[0, *place] += answer.shift
+            each[1:, *place] = np.hypot(each[1:, *place], np.linalg.norm(_root(answer), axis=1))
+    return Prediction(*each)
+
+
+def predict(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:
+    if not fits.driven:
+        return prediction.predict(fits, x_new, weights)
+    each = predict_each(fits, x_new, prediction.worthwhile(fits, weights))
+    return prediction.mix(prediction.in_users_units(fits, each), weights)
+
+
+def sample(
+    fits: Fits, row: int, slot: int, x: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """What the drivers add to each of `count` paths of one fit, at x (m, 1)."""
+    one = fits.rows(np.array([row]))
+    columns = columns_at(one, x[None])[0]
+    parts = slices(len(x), PROBES)
+    answers = ask(one, [Question(0, slot, x[part, 0], None, columns[part]) for part in parts])
+    draws = random.normal(size=(count, columns.shape[1]))
+    return np.hstack([answer.shift + draws @ _root(answer).T for answer in answers])
+
+
+def _root(answer: Answer) -> np.ndarray:
+    """Times its transpose, the covariance that the coefficients' doubt adds to the points."""
+    assert answer.regression is not None
+    covariance = answer.regression.covariance
+    sd = np.sqrt(np.diag(covariance)) + 1e-150  # The columns' units may differ vastly.
+    sizes, axes = np.linalg.eigh(covariance / sd / sd[:, None])
+    return np.asarray(answer.leverage * sd @ (axes * np.sqrt(sizes.clip(0))))
+
+
+def _decoded(new: Dataset) -> dict[str, np.ndarray]:
+    """Its covariates with their own levels' names, which the result may number otherwise."""
+    found = {}
+    for driver, values in zip(new.labels.drivers, np.moveaxis(new.covariates, -1, 0), strict=True):
+        names, codes = np.array([*driver.levels, None]), np.nan_to_num(values, nan=-1)
+        found[driver.name] = names[codes.astype(int)] if driver.levels else values
+    return found

@@ -1,0 +1,141 @@
+"""The trend, the cycles' shapes and the noise of a single series, over the candidates by weight.
+
+All is on the scale that was fitted: that of y, or of its logarithm.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from jaxcomp._analysis.doubt import Cycle, cycles
+from jaxcomp._analysis.sizes import Size, likely, quantiles
+from jaxcomp._analysis.terms import Term, factors_of, summarise
+from jaxcomp._data.grid import grid_of
+from jaxcomp._records.fits import Fits
+from jaxcomp._search.asking import Question, ask
+from jaxcomp._search.joint import PROBES
+
+
+@dataclasses.dataclass(frozen=True)
+class Course:
+    """The series without its cycles, steps and drivers."""
+
+    rate: Size | None  # its mean rise in one unit of x; None if the candidates have it flat
+    wandering: float  # the probability that it has a curve,
+    length: float  # and the distance over which that changes
+    noise: tuple[float, float]  # the standard deviation at the first point and at the last
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """The latest turn of a cycle, about its own mean."""
+
+    cycle: Cycle
+    x: np.ndarray
+    heights: np.ndarray  # (3, points): with both ends of the interval
+    swing: Size  # from trough to peak
+    first_swing: Size  # the same in its first turn
+    drifting: float  # the probability that its shape changes
+
+
+def course(fits: Fits) -> Course:
+    x, slots = fits.observed(0, modelled=True)[0], likely(fits)
+    first, last, questions, lengths = float(x.min()), float(x.max()), [], {}
+    for slot in slots:
+        terms = _terms(fits, slot, x)
+        # A term that only repeats has no trend, and a window with no more than that is a step.
+        kept = [
+            not t.white and bool(t.degree or (math.isfinite(t.length) and not t.window))
+            for t in terms
+        ]
+        periods = [t.periods[0] for t, own in zip(terms, kept, strict=True) if own and t.periods]
+        period = min(max(periods, default=0), (last - first) / 2)
+        turn = np.linspace(0, period, PROBES // 2, endpoint=False)
+        questions.append(Question(0, slot, np.r_[first + turn, last - turn[::-1]], kept))
+        if curves := [
+            t.length for t in terms if math.isfinite(t.length) and not t.periods and not t.white
+        ]:
+            lengths[slot] = min(curves)
+    answers, ends, weights = (
+        ask(fits, questions),
+        np.repeat([-1, 1], PROBES // 2),
+        [*slots.values()],
+    )
+    rates = [a.of(ends / (ends @ q.x or np.inf)) for q, a in zip(questions, answers, strict=True)]
+    moving = np.array([any(q.terms or ()) for q in questions])
+    rate = Size.of(*np.transpose(rates), weights) if moving @ weights > 0.5 else None  # type: ignore[call-arg]
+    shares = [slots[slot] for slot in lengths]
+    length = np.exp(np.average(np.log([*lengths.values()]), weights=shares)) if shares else np.inf
+    noise = np.sqrt(np.average([answer.noise[[0, -1]] for answer in answers], 0, weights))
+    return Course(rate, sum(shares), float(length), (float(noise[0]), float(noise[1])))
+
+
+def profiles(fits: Fits) -> list[Profile]:
+    x, slots, found = fits.observed(0, modelled=True)[0], likely(fits), []
+    listed, span = cycles(fits), float(np.ptp(x))
+    for cycle in listed:
+        owners = {
+            slot: [
+                term if _owner(term, listed, span) is cycle else None
+                for term in _terms(fits, slot, x)
+            ]
+            for slot in slots
+        }
+        owners = {slot: terms for slot, terms in owners.items() if any(terms)}
+        if not owners:
+            continue
+        leading = [term for term in next(iter(owners.values())) if term]
+        start, end = min(term.start for term in leading), max(term.end for term in leading)
+        turns = _turns(x[:, 0], cycle.period, start, end)
+        questions = [
+            Question(0, slot, turn, list(map(bool, terms)))
+            for turn in turns
+            for slot, terms in owners.items()
+        ]
+        answers, weights, swings = ask(fits, questions), [slots[slot] for slot in owners], []
+        # A product can carry a trend too: take out the line that joins the turn's two ends.
+        count = len(turns[0]) - 1
+        level = np.eye(count, count + 1)
+        level[:, [0, -1]] += np.outer(np.arange(count) / count, [1, -1])
+        level -= level.mean(0)
+        for own in answers[: len(owners)], answers[len(owners) :]:
+            parts = np.transpose([[answer.of(row) for row in level] for answer in own], (2, 0, 1))
+            heights = quantiles(parts[0], parts[1], weights)
+            swing = level[heights[0].argmax()] - level[heights[0].argmin()]
+            swings.append(Size.of(*np.transpose([a.of(swing) for a in own]), weights))  # type: ignore[call-arg]
+        drifts = [any(t and t.length < span for t in terms) for terms in owners.values()]
+        drifting = float(np.average(drifts, weights=weights))
+        found.append(Profile(cycle, turns[1][:-1], heights, swings[1], swings[0], drifting))
+    return found
+
+
+def has_shape(fits: Fits) -> bool:
+    """Whether the likely candidates can be put in these terms: users' own kernels cannot."""
+    leaves = (leaf for slot in likely(fits) for leaf in fits.tree(0, slot).leaves)
+    return fits.columns == 1 and not any(leaf.kind.custom for leaf in leaves)
+
+
+def _terms(fits: Fits, slot: int, x: np.ndarray) -> list[Term]:
+    factors = factors_of(fits.tree(0, slot), fits.params(0, slot))
+    return [term for own in factors if (term := summarise(own, x, fits.labels))]
+
+
+def _owner(term: Term, listed: tuple[Cycle, ...], span: float) -> Cycle | None:
+    """The cycle that a term has, or is a harmonic of."""
+    for multiple in range(1, 13):
+        for period in term.periods:
+            misses = [abs(span / period - multiple * span / cycle.period) for cycle in listed]
+            if min(misses) < (max(1, 0.05 * span / period) if multiple == 1 else 0.5):
+                return listed[int(np.argmin(misses))]
+    return None
+
+
+def _turns(x: np.ndarray, period: float, start: float, end: float) -> list[np.ndarray]:
+    """The first turn and the last, each with both its ends: on the grid, if a few steps fill it."""
+    grid = grid_of(x)
+    steps = period / grid.spacing[0]
+    whole = grid.found and abs(steps - round(steps)) < 0.1 and 1 < round(steps) < PROBES
+    turn = np.linspace(0, period, round(steps) + 1 if whole else PROBES)
+    first, last = (x[abs(x - at).argmin()] for at in (start, end))
+    return [first + turn, last - turn[::-1]]
