@@ -1,19 +1,21 @@
 """What each driver does to a single series, over its forms and the candidates by weight."""
 
 import dataclasses
+import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from jaxcomp._analysis.forecast import z_score
 from jaxcomp._analysis.sizes import LEVEL, Size, likely
-from jaxcomp._data.design import NONE, STRAIGHT
 from jaxcomp._records.fits import Fits
 from jaxcomp._search.asking import Question, ask
-from jaxcomp._search.regression import Regression
+from jaxcomp._search.regression import Included, pooled
 
 ASSERTED = 0.5  # The probability from which a driver is said to matter, or a change to be there.
 _POINTS = 60
+_SIDES = z_score(LEVEL) * np.array([0, -1, 1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,69 +41,48 @@ class Curve:
 def effects(fits: Fits) -> dict[str, Effect]:
     """By the name of the column, or by "column=level"."""
     found: dict[str, Effect] = {}
-    if not fits.driven or not fits.weights.any():
-        return found
-    fitted, weights = _regressions(fits)
-    forms, means, variances = (
-        np.concatenate([getattr(own, name) for own in fitted])
-        for name in ("forms", "means", "variances")
-    )
-    odds = np.concatenate([f.log_weights + np.log(w) for f, w in zip(fitted, weights, strict=True)])
-    design = fits.designs[0]
-    for i, driver in enumerate(design.drivers):
-        on, first = forms[:, i] != NONE, design.places[i].start
-        probability, curved = (
-            min(np.exp(odds[f]).sum(), 1.0) for f in (on, forms[:, i] > STRAIGHT)
-        )
-        names = [f"{driver.name}={level}" for level in driver.levels[1:]] or [driver.name]
-        for k, name in enumerate(names[: None if len(driver.levels) != 1 else 0]):
-            size = Size(np.nan, np.nan, np.nan)
-            if design.sd[first + k]:
-                parts = means[on, first + k], np.sqrt(variances[on, first + k])
-                size = Size.of(*parts, np.exp(odds[on] - odds[on].max()))
-                size = size.mapped(partial(_in_units_of_y, fits, i, k + 1))
-            ends = (
-                size[1:] if probability >= ASSERTED else (min(size.low, 0.0), max(size.high, 0.0))
-            )
+    for i, own in enumerate(_included(fits)):
+        driver, probability = fits.labels.drivers[i], min(math.exp(own.log_probability), 1.0)
+        names = [f"{driver.name}={level}" for level in driver.levels[1:]]
+        for k, name in enumerate(names if driver.levels else [driver.name]):
+            sd = math.sqrt(max(own.covariance[k, k], 0)) or np.nan  # A constant column has none.
+            size = Size(*(own.mean[k] + sd * _SIDES))
+            size = size.mapped(partial(_in_units_of_y, fits, i, k + 1))
+            ends = size[1:] if probability >= ASSERTED else (min(size[1], 0.0), max(size[2], 0.0))
             against = driver.levels[0] if driver.levels else None
-            found[name] = Effect(size.value, ends, float(probability), float(curved), against)
+            found[name] = Effect(size.value, ends, probability, min(own.curved, 1.0), against)
     return found
 
 
 def curves(fits: Fits) -> list[Curve]:
-    """One for each driver. On a log scale, the effect is that on a point of average height."""
-    (fitted, weights), design, found = _regressions(fits), fits.designs[0], []
-    for i, driver in enumerate(design.drivers):
-        values, place = np.unique(_seen(fits)[1][:, i]), design.places[i]
-        discrete = bool(driver.levels) or len(values) <= 2
+    """One for each driver, if it matters. On a log scale, as at a point of average height."""
+    design, (heights, seen), found = fits.designs[0], _seen(fits), []
+    for i, own in enumerate(_included(fits)):
+        values = np.unique(seen[:, i])
+        discrete = bool(design.drivers[i].levels) or set(values) <= {0, 1}
         values = values if discrete else np.linspace(values[0], values[-1], _POINTS)
-        columns = design.of(i, values) - design.of(
-            i, values[:1] if discrete else design.middle[[i]]
-        )
-        each = np.array([columns @ own.mean[place] for own in fitted])
-        spreads = [np.sum(columns @ own.covariance[place, place] * columns, 1) for own in fitted]
-        mean = weights @ each
-        sd = np.sqrt(weights @ (np.clip(spreads, 0, None) + (each - mean) ** 2))
-        effect = mean + z_score(LEVEL) * sd * np.c_[[0, -1, 1]]
+        base = values[:1] if discrete else design.middle[[i]]
+        columns = design.of(i, values) - design.of(i, base)
+        sd = np.sqrt(np.sum(columns @ own.covariance * columns, 1).clip(0))
+        effect = columns @ own.mean + sd * _SIDES[:, None]
         if discrete:
-            levels = zip(values, effect.T, strict=True)
-            steps = (values - values[0]).clip(1e-300) if not driver.levels else np.ones(len(values))
-            effect = np.transpose(
-                [
-                    s * _in_units_of_y(fits, i, v, own / s)
-                    for s, (v, own) in zip(steps, levels, strict=True)
-                ]
-            )
+            effect = np.transpose([*map(partial(_in_units_of_y, fits, i), values, effect.T)])
         elif fits.logs[0]:
-            effect = np.expm1(effect) * _seen(fits)[0].mean()
+            effect = np.expm1(effect) * heights.mean()
         found.append(Curve(values, effect, discrete))
     return found
 
 
-def _regressions(fits: Fits) -> tuple[list[Regression], np.ndarray]:
-    slots = likely(fits)
-    answers, weights = ask(fits, [Question(0, slot) for slot in slots]), np.array([*slots.values()])
-    return [answer.regression for answer in answers if answer.regression], weights / weights.sum()
+def _included(fits: Fits) -> Iterator[Included]:
+    """For each driver, over the candidates."""
+    slots = likely(fits) if fits.driven else {}
+    answers = ask(fits, [Question(0, slot) for slot in slots])
+    weights = np.array([*slots.values()]) / (sum(slots.values()) or 1)
+    for each in zip(*(a.regression.drivers for a in answers if a.regression), strict=True):
+        shares, curved, means, covariances = map(np.array, zip(*each, strict=True))
+        scores = np.log(weights) + np.maximum(shares, -1e3)
+        whole = float(np.logaddexp.reduce(scores))
+        yield Included(whole, float(weights @ curved), *pooled(scores, means, covariances))
 
 
 def _seen(fits: Fits) -> tuple[np.ndarray, np.ndarray]:

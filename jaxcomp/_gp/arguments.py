@@ -1,6 +1,7 @@
 """The arguments of the pure functions: checked, and in one dtype."""
 
 import warnings
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.params import Params, check_columns
 from jaxcomp._solvers.interface import Points
+
+Mean = ArrayLike | Callable[[Array], ArrayLike] | None
 
 
 def as_series(
@@ -30,6 +33,20 @@ def as_series(
             f"y_error must be one number or have the shape of y; got {errors[0].shape}."
         )
     return points, values, errors[0] if errors else None
+
+
+def mean_at(mean: Mean, x: Array) -> Array | float:
+    """A process's mean at points (n, columns). A function is given (n,) if there is one column."""
+    if mean is None:
+        return 0.0
+    given = mean(x[:, 0] if x.shape[1] == 1 else x) if callable(mean) else mean
+    values = jnp.asarray(given, x.dtype)
+    if values.shape not in ((), (len(x),) * callable(mean)):
+        raise ValueError(
+            "The mean is one number, or a function that gives one for each point of x; for "
+            f"{len(x)} points, got shape {values.shape}."
+        )
+    return values
 
 
 def as_observed(x: Array, y: Array, y_error: Array | None) -> Points:

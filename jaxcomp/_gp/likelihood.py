@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
 from jaxcomp._data.grid import is_regular
-from jaxcomp._gp.arguments import as_covariance, as_observed, as_series, is_traced
+from jaxcomp._gp.arguments import Mean, as_covariance, as_observed, as_series, is_traced, mean_at
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import alone
@@ -46,15 +46,17 @@ def log_marginal_likelihood(
     *,
     y_error: ArrayLike | None = None,
     core: Core = "auto",
+    mean: Mean = None,
 ) -> Array:
-    """The log density of y (n,) under a zero-mean process; −inf if the factorisation fails.
+    """The log density of y (n,) under a process; −inf if the factorisation fails.
 
+    Its `mean` is zero, or a number, or a function of all the points x that gives one for each.
     NaN in y is a missing point, and ``y_error`` holds known standard deviations that add to the
     noise. "auto" takes the fastest solver that is exact, "dense" always takes a Cholesky
     factorisation, and "reference" leaves the gradient to autodiff.
 
     Returns:
-        A scalar, differentiable in the parameters, x, y and ``y_error``.
+        A scalar, differentiable in the parameters, x, y, ``y_error`` and the mean.
 
     Examples:
         >>> params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.25)
@@ -64,6 +66,7 @@ def log_marginal_likelihood(
     if core not in ("auto", "dense", "reference"):
         raise ValueError(f"core is 'auto', 'dense' or 'reference'; got {core!r}.")
     points, values, errors = as_series(x, y, y_error)
+    values = values - mean_at(mean, points)
     covariance, (n, columns) = as_covariance(tree, params, points), points.shape
     inputs, traced = _Inputs(covariance.values, points, values, errors), is_traced(x)
     if core == "reference":

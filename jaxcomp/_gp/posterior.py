@@ -1,10 +1,21 @@
-"""Covariances, posteriors and samples, as pure functions of a zero-mean process."""
+"""Covariances, posteriors and samples, as pure functions.
+
+A `mean` is zero, or a number, or a function of all the points x that gives one for each.
+"""
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcomp._gp.arguments import as_covariance, as_floats, as_observed, as_points, as_series
+from jaxcomp._gp.arguments import (
+    Mean,
+    as_covariance,
+    as_floats,
+    as_observed,
+    as_points,
+    as_series,
+    mean_at,
+)
 from jaxcomp._gp.conditioning import Conditioned, Posterior, draw
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import Params
@@ -42,8 +53,11 @@ def posterior(
     x_new: ArrayLike,
     *,
     y_error: ArrayLike | None = None,
+    mean: Mean = None,
 ) -> Posterior:
     """The posterior at each point of ``x_new``, in memory linear in their number.
+
+    The process's `mean` is zero, or a number, or a function of x.
 
     Returns:
         A `Posterior` of arrays (m,).
@@ -53,8 +67,9 @@ def posterior(
         >>> print(f"{jc.posterior(RBF, params, [0.0, 1.0], [1.0, 2.0], [0.5]).mean[0]:.2f}")
         1.43
     """
-    known = condition(tree, params, x, y, y_error)
-    return known.predict(as_new_points(x_new, known.points.x))
+    known = condition(tree, params, x, y, y_error, mean=mean)
+    found = known.predict(new := as_new_points(x_new, known.points.x))
+    return found._replace(mean=found.mean + mean_at(mean, new))
 
 
 def posterior_covariance(
@@ -88,6 +103,7 @@ def sample_prior(
     n_samples: int = 1,
     *,
     noisy: bool = False,
+    mean: Mean = None,
 ) -> Array:
     """Draws (n_samples, n) of the function or, if ``noisy``, of observations.
 
@@ -102,7 +118,7 @@ def sample_prior(
     points = as_points(*as_floats(x))
     covariance = as_covariance(tree, params, points)
     spread = covariance.signal(points[:, None], points[None])
-    return draw(key, covariance, points, spread, n_samples, noisy)
+    return mean_at(mean, points) + draw(key, covariance, points, spread, n_samples, noisy)
 
 
 def sample_posterior(
@@ -116,6 +132,7 @@ def sample_posterior(
     *,
     y_error: ArrayLike | None = None,
     noisy: bool = False,
+    mean: Mean = None,
 ) -> Array:
     """Draws (n_samples, m) of the function at ``x_new`` or, if ``noisy``, of new observations.
 
@@ -128,12 +145,19 @@ def sample_posterior(
         >>> jc.sample_posterior(key, RBF, params, *seen, [2.0, 3.0], n_samples=5).shape
         (5, 2)
     """
-    known = condition(tree, params, x, y, y_error)
-    return known.sample(key, as_new_points(x_new, known.points.x), n_samples, noisy)
+    known = condition(tree, params, x, y, y_error, mean=mean)
+    new = as_new_points(x_new, known.points.x)
+    return mean_at(mean, new) + known.sample(key, new, n_samples, noisy)
 
 
 def leave_one_out(
-    tree: Kernel, params: Params, x: ArrayLike, y: ArrayLike, *, y_error: ArrayLike | None = None
+    tree: Kernel,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    y_error: ArrayLike | None = None,
+    mean: Mean = None,
 ) -> Posterior:
     """The posterior at each point given all the others; NaN at a missing point.
 
@@ -145,7 +169,9 @@ def leave_one_out(
         >>> print(np.round(jc.leave_one_out(RBF, params, [0.0, 1.0], [1.0, 2.0]).mean, 1))
         [1.  0.5]
     """
-    return condition(tree, params, x, y, y_error).leave_one_out()
+    known = condition(tree, params, x, y, y_error, mean=mean)
+    found = known.leave_one_out()
+    return found._replace(mean=found.mean + mean_at(mean, known.points.x))
 
 
 def condition(
@@ -155,9 +181,11 @@ def condition(
     y: ArrayLike,
     y_error: ArrayLike | None,
     level: float | None = None,
+    mean: Mean = None,
 ) -> Conditioned:
     """With a `level`, the mean is unknown, and has that variance."""
-    points = as_observed(*as_series(x, y, y_error))
+    inputs, values, errors = as_series(x, y, y_error)
+    points = as_observed(inputs, values - mean_at(mean, inputs), errors)
     covariance = as_covariance(tree, params, points.x)
     if level is not None:
         covariance = covariance.at(jnp.append(covariance.values, level))

@@ -46,7 +46,7 @@ def effects(fits: Fits, ax: Axes | None) -> list[Axes]:
     if not fits.driven:
         raise ValueError("This result was fitted without covariates, so it has no effects.")
     count = len(labels.drivers)
-    panels = draw.divide(draw.axis_or_new(ax, 2.3 * math.ceil(count / 2)), count, 2)
+    panels = draw.divide(draw.axis_or_new(ax, 2.3 * math.ceil(count / 2)), count, 2, sharey=True)
     seen = fits.covariates[0, ~np.isnan(fits.data.y[0])].T
     for panel, driver, curve, values in zip(
         panels, labels.drivers, curves(fits), seen, strict=True

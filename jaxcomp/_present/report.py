@@ -13,7 +13,6 @@ from jaxcomp._analysis import forecast
 from jaxcomp._analysis.backtest import MIN_POINTS, Backtest
 from jaxcomp._analysis.changes import changes
 from jaxcomp._analysis.checks import Checks, check
-from jaxcomp._analysis.effects import effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.shape import profiles
 from jaxcomp._analysis.terms import factors_of
@@ -135,7 +134,7 @@ def _forecast(fits: Fits, horizon: int, level: float) -> list[Section]:
     values = values.round(digits) if digits < 0 else values
     rows = [(labels.place(at), *map(style.format, row)) for at, row in zip(x, values, strict=True)]
     lines = [
-        f"For {at} the forecast is {mean}, with a {100 * level:g}% chance of {lower} to {upper}."
+        f"For {at} the forecast is {mean}, with a {100 * level:g}% interval of {lower} to {upper}."
         for at, mean, lower, upper in dict.fromkeys([rows[0], rows[-1]])
     ]
     lines += ["It takes the drivers' future values as given."] * fits.driven
@@ -154,7 +153,7 @@ def _findings(fits: Fits) -> list[Section]:
         text.append("Each picture shows the latest turn of a cycle, with its 95% band.")
         sections.append(Section("Cycles", text, _pictures(findings.cycles, fits)))
     if fits.driven:
-        text = words.of_effects(fits, effects(fits))
+        text = words.of_effects(fits)
         text.append("Each is with the others held fixed. It need not be cause and effect.")
         sections.append(Section("Drivers", text, _pictures(findings.effects, fits)))
     picture = _pictures(findings.changes, fits) if changed or fits.odd.any() else ()

@@ -1,13 +1,13 @@
 """What the candidates agree on, in sentences about the series. Digits follow the uncertainty."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxcomp._analysis.changes import Change, changes
 from jaxcomp._analysis.doubt import Cycle
-from jaxcomp._analysis.effects import ASSERTED, Effect, effects
+from jaxcomp._analysis.effects import ASSERTED, curves, effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import decompose
 from jaxcomp._analysis.shape import Course, Profile, course, has_shape, profiles
@@ -31,7 +31,7 @@ def describe(fits: Fits) -> list[str]:
     if np.ptp(fitted.y) == 0 and not fits.offsets.any():
         height = fits.to_y(fitted.y[:1] + fitted.mean)[0]
         return [f"{labels.y} is constant, at {number(height)}.", *odd_points(fits)]
-    driven, notes = of_effects(fits, effects(fits)), [*odd_points(fits), *cut_short(fits)]
+    driven, notes = of_effects(fits), [*odd_points(fits), *cut_short(fits)]
     if not has_shape(fits):
         return [*_listing(fits, fitted), *driven, *evidence(fits), *notes]
     slow, cycles, changed = course(fits), profiles(fits), changes(fits)
@@ -104,8 +104,8 @@ def of_change(fits: Fits, change: Change) -> str:
     return f"Its pattern changed {when}{chance}."
 
 
-def of_effects(fits: Fits, found: Mapping[str, Effect]) -> list[str]:
-    lines, y = [], fits.labels.y
+def of_effects(fits: Fits) -> list[str]:
+    lines, y, found = [], fits.labels.y, effects(fits)
     for i, driver in enumerate(fits.labels.drivers):
         flag = np.isin(fits.covariates[0, ~np.isnan(fits.data.y[0]), i], (0, 1)).all()
         for level in driver.levels[1:] if driver.levels else [None]:
@@ -119,8 +119,8 @@ def of_effects(fits: Fits, found: Mapping[str, Effect]) -> list[str]:
                 lines.append(f"The data have no contrast to show what {y} does {where}.")
             elif effect.curved >= ASSERTED:
                 lines.append(
-                    f"{driver.name} has a curved effect{chance}: on average, {y} changes by "
-                    f"{measured(*size)} {where}."
+                    f"The effect of {driver.name} is curved{_turn(fits, i)}{chance}. On average, "
+                    f"{y} changes by {measured(*size)} {where}."
                 )
             elif size.clear:
                 amount = measured(*size.mapped(np.abs))
@@ -138,6 +138,19 @@ def dates(fits: Fits, change: Change) -> dict[str, str]:
         return {}
     last = {} if change.until is None else {"until_date": fits.labels.place(change.until)}
     return {"date": fits.labels.place(_first(fits, change.at))} | last
+
+
+def _turn(fits: Fits, driver: int) -> str:
+    """Where a curved effect clearly turns round, if it does."""
+    curve = curves(fits)[driver]
+    mean, lower, upper = curve.effect
+    turns = {"highest": (lower.max() > upper[[0, -1]].max(), mean.argmax())}
+    turns["lowest"] = upper.min() < lower[[0, -1]].min(), mean.argmin()
+    for word, (clear, place) in turns.items():
+        if clear:
+            at, reach = curve.values[place], np.ptp(curve.values) / 8
+            return f", and {word} at about {to_digits(at, at - reach, at + reach)[0]}"
+    return ""
 
 
 def _first(fits: Fits, at: float) -> float:

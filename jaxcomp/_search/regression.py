@@ -11,15 +11,21 @@ _MARGIN = 7.0  # Nats behind the best, up to which a choice of forms has its nei
 _EXPANDED = 24
 
 
+class Included(NamedTuple):
+    """The posterior of one driver's coefficients, given that it matters."""
+
+    log_probability: float  # that it does
+    curved: float  # the probability that it does, and is curved
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
 class Regression(NamedTuple):
     """The posterior over the choices of a form for each driver."""
 
-    forms: np.ndarray  # (choices, drivers)
-    log_weights: np.ndarray  # (choices,)
-    means: np.ndarray  # (choices, p): of the coefficients
-    variances: np.ndarray  # (choices, p)
-    mean: np.ndarray  # (p,), over the choices
-    covariance: np.ndarray  # (p, p), over the choices
+    drivers: list[Included]
+    mean: np.ndarray  # (p,): of the coefficients
+    covariance: np.ndarray  # (p, p)
     gain: float  # the log evidence, less the log likelihood at the coefficients that were removed
 
 
@@ -60,9 +66,20 @@ def regress(gram: np.ndarray, removed: np.ndarray, design: Design, sd: float, n:
             near = {(*choice[:i], k, *choice[i + 1 :]) for k in range(NONE, len(own))}
             tried |= {other: solve(other) for other in sorted(near - tried.keys())}
     scores, means, covariances = map(np.array, zip(*tried.values(), strict=True))
-    total = float(logsumexp(scores))
-    weights = np.exp(scores - total)
-    mean = weights @ means
-    spread = np.tensordot(weights, covariances, 1) + (means - mean).T * weights @ (means - mean)
-    variances = np.einsum("kii->ki", covariances)
-    return Regression(np.array(list(tried)), scores - total, means, variances, mean, spread, total)
+    total, drivers = float(logsumexp(scores)), []
+    for form, place in zip(np.transpose(list(tried)), design.places, strict=True):
+        on, curved = form != NONE, np.exp(scores[form > STRAIGHT] - total).sum()
+        share = float(logsumexp(scores[on])) - total if on.any() else -np.inf
+        on |= not on.any()
+        own = pooled(scores[on], means[on, place], covariances[on, place, place])
+        drivers.append(Included(share, float(curved), *own))
+    return Regression(drivers, *pooled(scores, means, covariances), total)
+
+
+def pooled(
+    scores: np.ndarray, means: np.ndarray, covariances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the covariance of a mixture, whose weights are the softmax of the scores."""
+    weights = np.exp(scores - scores.max())
+    mean = (weights := weights / weights.sum()) @ means
+    return mean, np.tensordot(weights, covariances, 1) + (means - mean).T * weights @ (means - mean)

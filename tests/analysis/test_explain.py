@@ -45,7 +45,7 @@ def test_parts_add_up_to_the_prediction_and_match_a_dense_gaussian():
 def test_a_searched_series_is_described_with_its_true_numbers():
     text = sales_result().describe()
     assert figure("rises by # per year", text) == pytest.approx(6, rel=0.03)
-    assert "a period of 1 year (12 months), peaking in April" in text
+    assert "a cycle of 1 year (12 months)" in text and "peaking in April" in text
     assert figure("spans #", text) == pytest.approx(20, rel=0.05)
     assert figure("standard deviation of #", text) == pytest.approx(1, rel=0.2)
     assert isinstance(sales_result().decompose().x, pd.DatetimeIndex)
@@ -55,13 +55,15 @@ def test_a_searched_series_is_described_with_its_true_numbers():
 def test_a_growing_cycle():
     y = (1 + X / 20) * np.sin(2 * np.pi * X / 10) + 0.05 * NOISE
     text = with_parameters(X, y, {"LIN*PER": ([0.0025, 0.003, -20, 10, 2], 0)}).describe()
-    assert figure("grows from .* by # a cycle", text) == pytest.approx(1, rel=0.05)
+    # It is sampled at a tenth of a turn, which reaches 0.95 of each peak.
+    assert figure("grown from #", text) == pytest.approx(1.9 * 1.25, rel=0.05)
+    assert figure(r"grown from .*\) to #", text) == pytest.approx(1.9 * 6.7, rel=0.05)
 
 
 def test_a_product_of_cycles_repeats_at_their_common_multiple():
     y = np.sin(2 * np.pi * X / 6) * np.sin(2 * np.pi * X / 4) + 0.05 * NOISE
     text = with_parameters(X, y, {"PER*PER": ([0.0025, 1, 6, 1, 4, 1], 0)}).describe()
-    assert figure("a period of #", text) == 12
+    assert figure("a cycle of #", text) == 12
 
 
 def test_a_changepoint_and_growing_noise():
@@ -69,8 +71,8 @@ def test_a_changepoint_and_growing_noise():
     y = 0.3 * np.maximum(X - 60, 0) + 0.002 * (X + 10) * NOISE
     flat = [1e-4, 1e3, 4e-6, 0.1, -10, 60, 59.6, 0.5]
     text = with_parameters(days, y, {"CONST+LIN*WN+LIN*AFTER": (flat, 0)}).describe()
-    assert figure("from 2021-03-02 that rises by # per week", text) == pytest.approx(2.1, rel=0.05)
-    assert figure("going from 0.02 to #", text) == pytest.approx(0.258)
+    assert figure("up by # per week .* from 2021-03-02", text) == pytest.approx(2.1, rel=0.05)
+    assert figure("going from 0.02 to #", text) == 0.26
 
 
 def test_a_slope_on_a_log_scale_is_a_percentage():
@@ -90,7 +92,7 @@ def test_noise_is_called_noise():
 @pytest.mark.parametrize(("lead", "verdict"), [(1, "close.*LIN .73%.*RBF .27%"), (9, "clear")])
 def test_close_evidence_is_said_to_be_close(lead, verdict):
     fits = {"LIN": ([1e-4, 4e-4, 59.5], lead), "RBF": ([1e-4, 1, 50], 0)}
-    assert re.search(verdict, with_parameters(X, 0.02 * X, fits).describe())
+    assert re.search(verdict, with_parameters(X, 0.02 * X, fits)._repr_html_())
 
 
 def test_leave_one_out_checks_equal_predictions_without_the_point():

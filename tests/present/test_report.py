@@ -40,6 +40,16 @@ INSPECTOR = """<meta charset="utf-8"><pre></pre><iframe src="report.html" width=
     firstRow: [...fold.querySelector("tbody tr").cells].map((cell) => cell.textContent),
   });
 };</script>"""
+SORTER = """<meta charset="utf-8"><pre></pre><iframe src="report.html" width="380"></iframe>
+<script>onload = () => {
+  const all = (selector) => [...frames[0].document.querySelectorAll(`#overview ${selector}`)];
+  const names = () => all("td:first-child").map((cell) => cell.textContent), orders = [names()];
+  for (const column of [3, 3]) {
+    all("button")[column].click();
+    orders.push(names());
+  }
+  document.querySelector("pre").textContent = JSON.stringify(orders);
+};</script>"""
 
 
 @pytest.fixture(scope="module")
@@ -55,30 +65,26 @@ def ax():
     pyplot.close("all")
 
 
-def test_the_report_in_a_browser(report, tmp_path):
+def inspected(report, script, profile):
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium on the PATH")
-    (inspector := report.with_name("inspector.html")).write_text(INSPECTOR)
+    (inspector := report.with_name("inspector.html")).write_text(script)
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}"]
+    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={profile}"]
     dom = subprocess.check_output([*command, inspector.as_uri()], encoding="utf-8", timeout=600)
-    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom)[1]))
+    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom)[1]))
+
+
+def test_the_report_in_a_browser(report, tmp_path):
+    seen = inspected(report, INSPECTOR, tmp_path)
     first = sales_result().forecast(1).iloc[0]
     assert seen == {
         "title": NAME,
-        "sections": [
-            "Forecast",
-            "Parts",
-            "Checks",
-            "Backtest",
-            "Ranking",
-            "Completions",
-            "Parameters",
-        ],
-        "drawn": [True] * 6,
-        "links": [True] * 7,
+        "sections": ["Findings", "Forecast", "Cycles", "Backtest", "How this was found"],
+        "drawn": [True] * 7,
+        "links": [True] * 4,
         "scripts": 0,
         "overflow": 0,
         "opens": True,
@@ -124,7 +130,7 @@ def test_the_plot_flag_writes_each_format(tmp_path, kind, mark):
 
 
 def test_a_batch_report_has_each_series_that_was_fitted(tmp_path, ax):
-    wide = pd.DataFrame({"shut": np.nan, "<b>north": SALES, "south": SALES}, SALES.index)
+    wide = pd.DataFrame({"<b>north": 10 * SALES, "south": 2 * SALES, "shut": np.nan}, SALES.index)
     result = jc.search(wide, candidates=jc.COMPOSITIONS)
     result.report(tmp_path / "report.html", horizon=4, folds=1)
     page = (tmp_path / "report.html").read_text("utf-8")
@@ -135,6 +141,11 @@ def test_a_batch_report_has_each_series_that_was_fitted(tmp_path, ax):
         "south",
     ]
     assert "<b>" not in result._repr_html_()
+    assert inspected(tmp_path / "report.html", SORTER, tmp_path / "profile") == [
+        ["shut", "<b>north", "south"],
+        ["south", "<b>north", "shut"],
+        ["<b>north", "south", "shut"],
+    ]
 
 
 def test_a_report_on_several_input_columns_has_no_forecast(tmp_path):
@@ -142,5 +153,5 @@ def test_a_report_on_several_input_columns_has_no_forecast(tmp_path):
     result = with_parameters(x, np.sin(3 * x["age"]), {"RBF[1]": ([1e-3, 1, 0.5], 0)})
     result.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert re.findall("<h2>(.*)</h2>", page) == ["Checks", "Ranking", "Parameters"]
+    assert re.findall("<h3>(.*)</h3>", page) == ["Checks", "Ranking", "Parameters"]
     assert "RBF on age has lengthscale 0.5" in page
