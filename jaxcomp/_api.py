@@ -82,7 +82,8 @@ def search(
             tried with each of these as its period.
         period_range: the shortest and the longest period to look for.
         robust: leave out odd points and short episodes, and name them.
-        nonnegative: whether forecasts stop at 0. By default, those of counts do.
+        nonnegative: whether forecasts stop at 0. By default those of counts do, and those of a
+            series whose least value is 0 more than once.
         covariates: other columns that may drive y: a DataFrame, a dict or an array (n, k) of
             numbers, flags or categories; or, if x is a DataFrame, the names of some of its columns.
         holidays: a country whose public holidays are one more covariate, as in "US" or "DE-BY".

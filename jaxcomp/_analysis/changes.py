@@ -88,8 +88,8 @@ def changes(fits: Fits) -> tuple[Change, ...]:
             (sum(s.size for s in own), np.hypot.reduce([s.sd for s in own]))
             for own in group.values()
         ]
-        size = Size.of(*np.transpose(sums), weights)  # type: ignore[call-arg]
-        at = Size.of(*np.transpose([own[0][2:4] for own in group.values()]), weights)  # type: ignore[call-arg]
+        size = Size.over(sums, weights)
+        at = Size.over([own[0][2:4] for own in group.values()], weights)
         if (probability := min(sum(weights), 1.0)) >= ASSERTED:
             span = max(at.low, float(x[0])), min(at.high, float(x[-1]))
             found.append(
@@ -183,16 +183,19 @@ def _sightings(
         tree.leaves[i] for t, own in zip(tree.terms, edge.terms, strict=True) if own for i in t
     ]
     rest = [leaf for leaf in leaves if leaf.kind.parameters and not has_role(leaf, LOCATION)]
-    # The fit has the place and the width as known. Their doubt is that of a point or two.
     noise, fewer = float(answer.noise[0]), max(min(counts), 1)
     if not rest:
-        blurred = min(edge.width / spacing_of(x), 1) * noise * 4 / fewer
+        # The fit has the place and the width as known, and no drift that is too faint to be worth
+        # a term. Either moves the size by about as much as a free line would.
+        blurred = (
+            noise * np.sum(1 / np.maximum(counts, 1)) * 2 * min(1 + edge.width / spacing_of(x), 2)
+        )
         placed = max(edge.width, spacing_of(x) * max(4 * noise / jump**2, 0.25))
         yield seen("step", jump, np.sqrt(sd**2 + blurred), jump)._replace(
             blur=min(edge.blur, placed)
         )
     elif all(leaf.kind.additive for leaf in rest):
-        # It has the line's offset as known too, so each size gets a free line's variance besides.
+        # The fit has the line's offset as known, so each size gets a free line's variance besides.
         slope, spread = answer.of(
             whole * np.r_[-1, 1, np.zeros(PROBES - 2)] / (probes[1] - edge.at)
         )
@@ -233,7 +236,7 @@ def _episodes(fits: Fits, slots: dict[int, float]) -> Iterator[Change]:
         slopes = np.exp(usual) if fits.logs[0] else np.ones_like(usual)
         means = (fits.to_y(y[None]) - fits.to_y(usual[None])[0]).mean(1)
         sds = [np.sqrt(own @ s @ own) / len(x) for own, s in zip(slopes, spreads, strict=True)]
-        size = Size.of(means, sds, [*slots.values()])
+        size = Size.over(np.c_[means, sds], [*slots.values()])
         rest = answers[0].gram[0, 0], int(fits.n[0] - fits.odd[0].sum())
         without, *_, within = densities(errors, spreads[0], *rest)
         first, last, probability = float(x[0]), float(x[-1]), float(expit(within - without))

@@ -140,9 +140,10 @@ def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def _floor(fits: Fits) -> np.ndarray:
-    """For each series, 0 if it is a count or is said never to be negative, else −inf."""
+    """For each series, 0 if it is a count, rests on 0 or is said to stop there, else −inf."""
     stops, y = fits.settings.nonnegative, np.nan_to_num(fits.data.y)
-    counts = ((y >= 0) & (y == np.round(y))).all(1) & (not fits.labels.log)
+    rests = (fits.data.y == 0).sum(1) > 1
+    counts = (y >= 0).all(1) & (rests | (y == np.round(y)).all(1)) & (not fits.labels.log)
     return np.where(counts if stops is None else np.full(len(y), stops), 0, -np.inf)
 
 

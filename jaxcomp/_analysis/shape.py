@@ -5,6 +5,7 @@ All is on the scale that was fitted: that of y, or of its logarithm.
 
 import dataclasses
 import math
+from itertools import compress
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from jaxcomp._analysis.sizes import Size, likely, quantiles
 from jaxcomp._analysis.terms import Term, factors_of, summarise
 from jaxcomp._data.grid import grid_of
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.asking import Question, ask
+from jaxcomp._search.asking import Answer, Question, ask
 from jaxcomp._search.joint import PROBES
+
+_LEVELS = 8  # Places at which the trend is measured.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,31 +47,38 @@ def course(fits: Fits) -> Course:
     first, last, questions, lengths = float(x.min()), float(x.max()), [], {}
     for slot in slots:
         terms = _terms(fits, slot, x)
+        curved = [math.isfinite(term.length) and not term.white for term in terms]
         # A term that only repeats has no trend, and a window with no more than that is a step.
         kept = [
-            not t.white and bool(t.degree or (math.isfinite(t.length) and not t.window))
-            for t in terms
+            bool(term.degree and not term.white) or (curve and not term.window)
+            for term, curve in zip(terms, curved, strict=True)
         ]
-        periods = [t.periods[0] for t, own in zip(terms, kept, strict=True) if own and t.periods]
+        periods = [term.periods[0] for term in compress(terms, kept) if term.periods]
         period = min(max(periods, default=0), (last - first) / 2)
-        turn = np.linspace(0, period, PROBES // 2, endpoint=False)
-        questions.append(Question(0, slot, np.r_[first + turn, last - turn[::-1]], kept))
-        if curves := [
-            t.length for t in terms if math.isfinite(t.length) and not t.periods and not t.white
-        ]:
+        # The level is a mean over one turn of any cycle that those terms have.
+        turn = period * (np.arange(PROBES // _LEVELS) + 0.5) / (PROBES // _LEVELS)
+        places = np.linspace(first, last - period, _LEVELS)[:, None] + turn
+        questions.append(Question(0, slot, places.ravel(), kept))
+        if curves := [term.length for term in compress(terms, curved) if not term.periods]:
             lengths[slot] = min(curves)
-    answers, ends, weights = (
-        ask(fits, questions),
-        np.repeat([-1, 1], PROBES // 2),
-        [*slots.values()],
-    )
-    rates = [a.of(ends / (ends @ q.x or np.inf)) for q, a in zip(questions, answers, strict=True)]
-    moving = np.array([any(q.terms or ()) for q in questions])
-    rate = Size.of(*np.transpose(rates), weights) if moving @ weights > 0.5 else None  # type: ignore[call-arg]
+    answers, weights = ask(fits, questions), np.array([*slots.values()])
+    rates = [_rate(question.x, answer) for question, answer in zip(questions, answers, strict=True)]
+    moving = np.array([any(question.terms or ()) for question in questions])
+    rate = Size.over(rates, weights) if moving @ weights > 0.5 else None
     shares = [slots[slot] for slot in lengths]
     length = np.exp(np.average(np.log([*lengths.values()]), weights=shares)) if shares else np.inf
     noise = np.sqrt(np.average([answer.noise[[0, -1]] for answer in answers], 0, weights))
     return Course(rate, sum(shares), float(length), (float(noise[0]), float(noise[1])))
+
+
+def _rate(x: np.ndarray, answer: Answer) -> tuple[float, float]:
+    """The slope of the line through the levels. Their scatter about it adds to its doubt."""
+    places, levels = (a.reshape(_LEVELS, -1).mean(1) for a in (x - x.mean(), answer.mean))
+    weights = places / (places @ places or np.inf)
+    slope, sd = answer.of(np.repeat(weights / (PROBES // _LEVELS), PROBES // _LEVELS))
+    # Neighbouring levels are alike, so they count as half as many.
+    scatter = 2 * np.var(levels - slope * places, ddof=2) * (weights @ weights)
+    return slope, math.sqrt(sd**2 + scatter)
 
 
 def profiles(fits: Fits) -> list[Profile]:
@@ -103,7 +113,7 @@ def profiles(fits: Fits) -> list[Profile]:
             parts = np.transpose([[answer.of(row) for row in level] for answer in own], (2, 0, 1))
             heights = quantiles(parts[0], parts[1], weights)
             swing = level[heights[0].argmax()] - level[heights[0].argmin()]
-            swings.append(Size.of(*np.transpose([a.of(swing) for a in own]), weights))  # type: ignore[call-arg]
+            swings.append(Size.over([a.of(swing) for a in own], weights))
         drifts = [any(t and t.length < span for t in terms) for terms in owners.values()]
         drifting = float(np.average(drifts, weights=weights))
         found.append(Profile(cycle, turns[1][:-1], heights, swings[1], swings[0], drifting))

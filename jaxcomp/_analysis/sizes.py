@@ -19,9 +19,10 @@ class Size(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, means: ArrayLike, sds: ArrayLike, weights: ArrayLike) -> "Size":
-        """The median and the 95% interval of a mixture of normals."""
-        return cls(*quantiles(np.c_[means], np.c_[sds], weights)[:, 0].tolist())
+    def over(cls, normals: ArrayLike, weights: ArrayLike) -> "Size":
+        """The median and the 95% interval of a mixture of (mean, standard deviation) pairs."""
+        means, sds = np.transpose(normals)[..., None]
+        return cls(*quantiles(means, sds, weights)[:, 0].tolist())
 
     @property
     def clear(self) -> bool:

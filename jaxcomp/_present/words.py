@@ -56,7 +56,8 @@ def of_cycle(fits: Fits, profile: Profile) -> str:
     text = f"It {verb} a cycle of {period_of(labels, cycle)}"
     if peak := seasons.when(labels, profile.x[profile.heights[0].argmax()], cycle.period):
         trough = seasons.when(labels, profile.x[profile.heights[0].argmin()], cycle.period)
-        text += f", peaking {peak}" + f" and lowest {trough}" * (trough != peak)
+        flat = np.mean(profile.heights[1] < profile.heights[2].min()) > 0.45
+        text += f", peaking {peak}" + f" and lowest {trough}" * (trough != peak and not flat)
     text += f"{_chance(cycle.probability)}. From trough to peak it "
     first, last = profile.first_swing, profile.swing
     apart = abs(last.value - first.value)

@@ -5,11 +5,13 @@ A few plain trees are fitted to each reading, and the one with the most evidence
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcomp._fitting.odd import Oddities
+from jaxcomp._data.grid import spacing_of
+from jaxcomp._fitting.odd import LONGEST, Oddities
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._records.fits import Fits, merge
 from jaxcomp._search import episodes, evidence, programs
@@ -17,6 +19,8 @@ from jaxcomp._search.lineage import QUICK, fit_lineage, relatives
 from jaxcomp._search.runner import Runner, Task
 
 _FEWEST = 12  # With fewer points, a series is taken as it is.
+_RETURNS = 3  # Times that an oddity must come round, to be a cycle.
+_PAIRED = 12  # The first so many odd points suggest its period.
 _SHORTEST = 32  # With fewer, it has no long episode.
 _LOOKS = 3  # At a long episode, each with a fit that lacks what the last look found.
 
@@ -56,6 +60,9 @@ def read(
         jacobian = -np.nansum(np.log(y[rows] + added[:, None]) * ~both, 1)
         wins = scores[1] + jacobian > scores[0]
         shift[rows[wins]], odd[rows[wins]] = added[wins], logs.odd[wins]
+    for row in np.flatnonzero((odd.sum(1) >= _RETURNS) & (runner.columns == 1)):
+        seen = ~np.isnan(y[row])
+        odd[row, seen] &= ~_on_schedule(chunk.data.x[row, seen, 0], odd[row, seen])
     # Series with odd points cannot take the Toeplitz solver, so they are fitted apart.
     groups = filter(len, (np.flatnonzero(odd.any(1) == flag) for flag in (False, True)))
     shares = [(rows, fit(runner.revised(rows, shift[rows], odd[rows]))) for rows in groups]
@@ -69,6 +76,19 @@ def log_shifts(y: np.ndarray) -> np.ndarray:
     least, mean = np.fmin.reduce(y, 1), np.nansum(y, 1) / np.sum(~np.isnan(y), 1).clip(1)
     # With zeros it is log(y + half the mean), which is about as curved as a square root.
     return np.where(least > 0, 0, np.where((least == 0) & (mean > 0), mean / 2, np.nan))
+
+
+def _on_schedule(x: np.ndarray, odd: np.ndarray) -> np.ndarray:
+    """Which odd points come round at a steady interval all through the series, as month ends do."""
+    places, step, found = np.unique(x[odd]), spacing_of(x), np.zeros_like(odd)
+    for first, second in combinations(places[:_PAIRED], 2):
+        turns = (x - first) / (second - first)
+        due = abs(turns - turns.round()) * (second - first) < step / 2
+        # A few may be evenly spaced by chance, unless they are all that there are.
+        enough = _RETURNS + (odd & ~due).any()
+        if second - first > LONGEST * step and (odd & due).sum() >= max(enough, 0.75 * due.sum()):
+            found |= due
+    return found
 
 
 def _judge(runner: Runner, trees: Sequence[Kernel]) -> Reading:

@@ -7,11 +7,11 @@ from jaxcomp._support.text import number
 
 
 def to_digits(value: float, low: float, high: float) -> list[str]:
-    """All three, down to the first digit of the interval's half, or the second if that is a 1."""
+    """All three, down to the first digit of the interval's half, or the second below 1.5."""
     half = max((high - low) / 2, 1e-6 * abs(value))
     if not 0 < half < math.inf:
         return [number(own) for own in (value, low, high)]
-    place, peak = math.floor(math.log10(half / 1.95)), max(abs(low), abs(high))
+    place, peak = math.floor(math.log10(half / 1.5)), max(abs(low), abs(high))
     rounded = [round(own, -place) + 0.0 for own in (value, low, high)]
     if place < -7 or peak >= 1e15:
         return [f"{own:.{max(math.floor(math.log10(peak)) - place, 0)}e}" for own in rounded]

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +15,11 @@ import jaxcomp as jc
 from jaxcomp import plot
 from jaxcomp._cli import main
 from jaxcomp._data.labels import Driver
+from jaxcomp._fitting.odd import pursue
+from jaxcomp._gp.posterior import condition
 from jaxcomp._search import episodes
 from jaxcomp._search.discover.changes import _scan
+from jaxcomp._search.readings import _on_schedule
 from jaxcomp._support.phrases import measured
 
 X = np.arange(120.0)
@@ -106,6 +110,33 @@ def test_the_scan_finds_what_least_squares_finds(shape):
     rests = np.array([left((x > at) * (x - at) ** shape) for at in places])
     expected = 60 * np.log(left() / rests.min()), places[rests.argmin()]
     np.testing.assert_allclose(_scan(x, y, np.array([9.0]), np.zeros(0))[shape, 0, :2], expected)
+
+
+@pytest.mark.slow
+def test_a_long_series_is_lumped_without_losing_its_odd_points(x64):
+    x, y = np.arange(480.0), NOISE[:4].flatten()
+    y[[0, 200, 201, 202, 479]] += 9
+    y[333:] += 5
+
+    @jax.jit
+    def oddities(y):
+        known = condition(jc.CONST, jc.Params([1.0], ({},), 1.0), x, y, None)
+        return pursue(known.solution, known.points)
+
+    found = oddities(y)
+    assert np.flatnonzero(found.odd).tolist() == [0, 200, 201, 202, 479] and found.abrupt == 333
+
+
+def test_oddities_that_keep_a_schedule_are_a_cycle():
+    ends = X % 30 == 29
+    np.testing.assert_array_equal(_on_schedule(X, ends | (X == 40)), ends)
+    assert not _on_schedule(X, np.isin(X, [10, 20, 30, 31, 32, 77])).any()
+
+
+def test_a_series_that_rests_on_zero_is_not_forecast_below_it():
+    fits = with_parameters(X, NOISE[0].clip(0), {"WN": ([0.1, 0.2], 0)})._fits
+    result = jc.Result(replace(fits, settings=replace(fits.settings, nonnegative=None)))
+    assert result.forecast(2)["lower"].tolist() == [0, 0]
 
 
 @pytest.fixture(scope="module")

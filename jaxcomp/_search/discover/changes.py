@@ -80,7 +80,8 @@ def edits(runner: Runner, space: Space, task: Task) -> Iterator[Task]:
             start[..., own.of(OFFSET, leaves=leaves)] = OFFSET.transform.encode(np, place)[
                 ..., None
             ]
-            start[..., own.of(WIDTH, leaves=leaves)] = np.log(runner.spacing[rows, None]) - 1.5
+            if not shape:  # A bend looks much the same at any width.
+                start[..., own.of(WIDTH, leaves=leaves)] = np.log(runner.spacing[rows, None]) - 1.5
             yield Task(child, rows, np.where(worth[..., None] > _WORTH, start, np.nan))
 
 
