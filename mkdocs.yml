@@ -57,6 +57,7 @@ nav:
   - Notebooks:
       - notebooks/quick-start.md
       - notebooks/inside-jax.md
+      - notebooks/learn-a-prior.md
       - notebooks/hot-path.md
       - notebooks/experiments.md
   - Reference:

@@ -20,6 +20,7 @@ from scipy.linalg import lapack  # noqa: E402
 
 import jaxcomp as jc  # noqa: E402
 from jaxcomp._bench import timing, workload  # noqa: E402
+from jaxcomp._bench.machine import machine  # noqa: E402
 from jaxcomp._kernels.params import index_of  # noqa: E402
 
 STATIONARY, GROWING = jc.RBF * jc.PER, jc.LIN * jc.RBF * jc.PER
@@ -62,7 +63,7 @@ def floor(n):
 
 def main():
     jax.config.update("jax_enable_x64", True)
-    print(timing.machine())
+    print(machine())
     baselines = {
         "textbook": textbook,
         "reference": partial(jc.log_marginal_likelihood, core="reference"),

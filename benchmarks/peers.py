@@ -21,7 +21,7 @@ import numpy as np
 
 def ours(texts, x, y, other, effort):
     import jaxcomp as jc
-    from jaxcomp._bench.timing import machine
+    from jaxcomp._bench.machine import machine
 
     jc.use_all_cores()
     times = []

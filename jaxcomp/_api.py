@@ -76,7 +76,8 @@ def search(
         dtype: "float64" (the default, except on a TPU) or "float32".
         seed: each gives other starts, and so may find other optima.
         optimizer: an optax optimiser to use in place of `damped_newton`.
-        progress: show a bar on standard error. By default, only on a terminal.
+        progress: show a bar on standard error. By default a terminal gets one, and a log gets an
+            occasional line once a job has run for 30 seconds.
         checkpoint: a folder for finished chunks. The same call resumes from it.
         periods: cycles that you know of, in the units of x. Each candidate with a PER is also
             tried with each of these as its period.
@@ -101,8 +102,13 @@ def search(
     settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
     known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
     trees = tuple(dict.fromkeys([*trees, *known]))
+<<<<<<< ours
     data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint)
+=======
+    data, batched, labels = prepare(x, y, y_error, log)
+    options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
+>>>>>>> theirs
     _check_sign(data, labels, nonnegative)
     fits = driven.search(data, others, labels, trees, settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
@@ -187,6 +193,7 @@ def discover(
         nonnegative=nonnegative,
         tempered=begun,
     )
+<<<<<<< ours
     options = Options(progress=progress, checkpoint=checkpoint, time_budget=time_budget)
     fits = driven.search(data, others, labels, (), settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
@@ -199,6 +206,13 @@ def _inputs(
     data, batched, labels = prepare(given, None, y_error, log)
     labels, others = attach(data, labels, given.covariates, holidays)
     return data, others, batched, labels
+=======
+    options = Options(
+        progress=progress, checkpoint=checkpoint, time_budget=time_budget, shared=True
+    )
+    fits = open_search.discover(data, settings, options)
+    return Result(dataclasses.replace(fits, labels=labels, batched=batched))
+>>>>>>> theirs
 
 
 def _refuse_tracers(name: str, *arguments: object) -> None:

@@ -14,7 +14,7 @@ from jaxcomp._gp.conditioning import Conditioned
 from jaxcomp._gp.posterior import condition
 from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.base import WN
-from jaxcomp._kernels.params import Params
+from jaxcomp._kernels.params import Params, index_of
 from jaxcomp._records.fits import Fits
 from jaxcomp._runtime import devices
 from jaxcomp._search.chunks import bucket
@@ -83,7 +83,11 @@ class Fitted:
             return known.sample(jax.random.key(seed), new, 1 << (count - 1).bit_length(), True)
 
         # Not compiled whole: paths come from many trees, which this way share their operations.
-        return self.mean + self._ask(_answer, draw, x_new)[:count]
+        # JAX keeps those for good, so all horizons share a few sizes.
+        m = len(x_new)
+        size = min(max(64, 1 << (m - 1).bit_length()), -(-m // 1024) * 1024)
+        new = np.pad(x_new, [(0, size - m), (0, 0)], mode="edge")
+        return self.mean + self._ask(_answer, draw, new)[:count, :m]
 
     def _ask(
         self, answer: Callable[..., Pytree], question: Callable[..., Pytree], *new: np.ndarray
@@ -91,10 +95,21 @@ class Fitted:
         extra = (0, bucket(len(self.y)) - len(self.y))
         x = np.pad(self.x, [extra, (0, 0)], mode="edge")
         y, errors = np.pad(self.y, extra, constant_values=np.nan), np.pad(self.y_error, extra)
+        origin, params = self._shifted()
+        data, moved = (x - origin, y, errors, self.level), (points - origin for points in new)
         with devices.computing(devices.widest_dtype()):
-            return np.asarray(
-                answer(question, self.tree, self.params, (x, y, errors, self.level), *new), float
-            )
+            return np.asarray(answer(question, self.tree, params, data, *moved), float)
+
+    def _shifted(self) -> tuple[np.ndarray, Params]:
+        """An origin near the data, which float32 needs, and the parameters as seen from it."""
+        leaves, columns = self.tree.leaves, self.x.shape[1]
+        # A user's kernel may depend on where 0 is.
+        movable = not any(leaf.kind.custom and not leaf.kind.stationary for leaf in leaves)
+        origin, index = self.x.min(0) * movable, index_of(self.tree, columns)
+        moves = index.unflatten(
+            np.array([origin[e.column] * e.role.located for e in index.entries])
+        )
+        return origin, jax.tree.map(np.subtract, self.params, moves)
 
 
 def _answer(

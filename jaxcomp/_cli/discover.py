@@ -44,6 +44,7 @@ def discover(**given: Any) -> None:
     """
     outputs.check(given)
     result = outputs.fitted(run(source.dataset(given), given))
+    outputs.save(result, given)
     fits = result._fits
     if fits.batched or given["as_json"]:
         outputs.show(result, given["as_json"])

@@ -156,8 +156,8 @@ class Objective(NamedTuple):
         pull = jnp.where(scaled, limits.precision, 0)
         quadratic = jnp.maximum(score.quadratic, 1e-30)
         shift = jnp.log(quadratic / n)
-        # That is the optimum with no prior. With one, two Newton steps get close enough.
-        for _ in range(2):
+        # That is the optimum with no prior. With one, four Newton steps reach it.
+        for _ in range(4):
             fit = 0.5 * quadratic * jnp.exp(-shift)
             slope = 0.5 * n - fit + jnp.sum(pull * (theta + shift - limits.centre))
             shift -= slope / (fit + jnp.sum(pull))
