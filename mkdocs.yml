@@ -45,6 +45,7 @@ nav:
       - commands.md
       - files.md
       - forecast.md
+      - findings.md
       - search.md
       - discover.md
       - evidence.md

@@ -102,13 +102,8 @@ def search(
     settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
     known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
     trees = tuple(dict.fromkeys([*trees, *known]))
-<<<<<<< ours
     data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
-    options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint)
-=======
-    data, batched, labels = prepare(x, y, y_error, log)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
->>>>>>> theirs
     _check_sign(data, labels, nonnegative)
     fits = driven.search(data, others, labels, trees, settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
@@ -193,8 +188,9 @@ def discover(
         nonnegative=nonnegative,
         tempered=begun,
     )
-<<<<<<< ours
-    options = Options(progress=progress, checkpoint=checkpoint, time_budget=time_budget)
+    options = Options(
+        progress=progress, checkpoint=checkpoint, time_budget=time_budget, shared=True
+    )
     fits = driven.search(data, others, labels, (), settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
 
@@ -206,13 +202,6 @@ def _inputs(
     data, batched, labels = prepare(given, None, y_error, log)
     labels, others = attach(data, labels, given.covariates, holidays)
     return data, others, batched, labels
-=======
-    options = Options(
-        progress=progress, checkpoint=checkpoint, time_budget=time_budget, shared=True
-    )
-    fits = open_search.discover(data, settings, options)
-    return Result(dataclasses.replace(fits, labels=labels, batched=batched))
->>>>>>> theirs
 
 
 def _refuse_tracers(name: str, *arguments: object) -> None:

@@ -51,7 +51,7 @@ class Trial(NamedTuple):
     @property
     def case(self) -> Case:
         cells, layout = self.n * CORES[self.core].needs_grid, enclosing(COMPOSITIONS, 1)
-        return Case(TREE, layout, self.n, cells, float32=self.dtype == "float32")
+        return Case(TREE, layout, self.n, cells, float32=self.dtype == "float32", exact=False)
 
     @property
     def memory(self) -> int:

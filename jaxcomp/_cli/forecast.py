@@ -9,7 +9,13 @@ from click.core import ParameterSource
 
 from jaxcomp import _api
 from jaxcomp._analysis.backtest import check_room
-from jaxcomp._analysis.forecast import check_level, check_one_column, check_request, default_horizon
+from jaxcomp._analysis.forecast import (
+    check_level,
+    check_one_column,
+    check_request,
+    default_horizon,
+    usual_horizon,
+)
 from jaxcomp._cli import discover, ending, outputs, source
 from jaxcomp._kernels.base import COMPOSITIONS
 from jaxcomp._result import Result, load
@@ -21,7 +27,11 @@ _SAVED = (*_OPEN, "compositions", *outputs.SETTINGS)
 
 @click.command()
 @source.options
-@click.option("--horizon", type=int, help="Steps ahead. By default, a tenth of the series.")
+@click.option(
+    "--horizon",
+    type=int,
+    help="Steps ahead. By default a tenth of the series, or as far as covariates go.",
+)
 @click.option("--level", default=0.95, show_default=True, help="Of the intervals: 0.8, or 80.")
 @click.option("--quantiles", metavar="LIST", help="Add a column for each, as in 0.1,0.5,0.9.")
 @click.option("--samples", default=0, metavar="N", help="Add a column for each of N sample paths.")
@@ -55,7 +65,7 @@ def forecast(**given: Any) -> None:
     result = outputs.fitted(_fit(given))
     outputs.save(result, given)
     fits, batched = result._fits, result._fits.batched
-    horizon = horizon or default_horizon(fits.n)
+    horizon = horizon or usual_horizon(fits) or default_horizon(fits.n)
     table = result.forecast(
         horizon, level=level, quantiles=quantiles, samples=given["samples"], seed=given["seed"]
     )

@@ -23,7 +23,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _CHECKED = 20
 _FIT = ("log", "effort", "center", "dtype", "seed", "checkpoint", "progress")
-_BELIEFS = ("robust", "nonnegative", "periods", "period_range")
+_BELIEFS = ("robust", "nonnegative", "periods", "period_range", "holidays")
 _STATED = ("param", "tree_prior", "leaf_prior", "product_prior")
 SETTINGS = (
     *_BELIEFS,
@@ -52,6 +52,7 @@ options = stacked(
     click.option(
         "--period", "periods", type=float, multiple=True, help="A cycle that you know of."
     ),
+    click.option("--holidays", metavar="COUNTRY", help="Add its holidays, as in US or DE-BY."),
     click.option("--period-range", type=float, nargs=2, metavar="LOW HIGH", help="Where to look."),
     click.option(
         "--param",
@@ -180,6 +181,8 @@ def fitted(result: Result) -> Result:
     fits = result._fits
     if not fits.weights.any():
         raise ValueError("Nothing was fitted: the search ended before any candidate had a fit.")
+    for text in ranking.cut_short(fits) * fits.batched:
+        note(text)
     names = fits.names
     if failed := [repr(names[row]) for row in range(len(fits)) if not fits.weights[row].any()]:
         listed = ", ".join(failed[:5]) + (f" and {len(failed) - 5} more" if failed[5:] else "")

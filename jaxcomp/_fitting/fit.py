@@ -22,7 +22,7 @@ from jaxcomp._kernels.layout import alone
 from jaxcomp._kernels.params import Params, check_columns, index_of
 from jaxcomp._kernels.prior import NO_PRIOR, Prior, as_data
 from jaxcomp._kernels.roles import CYCLIC, NOISE, PERIOD, VARIANCE, Scales
-from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.chooser import EXACT_UP_TO, choose
 from jaxcomp._solvers.interface import Case
 
 _TOLERANCE = 0.005
@@ -156,7 +156,8 @@ def _objective(book: Rulebook, series: Series, rows: Array, theta: Array) -> Obj
     (tree,), (n, columns) = book.trees, series.x.shape
     (layout, structure), codes = alone(tree, columns), jnp.array(book.codes(tree))
     own = limits.of_lane(layout, structure, series.grid.spacing, rows, codes, theta)
-    return Objective(layout, choose(Case(tree, layout, n)), 0, structure, series, own)
+    case = Case(tree, layout, n, float32=theta.dtype == jnp.float32, exact=n <= EXACT_UP_TO)
+    return Objective(layout, choose(case), 0, structure, series, own)
 
 
 def _params(tree: Kernel, series: Series, y_scale: Array, theta: Array) -> Params:

@@ -17,7 +17,7 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import WN
 from jaxcomp._records.fits import Fits, Settings, merge
 from jaxcomp._runtime import devices
-from jaxcomp._search import jobs, listed, readings
+from jaxcomp._search import aliases, jobs, listed, readings
 from jaxcomp._search.asking import Question, ask, runners
 from jaxcomp._search.discover import discover
 from jaxcomp._search.discover.moves import judges
@@ -158,7 +158,7 @@ def _polished(fits: Fits) -> Fits:
     """The open search's likely trees, fitted again to what the drivers now leave."""
     parts, settings = [], fits.settings
     with devices.computing(settings.dtype):
-        for runner in runners(fits, settings):
+        for runner in map(aliases.resolve, runners(fits, settings)):
             found = as_tasks(runner, fits, fits.weights > 1e-5)
             ends = runner.descend([task for task, _ in found], steps=10, tolerance=0.05)
             placed = {

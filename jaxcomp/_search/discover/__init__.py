@@ -74,7 +74,9 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
             interrupt(progress)
         clock.deadline = np.inf
         progress.cut_short |= clock.hurried
-        return _record(beam) if any(beam.nodes) else None
+        if not any(beam.nodes):
+            return None
+        return replace(_record(beam), cut_short=np.full(len(runner.rows), progress.cut_short))
 
     return jobs.run(data, [WN], space.layout, settings, options, read)
 

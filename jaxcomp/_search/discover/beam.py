@@ -17,8 +17,7 @@ from jaxcomp._kernels.prior import free_parameters
 from jaxcomp._kernels.roles import LOCATION, PERIOD
 from jaxcomp._records.fits import bic
 from jaxcomp._search import aliases, lineage, revisits, starts
-from jaxcomp._search.discover import moves, pairs
-from jaxcomp._search.discover.changes import changepoints
+from jaxcomp._search.discover import changes, moves, pairs
 from jaxcomp._search.discover.space import Space
 from jaxcomp._search.evidence import integrate
 from jaxcomp._search.lineage import Effort
@@ -98,7 +97,7 @@ class Beam:
         self.nodes: list[dict[Kernel, Node]] = [{} for _ in self.rows]
         self.aliases: list[list[Node]] = [[] for _ in self.rows]  # other modes of the best trees
         self.pool = Pool(self.scout, breadth.seeds.peaks)
-        self.changes = changepoints(runner.chunk.series.x, runner.chunk.series.y)
+        self.changes = changes.changepoints(runner.chunk.series.x, runner.chunk.series.y)
 
     def ranked(self, row: int) -> list[Node]:
         return sorted(self.nodes[row].values(), key=lambda node: node.cost)
@@ -294,6 +293,8 @@ class Beam:
             for edge in moves.edges(self.space, tree):
                 proposed = starts.births(edge, theta, spacing, peaks, seed=seed, changes=places)
                 yield _Edits(Task(edge.child, rows, proposed), origins)
+            for changed in changes.edits(self.runner, self.space, task):
+                yield _Edits(changed, origins)
             if (retuned := revisits.overtones(tree, theta, spacing)).size:
                 yield _Edits(Task(tree, rows, retuned), origins)
         if not first:
