@@ -1,4 +1,4 @@
-"""Forecasts of daily and finer series from rolling origins, beside Prophet, MSTL and the last cycle.
+"""Forecasts of daily and finer series from rolling origins, beside Prophet and statsforecast.
 
     python benchmarks/daily.py
     python benchmarks/daily.py --page-views example_wp_log_peyton_manning.csv --origins 6

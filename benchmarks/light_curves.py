@@ -3,7 +3,7 @@
     python benchmarks/light_curves.py --stars 40 --seed 1
 
 Each star is seen on 60 of 730 nights, in season, within three hours of midnight. Its period is from
-0.15 to 20 days, evenly in the logarithm. A period counts if it is within half a cycle over the span.
+0.15 to 20 days, evenly in the logarithm. One within half a cycle over the span counts as right.
 Lomb–Scargle searches that range, ten times to each peak's width. jaxcomp is told nothing.
 """
 

@@ -13,7 +13,6 @@ from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout
 from jaxcomp._support.numerics import power_of_two
 
-
 # What the answer is for: to try starts on a sketch, to find an optimum, or to be reported.
 Care = Literal["sketch", "descend", "report"]
 
