@@ -49,6 +49,7 @@ nav:
       - search.md
       - discover.md
       - evidence.md
+      - long-series.md
       - kernels.md
       - jax.md
       - ecosystem.md

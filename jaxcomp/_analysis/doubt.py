@@ -18,6 +18,7 @@ from jaxcomp._search.runner import Runner
 _NEAR = 0.5  # In cycles over the span: frequencies that are closer are one cycle.
 _WORTH_NAMING = 0.25
 _HARMONICS = 12
+_SHAPING = 6  # A higher harmonic with a kernel of its own, as the day is of the week, is a cycle.
 _DRAWS = 2000
 
 
@@ -125,11 +126,13 @@ def _sightings(fits: Fits, slot: int, x: np.ndarray) -> list[_Sighting]:
             sd = fits.sd[0, slot, places[nearest]] * span / period / rates[nearest]
             weight = fits.weights[0, slot] * (1 - fits.astray[0, slot, places[nearest]])
             found.append(_Sighting(span / period, float(sd), slot, float(weight)))
-    return [s for s in found if not any(_is_harmonic(s.frequency, o.frequency) for o in found)]
+    return [
+        s for s in found if not any(_is_harmonic(s.frequency, o.frequency, _SHAPING) for o in found)
+    ]
 
 
-def _is_harmonic(frequency: float, fundamental: float) -> bool:
+def _is_harmonic(frequency: float, fundamental: float, most: int = _HARMONICS) -> bool:
     multiple = round(frequency / fundamental)
-    return 2 <= multiple <= _HARMONICS and abs(frequency - multiple * fundamental) < min(
+    return 2 <= multiple <= most and abs(frequency - multiple * fundamental) < min(
         _NEAR, 0.02 * frequency
     )

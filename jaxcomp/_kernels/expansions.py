@@ -105,8 +105,9 @@ def _harmonics(factor: Factor) -> Array:
     """PER's Fourier coefficients, from the 0th."""
     size = 2 * (_HARMONICS + 1)
     phases = (np.arange(size) + 0.5) / (2 * size)
+    waves = np.cos(2 * np.pi * np.outer(range(_HARMONICS + 2), phases))
     cycle = KINDS["PER"].covariance(phases, jnp.zeros(()), 1.0, factor["lengthscale"])
-    return matmul(np.cos(2 * np.pi * np.outer(range(_HARMONICS + 2), phases)) / size, cycle)
+    return matmul(jnp.asarray(waves / size), cycle)
 
 
 def _periodic_modes(factor: Factor, choice: Array, mode: Array) -> tuple[Array, Array]:
@@ -137,7 +138,9 @@ def _ladder() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _rational_modes(factor: Factor, _: Array, mode: Array) -> tuple[Array, Array]:
     rates, lags, fit = _ladder()
     curve = KINDS["RQ"].covariance(lags, 0.0, 1.0, factor["alpha"])
-    return matmul(fit, curve + 0j)[mode], jnp.asarray(rates)[mode] / factor["lengthscale"]
+    return matmul(jnp.asarray(fit), curve + 0j)[mode], jnp.asarray(rates)[mode] / factor[
+        "lengthscale"
+    ]
 
 
 EXPANSIONS = {

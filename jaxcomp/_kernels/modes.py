@@ -91,7 +91,7 @@ def groups_of(covariance: Covariance, allotment: Allotment) -> Array:
 
 def _expanded(layout: Layout, values: Array) -> list[tuple[range, Expansion, Factor]]:
     """The runs of sockets that vary with the lag, with their parameters (sockets,)."""
-    found = []
+    found: list[tuple[range, Expansion, Factor]] = []
     for run in layout.runs:
         if (kind := layout.sockets[run.start].kind).name in EXPANSIONS:
             names = (name for name, _ in kind.parameters)

@@ -35,7 +35,7 @@ _BRIEF = Race(tried=2, trial_steps=2, margin=0, steps=15, tolerance=0.02)
 _WIDE = Race(tried=12, trial_steps=6, finished=4, margin=10, steps=100, tolerance=5e-4)
 _QUICK = Race(tried=2, trial_steps=2, steps=10, tolerance=0.05)
 # For fits that a wider search goes on from.
-QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1), finalists=2)
+QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1), finalists=1)
 _USUAL = Effort(
     peaks=4, first=Race(tried=4, trial_steps=3), revisits=2, again=Race(tried=2, trial_steps=3)
 )

@@ -102,7 +102,8 @@ def _judge(runner: Runner, trees: Sequence[Kernel]) -> Reading:
         # Odd points spoil the fit that finds them, so look again with a fit that lacks them.
         clean = runner.revised(rows, runner.chunk.shift[rows], found.odd[rows])
         found.score[rows], found.odd[rows] = _pursue(clean, runner, rows, trees)[:2]
-    room = (runner.chunk.heights.n >= _SHORTEST) & (runner.columns == 1)
+    # In a series that needs a sketch, one episode matters less than the fits that would find it.
+    room = (runner.chunk.heights.n >= _SHORTEST) & (runner.columns == 1) & (runner.scout is runner)
     if len(rows := np.flatnonzero((found.abrupt >= 0) & room)):
         _look_for_episodes(runner, rows, trees, found)
     return found

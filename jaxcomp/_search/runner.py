@@ -175,7 +175,7 @@ class Runner:
         tasks = [task._replace(options=budget) for task in tasks]
         ends = self.run(programs.descend, tasks, _unfitted, optimizer=self._optimizer)
         unfinished = any((np.isfinite(end.loss) & ~end.converged).any() for end in ends)
-        self.clock.hurried |= budget.steps < steps and unfinished
+        self.clock.hurried |= bool(budget.steps < steps) and unfinished
         return ends
 
     def curvatures(self, tasks: Sequence[Task]) -> list[np.ndarray]:

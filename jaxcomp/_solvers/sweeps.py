@@ -161,14 +161,16 @@ def log_det_slopes(
         )
 
         def generators(parts: tuple[Array, ...], envelopes: Array) -> Generators:
-            return _generators(Modes(*parts, modes.groups), block._replace(envelopes=envelopes))
+            return _generators(
+                Modes._make([*parts, modes.groups]), block._replace(envelopes=envelopes)
+            )
 
         back = jax.vjp(generators, modes[:3], block.envelopes)[1]
         return *back(slopes), jnp.diagonal(inverse.inner)
 
     extra = blocks, before, factor.left, factor.across
     parts, envelopes, noise = factor.backward(extra, keep)
-    return Modes(*(part.sum(0) for part in parts), modes.groups), envelopes, noise
+    return Modes._make([*(part.sum(0) for part in parts), modes.groups]), envelopes, noise
 
 
 def product(modes: Modes, blocks: Blocks, vector: Array) -> Array:
@@ -178,7 +180,7 @@ def product(modes: Modes, blocks: Blocks, vector: Array) -> Array:
     """
     cos, sin, fall, rise, half = jax.vmap(_waves, (None, 0), (1, 1, 1, 1, 0))(modes, blocks)
     size = len(cos)
-    lower = np.tri(size) - 0.5 * np.eye(size)
+    lower = jnp.asarray(np.tri(size) - 0.5 * np.eye(size))
 
     def carry(memory: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
         half, total = own
@@ -207,7 +209,7 @@ def _waves(modes: Modes, block: Blocks) -> tuple[Array, ...]:
     # A gap that leaves next to nothing of a mode is shortened, so that no exponential overflows.
     steps = jnp.minimum(block.gaps[:, None] * modes.decay, _RANGE / size)
     middle = 0.5 * steps.sum(0)
-    fall = stored(jnp.exp(middle - matmul(np.tri(size), steps)))
+    fall = stored(jnp.exp(middle - matmul(jnp.asarray(np.tri(size)), steps)))
     sin, cos = sin_cos_pi(block.x[:, None] * (modes.frequency / math.pi))
     envelope = sum(block.envelopes[:, g, None] * own for g, own in enumerate(modes.groups))
     return cos, sin, envelope * fall, envelope / fall, stored(jnp.exp(-middle))

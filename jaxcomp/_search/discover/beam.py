@@ -35,7 +35,7 @@ class Breadth:
     patience: int = 1  # levels with no gain before the search ends
 
 
-_QUICK, _SEEDS = lineage.QUICK.first, lineage.QUICK
+_QUICK, _SEEDS = lineage.QUICK.first, replace(lineage.QUICK, finalists=2)
 BREADTHS = {
     "low": Breadth(
         seeds=replace(_SEEDS, revisits=0),
@@ -130,7 +130,11 @@ class Beam:
 
     def _weigh_aliases(self) -> None:
         """Fit each series' best trees at the rival periods too, so that each has its weight."""
-        nodes = [(row, node) for row in self.rows for node in self.ranked(row)[:_WITH_ALIASES]]
+        nodes = [
+            (row, node)
+            for row in range(len(self.rows))
+            for node in self.ranked(row)[:_WITH_ALIASES]
+        ]
         tasks = [aliases.rivals(self.runner, n.tree, row, n.fit.theta) for row, n in nodes]
         ends = self.runner.descend(tasks, steps=15, tolerance=self.breadth.race.tolerance)
         found = [
@@ -152,7 +156,7 @@ class Beam:
         clock, n = self.runner.clock, self.runner.chunk.shape.n
         # The clock runs from the first pause, so that the single kernels are always fitted.
         if self.deadline < np.inf:
-            kept = sum(len(self.kept(row)) + 2 for row in self.rows)
+            kept = sum(len(self.kept(row)) + 2 for row in range(len(self.rows)))
             clock.deadline = self.deadline - kept * (1 + clock.STEP) * clock.scores.get(n, 0)
 
     def _seeded(self, fits: Mapping[Kernel, Outcome]) -> None:
