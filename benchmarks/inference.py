@@ -77,7 +77,7 @@ def learners(count, seed):
 
     searches(slice(4), range(1, TRIALS + 1))  # It compiles.
     best, other = timed(searches, slice(None), range(1, TRIALS + 1))
-    print(f"A search of all learners at each trial: {other:.1f} s, {other / seconds:.1f} times as long")
+    print(f"A batched search at each trial: {other:.1f} s, {other / seconds:.1f} times as long")
     compare("At the last trial", np.asarray(found)[:, -1], best[:, -1])
 
 
