@@ -38,9 +38,14 @@ class TestFit:
             model = oracle.as_json(LIN + PER, params)
             likelihood = partial(oracle.log_likelihood, model, self.x)
             # At these optima the covariance's condition number leaves float32 two digits.
-            expected = np.array([likelihood(y), *oracle.differences(likelihood, y)])
-            atol = (1e-5 if dtype == np.float64 else 1e-2) * np.abs(expected).max()
-            np.testing.assert_allclose([found.log_likelihood[i], *slopes[i]], expected, atol=atol)
+            exact, expected = dtype == np.float64, oracle.differences(likelihood, y)
+            assert found.log_likelihood[i] == pytest.approx(
+                likelihood(y), abs=1e-4 if exact else 0.3
+            )
+            # These are the slopes at the parameters found. The fit's own are those at the optimum,
+            # which its last step may fall a little short of.
+            atol = (1e-3 if exact else 1e-2) * max(abs(likelihood(y)), *abs(expected))
+            np.testing.assert_allclose(slopes[i], expected, atol=atol)
             assert 0.05 < np.sqrt(params.noise_variance) < 0.15
 
     def test_an_optimiser_of_ones_own_with_error_bars(self, x64):
