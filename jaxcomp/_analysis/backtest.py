@@ -150,7 +150,7 @@ def backtest(fits: Fits, horizon: int, folds: int, level: float, progress: bool 
     later = Covariates(x_new[..., 0], np.take_along_axis(covariates, ahead[:, 1:, None], 1))
     refits = dataclasses.replace(refits, ahead=later)
     seasonal = [
-        _seasonal_naive(fits.rows(row), own, actual[i * folds : (i + 1) * folds])
+        _seasonal_naive(fits.rows(int(row)), own, actual[i * folds : (i + 1) * folds])
         for i, (row, own) in enumerate(zip(series, origin.reshape(-1, folds), strict=True))
     ]
     mean, lower, upper = forecast.mixture(refits, x_new, forecast.tails(level))

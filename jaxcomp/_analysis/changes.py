@@ -190,10 +190,13 @@ def _sightings(
         blurred = (
             noise * np.sum(1 / np.maximum(counts, 1)) * 2 * min(1 + edge.width / spacing_of(x), 2)
         )
-        placed = max(edge.width, spacing_of(x) * max(4 * noise / jump**2, 0.25))
-        yield seen("step", jump, np.sqrt(sd**2 + blurred), jump)._replace(
-            blur=min(edge.blur, placed)
-        )
+        step = seen("step", jump, np.sqrt(sd**2 + blurred), jump)
+        placed = max(edge.width, spacing_of(x) * 4 * noise / jump**2)
+        if placed < spacing_of(x) / 4:  # It lies between two points, and anywhere there.
+            ends = x[before - 1 : before + 1]
+            yield step._replace(at=ends.mean(), blur=np.ptp(ends) / 4)
+        else:
+            yield step._replace(blur=min(edge.blur, placed))
     elif all(leaf.kind.additive for leaf in rest):
         # The fit has the line's offset as known, so each size gets a free line's variance besides.
         slope, spread = answer.of(

@@ -46,7 +46,7 @@ def values_at(fits: Fits, x: np.ndarray) -> np.ndarray:
 
 def columns_at(fits: Fits, x: np.ndarray) -> np.ndarray:
     """Their designs (batch, m, p) there."""
-    values, fitted = values_at(fits, x), fits.weights.any(1)[:, None, None]
+    values, fitted = values_at(fits, x), fits.weights.sum(1)[:, None, None] > 0
     remedy = f"Add rows with their values there and no {fits.labels.y}, or forecast fewer steps."
     refuse_gaps(fits.labels, x[..., 0], np.isnan(values) & fitted, remedy)
     return np.array([design(own) for design, own in zip(fits.designs, values, strict=True)])

@@ -62,7 +62,9 @@ def dataset(given: dict[str, Any]) -> Dataset:
             *load_example(name), Labels(("month",), EXAMPLES[name], None, calendar, "year")
         )
     names = [name.strip() for text in given["covariates"] for name in text.split(",")]
-    keywords = {keyword: given[keyword] for keyword in _KEYWORDS} | {"covariates": names}
+    keywords: dict[str, Any] = {keyword: given[keyword] for keyword in _KEYWORDS} | {
+        "covariates": names
+    }
     data = read(given["file"], **keywords)
     for text in data.notes:
         note(text)

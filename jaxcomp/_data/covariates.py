@@ -1,7 +1,6 @@
 """Other columns that may drive y, as numbers: encoded, checked, and looked up by x."""
 
 import dataclasses
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +70,7 @@ def attach(
     seen = ~np.isnan(data.y)
     refuse_gaps(labels, x, np.isnan(values) & seen[..., None], "Fill it in, or leave y empty too.")
     for driver, column in zip(labels.drivers, np.moveaxis(values, -1, 0), strict=True):
-        new = np.setdiff1d(column[~np.isnan(column)], column[seen]) if driver.levels else []
+        new = np.setdiff1d(column[~np.isnan(column) & bool(driver.levels)], column[seen])
         if len(new) or np.ptp(column[seen]) == 0:
             what = f"is never {driver.levels[int(new[0])]!r}" if len(new) else "never changes"
             text = f"{driver.name!r} {what} where {labels.y} is known, so that has no effect."
@@ -186,10 +185,10 @@ def _holidays(driver: Driver, labels: Labels, x: np.ndarray) -> np.ndarray:
     )
     if driver.reach and labels.calendar.unit == "year":  # A month counts whole, on whichever day.
         first, last = (a.astype("datetime64[M]").astype(a.dtype) for a in (first, last))
-    country, *region = re.split("[-_]", driver.country, maxsplit=1)
+    country, _, region = driver.country.upper().replace("_", "-").partition("-")
     years = range(first.min().item().year, last.max().item().year + 1)
     try:
-        named = holidays.country_holidays(country.upper(), *map(str.upper, region), years=years)
+        named = holidays.country_holidays(country, region or None, years=years)
     except NotImplementedError:
         raise ValueError(
             f"There are no holidays for {driver.country!r}. Give an ISO code, as in "

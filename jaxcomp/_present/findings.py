@@ -55,10 +55,13 @@ def effects(fits: Fits, ax: Axes | None) -> list[Axes]:
         if curve.discrete:
             places = range(len(curve.values))
             names = [driver.levels[int(v)] if driver.levels else f"{v:g}" for v in curve.values]
-            panel.vlines(places, *curve.effect[1:], FIT)
+            panel.vlines(places, curve.effect[1], curve.effect[2], FIT)
             panel.plot(places, curve.effect[0], "o", color=FIT)
-            style = {"parse_math": False, "size": 8, "rotation": 90 * (len("".join(names)) > 24)}
-            panel.set_xticks(places, [draw.shortened(name, 16) for name in names], **style)
+            names, turn = (
+                [draw.shortened(name, 16) for name in names],
+                90 * (len("".join(names)) > 24),
+            )
+            panel.set_xticks(places, names, parse_math=False, size=8, rotation=turn)
             panel.set_xlim(-0.5, len(names) - 0.5)
         else:
             draw.band(panel, curve.values, curve.effect, FIT)

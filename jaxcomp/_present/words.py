@@ -156,7 +156,7 @@ def _turn(fits: Fits, driver: int) -> str:
 
 def _first(fits: Fits, at: float) -> float:
     x = fits.observed(0)[0][:, 0]
-    return float(x[min(x.searchsorted(at), len(x) - 1)])
+    return float(x[min(int(x.searchsorted(at)), len(x) - 1)])
 
 
 def _when(fits: Fits, change: Change) -> str:

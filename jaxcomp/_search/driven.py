@@ -134,10 +134,24 @@ def _sketch(blank: Fits) -> Fits:
     odd[logs] = odd[batch:] = odd[logs] & odd[batch:]
     fits = _polished(replace(_reweighed(fits)[0], odd=odd))
     fits, _, scores = _reweighed(fits)
+    scores += _abrupt_gains(fits) if settings.robust and len(logs) else 0
     jacobian = -np.nansum(np.log(blank.data.y[logs] + added[logs, None]) * ~odd[logs], 1)
     chosen, wins = np.arange(batch), scores[batch:] + jacobian > scores[logs]
     chosen[logs[wins]] = batch + np.flatnonzero(wins)
     return replace(blank, shift=fits.shift[chosen], coefficients=fits.coefficients[chosen])
+
+
+def _abrupt_gains(fits: Fits) -> np.ndarray:
+    """What steps and odd points add to each best fit. Else the scale that tames them would win."""
+    gains, winners = np.zeros(len(fits)), fits.weights > 0
+    winners &= np.arange(winners.shape[1]) == fits.score.argmax(1)[:, None]
+    with devices.computing(fits.settings.dtype):
+        for runner in runners(fits, fits.settings):
+            tasks = [task for task, _ in as_tasks(runner, fits, winners)]
+            ends = zip(tasks, readings.oddities(runner, tasks), runner.score(tasks), strict=True)
+            for task, found, plain in ends:
+                gains[runner.chunk.rows[task.rows]] = (found.score - plain.log_likelihood)[:, 0]
+    return np.nan_to_num(gains, posinf=0).clip(0)
 
 
 def _reweighed(fits: Fits) -> tuple[Fits, np.ndarray, np.ndarray]:

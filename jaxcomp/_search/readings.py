@@ -78,6 +78,11 @@ def log_shifts(y: np.ndarray) -> np.ndarray:
     return np.where(least > 0, 0, np.where((least == 0) & (mean > 0), mean / 2, np.nan))
 
 
+def oddities(runner: Runner, tasks: Sequence[Task]) -> list[Oddities]:
+    blank = Oddities._make([-np.inf, np.zeros(runner.chunk.shape.n, bool), -1.0])
+    return runner.run(programs.oddities, tasks, blank, whitens=True)
+
+
 def _on_schedule(x: np.ndarray, odd: np.ndarray) -> np.ndarray:
     """Which odd points come round at a steady interval all through the series, as month ends do."""
     places, step, found = np.unique(x[odd]), spacing_of(x), np.zeros_like(odd)
@@ -134,16 +139,15 @@ def _pursue(fitter: Runner, whole: Runner, rows: np.ndarray, trees: Sequence[Ker
         return Reading(best, np.zeros_like(whole.chunk.odd[rows]), np.full(len(rows), -1), [])
     values = [(tree, fitter.to_values(tree, fitter.rows, fit.theta)) for tree, fit in fits.items()]
     moved = [Task(tree, rows, whole.to_theta(tree, rows, own)[:, None]) for tree, own in values]
-    blank = Oddities._make([-np.inf, np.zeros(whole.chunk.shape.n, bool), -1.0])
-    found = whole.run(programs.oddities, moved, blank, whitens=True)
+    found = oddities(whole, moved)
     with np.errstate(invalid="ignore"):
         scores += [
             new.score[:, 0] - fit.log_likelihood
             for new, fit in zip(found, fits.values(), strict=True)
         ]
     scores = np.nan_to_num(scores, nan=-np.inf)
-    best = scores.argmax(0), fitter.rows
-    odd = whole.chunk.unsorted(rows, np.array([new.odd[:, 0] for new in found])[best])
-    abrupt = np.array([new.abrupt[:, 0] for new in found])[best].astype(int)
-    models = [(values[k][0], values[k][1][i]) for k, i in zip(*best, strict=True)]
+    pick = scores.argmax(0), fitter.rows
+    odd = whole.chunk.unsorted(rows, np.array([new.odd[:, 0] for new in found])[pick])
+    abrupt = np.array([new.abrupt[:, 0] for new in found])[pick].astype(int)
+    models = [(values[k][0], values[k][1][i]) for k, i in zip(*pick, strict=True)]
     return Reading(whole.to_density(rows, scores.max(0)), odd, abrupt, models)

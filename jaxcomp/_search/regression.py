@@ -71,8 +71,8 @@ def regress(gram: np.ndarray, removed: np.ndarray, design: Design, sd: float, n:
         on, curved = form != NONE, np.exp(scores[form > STRAIGHT] - total).sum()
         share = float(logsumexp(scores[on])) - total if on.any() else -np.inf
         on |= not on.any()
-        own = pooled(scores[on], means[on, place], covariances[on, place, place])
-        drivers.append(Included(share, float(curved), *own))
+        moments = pooled(scores[on], means[on, place], covariances[on, place, place])
+        drivers.append(Included(share, float(curved), *moments))
     return Regression(drivers, *pooled(scores, means, covariances), total)
 
 

@@ -71,7 +71,7 @@ def test_a_changepoint_and_growing_noise():
     y = 0.3 * np.maximum(X - 60, 0) + 0.002 * (X + 10) * NOISE
     flat = [1e-4, 1e3, 4e-6, 0.1, -10, 60, 59.6, 0.5]
     text = with_parameters(days, y, {"CONST+LIN*WN+LIN*AFTER": (flat, 0)}).describe()
-    assert figure("up by # per week .* from 2021-03-02", text) == pytest.approx(2.1, rel=0.05)
+    assert figure("up by # per month .* from 2021-03-02", text) == pytest.approx(9.13, rel=0.05)
     assert figure("going from 0.02 to #", text) == 0.26
 
 

@@ -1,7 +1,8 @@
 """Where a changepoint is worth trying, and in which trees."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -61,11 +62,12 @@ def edits(runner: Runner, space: Space, task: Task) -> Iterator[Task]:
         _scan(x[row, :, 0], y[row], own[index.of(*CYCLIC)], own[index.of(LOCATION)])
         for row, own in zip(rows, theta, strict=True)
     ]
-    gains, places, sizes = np.moveaxis(scans, -1, 0)  # Each (series, shapes, noises).
+    gains, places, sizes = np.moveaxis(np.array(scans), -1, 0)  # Each (series, shapes, noises).
     terms = [] if tree == WN else _terms(tree)
     lines = [(base,) for base in space.bases if base.kind.additive][:1]
     plain = [t for t in terms if any(f.kind.cyclic for f in t) or not any(map(_is_curve, t))]
     plain += [line for line in lines if line not in plain and plain != terms]
+    options: list[tuple[list[tuple[Leaf, ...]], tuple[Leaf, ...], int]]
     options = [(terms, (sides[-1],), 0)] * (plain != terms)
     options += [(plain, (side,), 0) for side in sides]
     options += [(plain, (*line, side), 1) for side in sides for line in lines]
@@ -77,9 +79,8 @@ def edits(runner: Runner, space: Space, task: Task) -> Iterator[Task]:
             place, leaves = places[:, shape], child.terms[term]
             start[..., own.variances[term]] = np.log(sizes[:, shape] ** 2 + 1e-9)
             start[..., own.of(LOCATION, leaves=leaves)] = place[..., None]
-            start[..., own.of(OFFSET, leaves=leaves)] = OFFSET.transform.encode(np, place)[
-                ..., None
-            ]
+            encode: Callable[..., Any] = OFFSET.transform.encode
+            start[..., own.of(OFFSET, leaves=leaves)] = encode(np, place[..., None])
             if not shape:  # A bend looks much the same at any width.
                 start[..., own.of(WIDTH, leaves=leaves)] = np.log(runner.spacing[rows, None]) - 1.5
             yield Task(child, rows, np.where(worth[..., None] > _WORTH, start, np.nan))
