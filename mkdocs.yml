@@ -45,6 +45,7 @@ nav:
       - commands.md
       - files.md
       - forecast.md
+      - findings.md
       - search.md
       - discover.md
       - evidence.md
@@ -57,6 +58,7 @@ nav:
   - Notebooks:
       - notebooks/quick-start.md
       - notebooks/inside-jax.md
+      - notebooks/learn-a-prior.md
       - notebooks/hot-path.md
       - notebooks/experiments.md
   - Reference:

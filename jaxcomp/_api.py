@@ -76,7 +76,8 @@ def search(
         dtype: "float64" (the default, except on a TPU) or "float32".
         seed: each gives other starts, and so may find other optima.
         optimizer: an optax optimiser to use in place of `damped_newton`.
-        progress: show a bar on standard error. By default, only on a terminal.
+        progress: show a bar on standard error. By default a terminal gets one, and a log gets an
+            occasional line once a job has run for 30 seconds.
         checkpoint: a folder for finished chunks. The same call resumes from it.
         periods: cycles that you know of, in the units of x. Each candidate with a PER is also
             tried with each of these as its period.
@@ -102,7 +103,7 @@ def search(
     known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
     trees = tuple(dict.fromkeys([*trees, *known]))
     data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
-    options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint)
+    options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
     _check_sign(data, labels, nonnegative)
     fits = driven.search(data, others, labels, trees, settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
@@ -187,7 +188,9 @@ def discover(
         nonnegative=nonnegative,
         tempered=begun,
     )
-    options = Options(progress=progress, checkpoint=checkpoint, time_budget=time_budget)
+    options = Options(
+        progress=progress, checkpoint=checkpoint, time_budget=time_budget, shared=True
+    )
     fits = driven.search(data, others, labels, (), settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
 

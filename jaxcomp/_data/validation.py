@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxcomp._data.series import Data
 
-MAX_POINTS = 20_000
+MAX_POINTS = 200_000
 MAX_SERIES = 10_000_000
 MAX_COLUMNS = 32
 MAX_MAGNITUDE = 1e100  # Variances are in units of y² or (y/x)², which must fit a float64.
@@ -177,8 +177,8 @@ def _check_size(shape: tuple[int, ...]) -> None:
         )
     if shape and shape[-1] > MAX_POINTS:
         raise ValueError(
-            f"A series of {shape[-1]:,} points is past the limit of {MAX_POINTS:,}: an exact fit "
-            f"would need about {80 * shape[-1] ** 2 / 2**30:,.0f} GiB. Average or thin the points."
+            f"A series of {shape[-1]:,} points is past the limit of {MAX_POINTS:,}. "
+            "Average or thin the points."
         )
 
 

@@ -10,6 +10,7 @@ from jaxcomp._fitting.descent import Outcome
 from jaxcomp._grammar.edits import Edge, as_part_of, parents
 from jaxcomp._grammar.trees import Kernel, Sum, order
 from jaxcomp._search import mixtures, revisits, starts
+from jaxcomp._search.clock import OutOfTime
 from jaxcomp._search.pool import Pool
 from jaxcomp._search.race import Race, best, better, finish, race
 from jaxcomp._search.runner import Runner, Task
@@ -26,6 +27,7 @@ class Effort:
     shakes: int = 0  # random starts in each revisit
     sweeps: int = 1
     after: "Effort | None" = None  # whose fits it goes on from, so that it ends no worse
+    finalists: int = 1000  # of the trees on the sketch of a long series, that go on to all of it
     beats: int = 0  # the longest period, in spacings, that is tried as an alias of a slow curve
 
 
@@ -33,7 +35,7 @@ _BRIEF = Race(tried=2, trial_steps=2, margin=0, steps=15, tolerance=0.02)
 _WIDE = Race(tried=12, trial_steps=6, finished=4, margin=10, steps=100, tolerance=5e-4)
 _QUICK = Race(tried=2, trial_steps=2, steps=10, tolerance=0.05)
 # For fits that a wider search goes on from.
-QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1))
+QUICK = Effort(peaks=3, first=_QUICK, revisits=1, again=replace(_QUICK, tried=1), finalists=2)
 _USUAL = Effort(
     peaks=4, first=Race(tried=4, trial_steps=3), revisits=2, again=Race(tried=2, trial_steps=3)
 )
@@ -83,6 +85,8 @@ def fit_lineage(
 
     `warm` holds extra starts. `tick` is given the fits so far, after each of the `stages`.
     """
+    if runner.scout is not runner:
+        return _by_sketch(runner, trees, effort, warm, tick, pool)
     lineage, spacing, rows = relatives(trees), runner.spacing, runner.rows
     seed = runner.settings.seed
     fits: dict[Kernel, Outcome] = {}
@@ -143,6 +147,40 @@ def fit_lineage(
                     plans[larger].append(mixtures.splits(edge, news[edge.parent], runner.columns))
         run(plans, effort.again)
     return {tree: fits[tree] for tree in trees}
+
+
+def _by_sketch(
+    runner: Runner,
+    trees: Sequence[Kernel],
+    effort: Effort,
+    warm: Mapping[Kernel, np.ndarray],
+    tick: Callable[[Mapping[Kernel, Outcome]], object],
+    pool: Pool | None,
+) -> dict[Kernel, Outcome]:
+    """Fit a sketch of long series, and take the finalists on to all the points."""
+    drafts: dict[Kernel, Outcome] = {}
+
+    def note(fits: Mapping[Kernel, Outcome]) -> None:
+        drafts.update(fits)
+        tick({})
+
+    def completed(among: Sequence[Kernel], finalists: int, steps: int) -> dict[Kernel, Outcome]:
+        costs = np.array([drafts[tree].loss + drafts[tree].theta.shape[1] for tree in among])
+        tasks = [
+            Task(tree, runner.rows, np.where(chosen[:, None], drafts[tree].theta, np.nan)[:, None])
+            for tree, chosen in zip(among, costs.argsort(0).argsort(0) < finalists, strict=True)
+        ]
+        ends = runner.descend(tasks, steps, effort.first.tolerance)
+        return dict(zip(among, map(best, ends), strict=True))
+
+    try:
+        fit_lineage(runner.scout, trees, effort, warm, note, pool)
+        found = completed(trees, effort.finalists, effort.first.steps)
+    except OutOfTime:
+        tick(completed(list(drafts), 1, 0) if drafts else {})
+        raise
+    tick(found)
+    return found
 
 
 def _widened(rules: Race) -> Race:

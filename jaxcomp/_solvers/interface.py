@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout
 from jaxcomp._support.numerics import power_of_two
+
+# What the answer is for: to try starts on a sketch, to find an optimum, or to be reported.
+Care = Literal["sketch", "descend", "report"]
 
 
 class Case(NamedTuple):
@@ -25,6 +28,8 @@ class Case(NamedTuple):
     even_noise: bool = True  # Error bars are all alike, and missing points only pad the end.
     serial: bool = True  # The device can take n steps one after another without idling.
     whitens: bool = False  # The caller needs `Solution.whiten`, or weights in `lag_sums`.
+    exact: bool = True  # No kernel may be approximated, however closely.
+    care: Care = "report"
 
 
 class Points(NamedTuple):
@@ -119,6 +124,14 @@ class Solver(ABC, Generic[Gram, Factor, Solved]):
     @abstractmethod
     def flops(self, n: int) -> tuple[float, float, float, float]:
         """The textbook count of each phase, whatever the code really does."""
+
+    def suited(self, case: Case) -> "Solver":
+        """This solver, with any settings of its own chosen for a case that it serves."""
+        return self
+
+    def holds(self, covariance: Covariance, points: Points) -> Array | None:
+        """Whether it is as accurate as it should be at these values; None if it always is."""
+        return None
 
     def cache_lanes(self, case: Case) -> int:
         """How many lanes a CPU core should take at once."""
