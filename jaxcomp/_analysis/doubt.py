@@ -18,7 +18,9 @@ from jaxcomp._search.runner import Runner
 _NEAR = 0.5  # In cycles over the span: frequencies that are closer are one cycle.
 _WORTH_NAMING = 0.25
 _HARMONICS = 12
-_SHAPING = 6  # A higher harmonic with a kernel of its own, as the day is of the week, is a cycle.
+# A higher harmonic that has a kernel of its own is a cycle of its own, as the day is in the week.
+_SHAPING = 6
+_STRONG = 4  # The same, for a harmonic that is stronger than its fundamental.
 _DRAWS = 2000
 
 
@@ -115,7 +117,8 @@ def _sightings(fits: Fits, slot: int, x: np.ndarray) -> list[_Sighting]:
     """A fit's cycles, without those that are harmonics of another."""
     tree, params, span = fits.tree(0, slot), fits.params(0, slot), float(np.ptp(x))
     index, found = index_of(tree, 1), []
-    for term, factors in zip(tree.terms, factors_of(tree, params), strict=True):
+    each = zip(tree.terms, factors_of(tree, params), params.variances, strict=True)
+    for term, factors, variance in each:
         summary, places = summarise(factors, x, fits.labels), index.of(*CYCLIC, leaves=term)
         rates = span * fits.values[0, slot, places] ** [
             -index.entries[i].role.x_power for i in places
@@ -125,9 +128,14 @@ def _sightings(fits: Fits, slot: int, x: np.ndarray) -> list[_Sighting]:
             # A product of two cycles may repeat at a multiple of both.
             sd = fits.sd[0, slot, places[nearest]] * span / period / rates[nearest]
             weight = fits.weights[0, slot] * (1 - fits.astray[0, slot, places[nearest]])
-            found.append(_Sighting(span / period, float(sd), slot, float(weight)))
+            found.append((_Sighting(span / period, float(sd), slot, float(weight)), variance))
     return [
-        s for s in found if not any(_is_harmonic(s.frequency, o.frequency, _SHAPING) for o in found)
+        seen
+        for seen, own in found
+        if not any(
+            _is_harmonic(seen.frequency, other.frequency, _SHAPING if own < size else _STRONG)
+            for other, size in found
+        )
     ]
 
 
