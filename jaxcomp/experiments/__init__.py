@@ -12,11 +12,11 @@ Examples:
 """
 
 from jaxcomp.experiments._choice import barker, barker_chain, luce
-from jaxcomp.experiments._comparison import FAMILIES
 from jaxcomp.experiments._drawings import bezier, drawing_distance
+from jaxcomp.experiments._families import FAMILIES, NULLS
 from jaxcomp.experiments._measures import forecastability, wavelet_distance
 from jaxcomp.experiments._observers import Observers
-from jaxcomp.experiments._planning import power, recover_families, recover_structures
+from jaxcomp.experiments._planning import power, recover_families, recover_structures, sensitivity
 from jaxcomp.experiments._prior import Prior, draw, match, matched_set
 from jaxcomp.experiments._report import Study
 from jaxcomp.experiments._run import analyse, simulate
@@ -25,6 +25,7 @@ from jaxcomp.experiments._stimuli import Stimuli
 
 __all__ = [
     "FAMILIES",
+    "NULLS",
     "Observers",
     "Prior",
     "Stimuli",
@@ -45,6 +46,7 @@ __all__ = [
     "recover_families",
     "recover_structures",
     "regress",
+    "sensitivity",
     "simulate",
     "wavelet_distance",
 ]

@@ -28,6 +28,12 @@ def forecastability(y: ArrayLike) -> np.ndarray:
     return 100 * (1 - 2 * entr(smoothed).sum(-1) / np.log(bins))
 
 
+def roughness(y: np.ndarray) -> np.ndarray:
+    """The sd of successive differences over that of the values, on the last axis."""
+    with np.errstate(invalid="ignore"):
+        return np.diff(y).std(-1) / y.std(-1)
+
+
 def wavelet_distance(y: ArrayLike) -> np.ndarray:
     """The (batch, batch) distances between the Haar approximations of the rows of `y`.
 

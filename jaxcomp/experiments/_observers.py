@@ -1,7 +1,9 @@
-"""The four families of observers, and the tasks that they can do."""
+"""The families of observers, and the tasks that they can do."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,32 +12,52 @@ from scipy.special import logsumexp
 from jaxcomp._api import search
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES
-from jaxcomp.experiments._comparison import FAMILIES
-from jaxcomp.experiments._memory import Belief, log_odds_of_change
+from jaxcomp._kernels.prior import NO_PRIOR, Prior
+from jaxcomp._result import Result
+from jaxcomp._support.checks import check_choice
+from jaxcomp._support.numerics import slices
+from jaxcomp.experiments import _sequences
+from jaxcomp.experiments._families import FAMILIES, NULLS, Families, Family, mixture
+from jaxcomp.experiments._hypotheses import BLOCK, Hypotheses, from_prior, see
+from jaxcomp.experiments._memory import Belief, Memory, Spectrum, distinct, spectra
 from jaxcomp.experiments._percept import Percept
-from jaxcomp.experiments._prior import covariance
 from jaxcomp.experiments._stimuli import as_batch
+
+INFERENCES = ("auto", "bayes", "ml")
+FEW = 30  # Up to this many dots, an average over draws from the prior is a fair posterior.
+_DRAWS = 4 * BLOCK  # For each tree. Tasks that keep each draw's whole covariance take a quarter.
+_MOST_DOTS = 400  # In a display that is remembered.
 
 
 @dataclass
 class Tally:
-    """How many kernels have been fitted to how many displays."""
+    """How many kernels have been fitted to, or weighed on, how many displays."""
 
     fits: int = 0
 
 
 @dataclass(frozen=True)
 class Observers:
-    """The compositional, spectral, RBF and linear observers, all at once.
+    """The compositional, spectral, RBF and linear observers, and your own, all at once.
 
-    Each family is represented by its member with the highest log marginal likelihood. Heights
-    are taken about `baseline`, and are never centred or scaled. `memory_noise` is a standard
-    deviation in the units of y, and the floor of the noise that observers fit.
+    Heights are taken about `baseline`, and are never centred.
+
+    Attributes:
+        memory_noise: a standard deviation in the units of y: how finely a height is held. It is
+            the floor of the noise that observers infer.
+        inference: "bayes" averages over trees and parameters. "ml" is the paper's observer, who
+            keeps the likeliest of them. "auto" is "bayes", except in `fit` to over 30 dots.
+        families: more families by name, each a list of trees or a probability for each tree.
+        bias: a `jaxcomp.Prior` that Bayesian observers hold in place of the default one.
+        scale: the height about the baseline that Bayesian observers expect, in the units of y. By
+            default it is the root mean square of all the displays of a call.
+        storage_noise: a standard deviation that is added to a display while it is remembered. Its
+            variance grows in proportion to the number of displays held.
 
     Examples:
-        >>> few = ex.Observers(compositions=[LIN, PER], mixtures=[jc.SM(1)], effort="low")
-        >>> few.fit(stimuli.x, stimuli.y).complete([10.0, 10.5, 11.0]).shape
-        (2, 4, 3)
+        >>> mine = ex.Observers(families={"jagged": [jc.MAT12]})
+        >>> mine.fit(stimuli.x, stimuli.y).complete([10.0, 10.5, 11.0]).shape
+        (2, 5, 3)
     """
 
     memory_noise: float = 0.05
@@ -45,6 +67,11 @@ class Observers:
     effort: str = "default"
     progress: bool | None = False
     tally: Tally = field(default_factory=Tally, compare=False, repr=False)
+    inference: str = "auto"
+    families: Mapping[str, Family] | None = field(default=None, hash=False)
+    bias: Prior = NO_PRIOR
+    scale: float | None = None
+    storage_noise: float = 0.0
 
     def __post_init__(self) -> None:
         if not 0 <= self.memory_noise < np.inf or not np.isfinite(self.baseline):
@@ -52,49 +79,86 @@ class Observers:
                 "The memory noise must be 0 or more, and the baseline finite; "
                 f"they are {self.memory_noise} and {self.baseline}."
             )
+        if not 0 <= self.storage_noise < np.inf:
+            raise ValueError(f"The storage noise must be 0 or more, not {self.storage_noise}.")
+        if self.scale is not None and not 0 < self.scale < np.inf:
+            raise ValueError(f"The scale must be above 0, not {self.scale}.")
+        if not isinstance(self.bias, Prior):
+            raise TypeError(f"bias is a jaxcomp.Prior; got {self.bias!r}.")
+        check_choice("inference", self.inference, INFERENCES)
+        if taken := set(self.families or ()) & {*FAMILIES, *NULLS}:
+            raise ValueError(f"{min(taken)!r} is built in. Give your family another name.")
+        _ = self._families  # A bad tree is refused now.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The families, in the order of every axis of families.
+
+        Examples:
+            >>> ex.Observers(families={"jagged": [jc.MAT12]}).names[-2:]
+            ('linear', 'jagged')
+        """
+        return self._families.names
 
     def fit(self, x: ArrayLike, y: ArrayLike) -> Percept:
-        """Fit every family to each display, with `y` (batch, n) and `x` (n,) or (batch, n).
+        """Show every family each display, with `y` (batch, n) and `x` (n,) or (batch, n).
 
         NaN in `y` is a dot that is not shown. Equal displays are fitted once.
 
         Returns:
-            A `Percept`, which holds each family's best member for each display.
+            A `Percept`, which holds each family's belief about each display.
 
         Examples:
             >>> print(observers.fit(stimuli.x, stimuli.y).kernels[1])
             ['PER' 'SM(1)' 'RBF' 'LIN']
         """
-        x, y = as_batch(x, y)
-        hidden = np.isnan(y)
+        x, y = self._displays(x, y)
+        hidden, trees = np.isnan(y), self._families.trees
         if hidden.all(1).any():
             raise ValueError(f"Display {hidden.all(1).argmax()} has no dots. Leave it out.")
-        first, copy = _distinct(np.hstack([np.where(hidden, np.nan, x), y]))
+        first, copy = distinct(np.hstack([np.where(hidden, np.nan, x), y]))
+        self.tally.fits += len(first) * len(trees)
         # The engine wants an x for a missing point too, and does not look at it.
         x = np.where(hidden & np.isnan(x), np.nanmax(x, 1, keepdims=True), x)
-        families = [self.compositions, self.mixtures, [RBF], [LIN]]
-        candidates = list(dict.fromkeys(kernel for family in families for kernel in family))
-        result = search(
-            x[first],
-            y[first] - self.baseline,
-            candidates=candidates,
-            criterion="lml",
-            center=False,
-            y_error=np.full(y[first].shape, self.memory_noise) if self.memory_noise else None,
-            effort=self.effort,
-            progress=self.progress,
-        )[copy]
-        self.tally.fits += len(first) * len(candidates)
-        belongs = np.array([[kernel in family for kernel in candidates] for family in families])
-        members = np.where(belongs, result.log_likelihood[:, None], -np.inf).argmax(-1)
-        count = len(set(self.compositions))
-        return Percept(result, members, count, self.baseline, self.memory_noise)
+        few = (~hidden).sum(1).max() <= FEW
+        bayesian = self.inference == "bayes" or (self.inference == "auto" and few)
+        evidence = bayesian and not few
+
+        @cache
+        def searched() -> Result:
+            return search(
+                x[first],
+                y[first],
+                candidates=trees,
+                criterion="evidence" if evidence else "lml",
+                center=False,
+                y_error=np.full(y[first].shape, self.memory_noise) if self.memory_noise else None,
+                prior=self.bias if evidence else False,
+                effort=self.effort,
+                progress=self.progress,
+            )[copy]
+
+        def at_the_fits(x_new: np.ndarray) -> list[np.ndarray]:
+            found = searched().predict_each(x_new)
+            return [found.mean, found.function_variance, found.variance]
+
+        if bayesian and few:
+            shown = np.argsort(hidden, 1, kind="stable")[:, : (~hidden).sum(1).max()]
+            dots = [np.take_along_axis(a, shown, 1) for a in (x, y)]
+            draws = self._draws(x, y, _DRAWS)
+            score = self._averaged(draws, *dots, x[:, :0])[0][..., 0]
+            predict = lambda x_new: self._averaged(draws, *dots, x_new)[1:]  # noqa: E731
+        else:
+            score = searched().log_evidence if evidence else searched().log_likelihood
+            predict = at_the_fits
+        settings = bayesian, len(set(self.compositions)), self.baseline, self.memory_noise
+        return Percept(*settings, self._families, score, predict, searched)
 
     def predict_trials(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:
         """Each family's prediction of every y from those before it: (batch, families, n).
 
-        Every prefix of every block is refitted, in one masked batch. With nothing to go on, the
-        prediction is the baseline.
+        With nothing to go on, the prediction is the baseline. Without a `scale`, observers take
+        it from the first trials of the blocks.
 
         Returns:
             Predictions in the units of y, and NaN where x is.
@@ -103,23 +167,61 @@ class Observers:
             >>> observers.predict_trials(stimuli.x, stimuli.y).shape
             (2, 4, 20)
         """
-        x, y = as_batch(x, y)
-        before = np.where(np.tri(y.shape[1], k=-1, dtype=bool), y[:, None], np.nan)
-        asked = ~np.isnan(x)
-        block, trial = np.nonzero(asked & ~np.isnan(before).all(-1))
-        predictions = np.where(asked, self.baseline, np.nan)[:, None].repeat(len(FAMILIES), 1)
-        if len(block):
-            percept = self.fit(x[block, :-1], before[block, trial, :-1])
-            predictions[block, :, trial] = percept.complete(x[block, trial, None])[..., 0]
-        return predictions
+        x, y = self._displays(x, y)
+        families, bayesian = self._families, self.inference != "ml"
+        started = np.isfinite(y).cumsum(1) - np.isfinite(y) > 0
+        self.tally.fits += int((started & np.isfinite(x)).sum()) * len(families.trees)
+        if bayesian:
+            draws = self._draws(x, np.where(started, np.nan, y), _DRAWS)
+            each = [_sequences.averaged(own, x, y, self.memory_noise) for own in draws]
+            score, guess = np.stack(each, -1)
+        else:
+            score, guess = _sequences.refitted(families.trees, x, y, self.memory_noise)
+        weights = families.weights(np.where(started[..., None], score, 0), bayesian)
+        mean = mixture(weights, np.nan_to_num(guess)[..., None])[0][..., 0]
+        mean = np.where(started[..., None], mean, 0) + self.baseline
+        return np.where(np.isnan(x)[..., None], np.nan, mean).swapaxes(1, 2)
+
+    def store(
+        self, y: ArrayLike, held: ArrayLike = 1, seed: int | np.random.Generator = 0
+    ) -> np.ndarray:
+        """The traces that displays (..., n) leave in a memory that holds `held` (...) of them.
+
+        Returns:
+            `y` with noise of variance memory_noise² + held × storage_noise² at each dot.
+
+        Examples:
+            >>> trace = ex.Observers(0.3, storage_noise=0.2).store(np.zeros(10_000), held=4)
+            >>> print(trace.std().round(1))
+            0.5
+        """
+        sd = np.sqrt(self._stored(np.asarray(held)))[..., None]
+        return np.random.default_rng(seed).normal(np.asarray(y, float), sd)
+
+    def recall(self, x: ArrayLike, traces: ArrayLike) -> np.ndarray:
+        """Read the traces (batch, n) of single displays at `x` (n,) back through each prior.
+
+        Returns:
+            The heights that each family remembers, as (batch, families, n).
+
+        Examples:
+            >>> forgetful = ex.Observers(storage_noise=0.5)
+            >>> trace = forgetful.store(stimuli.y[:1])
+            >>> recalled = forgetful.recall(stimuli.x[0], trace)[:, 0]
+            >>> print(np.std(recalled - stimuli.y[0]) < np.std(trace - stimuli.y[0]) / 2)
+            True
+        """
+        x, traces = self._on_a_grid(x, traces)
+        return self._memory(x, traces).recall(traces, self._stored(1))[0] + self.baseline
 
     def change(
         self, x: ArrayLike, first: ArrayLike, second: ArrayLike, refit: bool = False
     ) -> Belief:
-        """The posterior that two displays (batch, n) at the same `x` (n,) show two functions.
+        """The posterior that two displays (batch, n) at the same `x` (n,) differ.
 
-        The structure and parameters that fit `first`, the remembered display, serve in all three
-        marginal likelihoods. With `refit`, each of the three has a fit of its own.
+        `first` is the remembered one, such as `store` gives. A change is another function or,
+        for a Bayesian observer as likely, a few dots that have moved. Each marginal likelihood has
+        parameters of its own. With `refit`, those are the optimiser's, as in the paper.
 
         Returns:
             Its `log_odds` and `probability`, each (batch, families).
@@ -129,34 +231,24 @@ class Observers:
             >>> belief.probability[:, 0].round()
             array([0., 1.])
         """
-        x, first, second = np.asarray(x, float), as_batch(x, first)[1], as_batch(x, second)[1]
-        if x.ndim != 1 or first.shape != second.shape or not np.isfinite([first, second]).all():
-            raise ValueError("The displays must be of one shape, with a dot at every x of (n,).")
-        if not self.memory_noise:
-            raise ValueError("Without memory noise, any difference is a change. Set it above 0.")
+        x, first, second = self._on_a_grid(x, first, second)
+        kept, copy = distinct(np.hstack([first, second]))
+        first, second, a = first[kept], second[kept], float(self._stored(1))
         if refit:
-            alone = self.fit(x, np.vstack([first, second])).log_likelihood
-            joint = self.fit(np.tile(x, 2), np.hstack([first, second])).log_likelihood
-            return Belief(alone[: len(first)] + alone[len(first) :] - joint)
-        remembered, copy = _distinct(first)
-        percept = self.fit(x, first[remembered])
-        log_odds = np.empty((len(first), len(FAMILIES)))
-        for row, family in np.ndindex(percept.members.shape):
-            kernel, params = percept.member(row, family)
-            log_odds[copy == row, family] = log_odds_of_change(
-                covariance(kernel, params, x),
-                params.noise_variance + self.memory_noise**2,
-                first[copy == row] - self.baseline,
-                second[copy == row] - self.baseline,
-            )
-        return Belief(log_odds)
+            return Belief(self._refitted(x, first, second, a)[copy])
+        memory, b = self._memory(x, second), self.memory_noise**2
+        self.tally.fits += len(kept) * len(memory.trees)
+        log_odds = memory.apart(first, second, a, b)
+        if memory.bayesian:
+            log_odds = np.logaddexp(log_odds, memory.moved(first, second, a, b)) - np.log(2)
+        return Belief(log_odds[copy])
 
     def recognise(
         self, x: ArrayLike, studied: ArrayLike, probe: ArrayLike, refit: bool = False
     ) -> Belief:
         """The posterior that `probe` (batch, n) is one of the `studied` (batch, items, n).
 
-        The odds are the mean, over the items, of the odds against a change from item to probe.
+        The odds are the mean, over the items, of the odds that item and probe show one function.
         Fill smaller sets up with items that are all NaN.
 
         Returns:
@@ -175,13 +267,105 @@ class Observers:
         present = ~np.isnan(studied).all(-1)
         if not present.any(1).all():
             raise ValueError(f"Trial {present.any(1).argmin()} has no studied item.")
-        same = np.full((*present.shape, len(FAMILIES)), -np.inf)
-        pairs = studied[present], probe[np.nonzero(present)[0]]
-        same[present] = -self.change(x, *pairs, refit).log_odds
-        return Belief(logsumexp(same, axis=1) - np.log(present.sum(1))[:, None])
+        trial, held = np.nonzero(present)[0], present.sum(1)
+        x, items, probes = self._on_a_grid(x, studied[present], probe[trial])
+        apart, stored = np.empty((len(trial), len(self.names))), self._stored(held[trial])
+        for a in np.unique(stored):
+            kept, copy = distinct(np.hstack([items, probes])[stored == a])
+            pairs = [part[stored == a][kept] for part in (items, probes)]
+            if refit:
+                apart[stored == a] = self._refitted(x, *pairs, a)[copy]
+            else:
+                memory = self._memory(x, probes)
+                self.tally.fits += len(kept) * len(memory.trees)
+                apart[stored == a] = memory.apart(*pairs, a, self.memory_noise**2)[copy]
+        same = np.full((*present.shape, len(self.names)), -np.inf)
+        same[present] = -apart
+        return Belief(logsumexp(same, axis=1) - np.log(held)[:, None])
+
+    @cached_property
+    def _families(self) -> Families:
+        usual = zip(FAMILIES, [self.compositions, self.mixtures, [RBF], [LIN]], strict=True)
+        return Families.of(dict(usual) | dict(self.families or {}), self.bias)
+
+    def _only(self, family: int) -> "Observers":
+        """One family alone, for the tasks that it does as a simulated participant."""
+        alone = dataclasses.replace(self)
+        vars(alone)["_families"] = self._families.only(family)
+        return alone
+
+    def _displays(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        x, y = as_batch(x, y)
+        if np.isinf([x, y]).any() or (np.isnan(x) & ~np.isnan(y)).any():
+            raise ValueError("Each dot needs a finite x and y. Make y NaN to leave a dot out.")
+        return x, y - self.baseline
+
+    def _on_a_grid(self, x: ArrayLike, *displays: ArrayLike) -> list[np.ndarray]:
+        x, heights = np.asarray(x, float), [self._displays(x, y)[1] for y in displays]
+        if x.ndim != 1 or heights[0].shape != heights[-1].shape or np.isnan(heights).any():
+            raise ValueError("The displays must be of one shape, with a dot at every x of (n,).")
+        if not self.memory_noise:
+            raise ValueError("Without memory noise, any difference is a change. Set it above 0.")
+        if len(x) > _MOST_DOTS:
+            raise ValueError(f"Observers remember {_MOST_DOTS} dots, not {len(x)}. Show fewer.")
+        return [x, *heights]
+
+    def _scale(self, y: np.ndarray) -> float:
+        return self.scale or float(np.sqrt(np.nansum(y**2) / max(np.isfinite(y).sum(), 1))) or 1.0
+
+    def _draws(self, x: np.ndarray, y: np.ndarray, count: int) -> list[Hypotheses]:
+        span, scale = _span(x), self._scale(y)
+        return [from_prior(tree, self.bias, span, scale, count) for tree in self._families.trees]
+
+    def _averaged(
+        self, draws: list[Hypotheses], x: np.ndarray, y: np.ndarray, x_new: np.ndarray
+    ) -> list[np.ndarray]:
+        """Each tree's log evidence (batch, trees, 1), then its moments at `x_new`."""
+        widths = 1, *[x_new.shape[1]] * 3
+        found = [np.empty((len(y), len(draws), width)) for width in widths]
+        for place, own in enumerate(draws):
+            for rows in slices(len(y), 64):
+                seen = see(own, x[rows], y[rows], self.memory_noise**2, x_new[rows])
+                evidence, weights = _sequences.pooled(seen.log_density(y[rows]).sum(-1))
+                doubt = seen.function_variance
+                moments = mixture(weights, seen.mean, doubt, doubt + seen.noise)
+                for whole, part in zip(found, [evidence[:, None, None], *moments], strict=True):
+                    whole[rows, place] = part[:, 0]
+        return found
+
+    def _stored(self, held: ArrayLike) -> np.ndarray:
+        return self.memory_noise**2 + np.multiply(held, self.storage_noise**2)
+
+    def _memory(self, x: np.ndarray, y: np.ndarray) -> Memory:
+        scale = self._scale(y)
+        own = partial(_spectra, x=tuple(x), bias=self.bias, scale=scale)
+        trees = [own(tree) for tree in self._families.trees]
+        return Memory(self._families, trees, scale, self.inference != "ml")
+
+    def _refitted(
+        self, x: np.ndarray, first: np.ndarray, second: np.ndarray, noise: float
+    ) -> np.ndarray:
+        fit = dataclasses.replace(self, memory_noise=noise**0.5, baseline=0.0, inference="ml").fit
+        alone = fit(x, np.vstack([first, second])).log_likelihood
+        joint = fit(np.tile(x, 2), np.hstack([first, second])).log_likelihood
+        return alone[: len(first)] + alone[len(first) :] - joint
+
+    def _explore(
+        self, x: np.ndarray, feedback: np.ndarray, push: np.ndarray, greed: float
+    ) -> _sequences.Walk:
+        feedback, bayesian = feedback - self.baseline, self.inference != "ml"
+        draws = self._draws(x, feedback, BLOCK)
+        self.tally.fits += push[..., 0].size * len(draws)
+        given = self._families, draws, x, self.memory_noise, bayesian, feedback, push, greed
+        walk = _sequences.explore(*given)
+        return walk._replace(mean=walk.mean + self.baseline)
 
 
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first stands, and which of those each row is."""
-    comparable = np.where(np.isnan(rows), np.inf, rows)
-    return np.unique(comparable, axis=0, return_index=True, return_inverse=True)[1:]
+def _span(x: np.ndarray) -> tuple[float, float]:
+    low, high = float(np.nanmin(x)), float(np.nanmax(x))
+    return low, high if high > low else low + 1
+
+
+@lru_cache(maxsize=32)
+def _spectra(tree: Kernel, x: tuple[float, ...], bias: Prior, scale: float) -> list[Spectrum]:
+    return spectra(from_prior(tree, bias, _span(np.array(x)), scale, BLOCK), np.array(x))

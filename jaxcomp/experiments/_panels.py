@@ -63,6 +63,8 @@ def beside_published(ax: "Axes", table: pd.DataFrame, relative: bool) -> None:
         (-0.2, ours, (table["upper"] - ours).fillna(0), "0.6", f"{ours.name} (95%)"),
         (0.2, published, 0 * published, "#E69F00", "published (people)"),
     ]:
+        if values.isna().all():
+            continue
         unit = (values.iloc[0] or 1) if relative else 1
         errors = width / unit if width.any() else None
         bars = ax.barh(place + shift, values / unit, 0.4, xerr=errors, color=colour, label=label)
@@ -77,16 +79,18 @@ def beside_published(ax: "Axes", table: pd.DataFrame, relative: bool) -> None:
 
 
 def family_leads(ax: "Axes", comparison: Comparison) -> None:
-    """Each family's lead over the best of the others."""
+    """Each model's lead over the best of the others."""
     overall = comparison.overall.set_index("family")
-    for place, (family, colour) in enumerate(COLOURS.items()):
-        each = comparison.participants.groupby("family").get_group(family)["lead"]
-        ax.plot(place + np.linspace(-0.25, 0.25, len(each)), each, ".", color=colour, alpha=0.5)
+    models = comparison.participants.groupby("family", sort=False)["lead"]
+    for place, (family, each) in enumerate(models):
+        jitter = np.linspace(-0.25, 0.25, len(each))
+        ax.plot(place + jitter, each, ".", color=COLOURS.get(family, "0.5"), alpha=0.5)
         row = overall.loc[family]
         ax.errorbar(place, row["lead"], row["upper"] - row["lead"], fmt="ko", capsize=5)
     ax.axhline(0, color="black", linewidth=0.6)
-    ax.set_xticks(range(len(COLOURS)), list(COLOURS))
-    ax.set(title="Each participant, and overall (95%)", ylabel="lead in log likelihood per trial")
+    names = [printable(str(name)) for name, _ in models]
+    ax.set_xticks(range(len(names)), names, rotation=30, ha="right", parse_math=False)
+    ax.set(title="Each participant, and overall (95%)", ylabel="lead in held-out nats a trial")
 
 
 def confusion(table: pd.DataFrame, title: str) -> "Figure":

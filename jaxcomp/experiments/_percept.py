@@ -1,7 +1,8 @@
-"""What the four families believe about a batch of displays, once they are fitted."""
+"""What the families believe about a batch of displays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,59 +12,80 @@ from scipy.stats import norm
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import Params
 from jaxcomp._result import Result
-from jaxcomp.experiments._comparison import FAMILIES
+from jaxcomp.experiments._families import FAMILIES, Families, mixture
+
+# At x_new (batch, m), each tree's mean, its function's variance and a dot's: (batch, trees, m).
+Predictor = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Percept:
-    """Each family's best member for each display. Families are in the order of `FAMILIES`.
+    """Each family's belief about each display. Families are in the order of `names`.
 
-    `result` is the search behind it, compositions first. `members` (batch, families) indexes its
-    candidates. Every `x_new` is (m,) or (batch, m), and may end in NaN.
+    A Bayesian family averages over its trees, and otherwise its likeliest tree stands for it.
+    Every `x_new` is (m,) or (batch, m), and may end in NaN.
     """
 
-    result: Result
-    members: np.ndarray
+    bayesian: bool
     compositions: int
     baseline: float
     memory_noise: float
+    _families: Families
+    _score: np.ndarray  # (batch, trees): the log evidence, or else the log likelihood
+    _predict: Predictor
+    _search: Callable[[], Result]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """`FAMILIES`, then your own."""
+        return self._families.names
+
+    @cached_property
+    def result(self) -> Result:
+        """A search of the displays, compositions first. With few dots it is run when asked for."""
+        return self._search()
+
+    @property
+    def members(self) -> np.ndarray:
+        """Each family's likeliest tree, among the candidates of `result`: (batch, families)."""
+        return self._families.scores(self._score, self.bayesian).argmax(-1)
 
     @property
     def kernels(self) -> np.ndarray:
-        """The name of each family's member: (batch, families)."""
-        return np.array([str(kernel) for kernel in self.result.candidates])[self.members]
+        """The names of those trees: (batch, families)."""
+        return np.array([str(tree) for tree in self._families.trees])[self.members]
 
     @property
     def log_likelihood(self) -> np.ndarray:
-        """The log marginal likelihood of each family's member: (batch, families)."""
-        return np.take_along_axis(self.result.log_likelihood, self.members, 1)
+        """Each family's log evidence, or its best tree's log likelihood: (batch, families)."""
+        return self._families.total(self._score, self.bayesian)
 
     @property
     def log_posterior(self) -> np.ndarray:
         """Over the compositions, and so over their completions: (batch, compositions)."""
-        return log_softmax(self.result.log_likelihood[:, : self.compositions], axis=1)
+        scores = self._families.scores(self._score, self.bayesian)
+        return log_softmax(scores[:, 0, : self.compositions], axis=1)
 
     def complete(self, x_new: ArrayLike) -> np.ndarray:
         """Each family's posterior mean: (batch, families, m)."""
-        return self._families(x_new)[0]
+        return self._moments(x_new)[0]
 
     def complete_each(self, x_new: ArrayLike) -> np.ndarray:
         """Each composition's posterior mean: (batch, compositions, m)."""
-        return self._candidates(x_new)[0][:, : self.compositions]
+        return self._trees(x_new)[0][:, : self.compositions] + self.baseline
 
     def judge(self, x_new: ArrayLike, completions: ArrayLike) -> np.ndarray:
         """Each family's log posterior over `completions` (batch, k, m): (batch, families, k).
 
         A completion's likelihood is the product of the predictive densities of its points.
         """
-        mean, variance = self._families(x_new)
+        mean, _, variance = self._moments(x_new)
         completions = np.asarray(completions, float)
         if completions.ndim != 3 or completions.shape[::2] != mean.shape[::2]:
             raise ValueError(
                 f"completions must be ({len(mean)}, k, {mean.shape[2]}), not {completions.shape}."
             )
-        density = norm.logpdf(completions[:, None], mean[:, :, None], variance[:, :, None] ** 0.5)
-        return log_softmax(np.nansum(density, -1), axis=-1)
+        return favour(completions, mean, variance + self.memory_noise**2)
 
     def generalisation_error(self, x_new: ArrayLike, y_new: ArrayLike | None = None) -> np.ndarray:
         """Each family's mean squared error at `x_new`: (batch, families).
@@ -71,17 +93,16 @@ class Percept:
         Against `y_new` if that is given. Otherwise it is the error that the observer expects in
         the function's height, which takes nothing but the display.
         """
+        mean, function_variance, _ = self._moments(x_new)
         if y_new is None:
-            function_variance = self._of_members(self._candidates(x_new)[1])
             return np.nanmean(np.maximum(function_variance, np.finfo(float).tiny), -1)
-        errors = self.complete(x_new) - np.asarray(y_new, float)[..., None, :]
-        return np.nanmean(errors**2, -1)
+        return np.nanmean((mean - np.asarray(y_new, float)[..., None, :]) ** 2, -1)
 
     def disagreement(self, x_new: ArrayLike, families: Sequence[str] = FAMILIES) -> np.ndarray:
         """The standard deviation of the `families`' means at each input: (batch, m)."""
-        if len(set(families)) < 2 or set(families) - set(FAMILIES):
-            raise ValueError(f"Name two or more of {', '.join(FAMILIES)}, not {families!r}.")
-        return self.complete(x_new)[:, [FAMILIES.index(name) for name in families]].std(1)
+        if len(set(families)) < 2 or set(families) - set(self.names):
+            raise ValueError(f"Name two or more of {', '.join(self.names)}, not {families!r}.")
+        return self.complete(x_new)[:, [self.names.index(name) for name in families]].std(1)
 
     def next_input(self, x_new: ArrayLike, families: Sequence[str] = FAMILIES) -> np.ndarray:
         """For each display, the one of `x_new` at which the `families` disagree most."""
@@ -95,21 +116,25 @@ class Percept:
         return np.argsort(-np.nanmean(self.disagreement(x_new, families) ** 2, 1))[:count]
 
     def member(self, row: int, family: int) -> tuple[Kernel, Params]:
-        """The kernel and the fitted parameters with which a family explains a display."""
-        fit = self.result[row].candidate(self.result.candidates[self.members[row, family]])
+        """A family's likeliest kernel for a display, and its fitted parameters."""
+        fit = self.result[row].candidate(self._families.trees[self.members[row, family]])
         return fit.kernel, fit.params
 
-    def _candidates(self, x_new: ArrayLike) -> list[np.ndarray]:
-        """The mean, the function's variance and a remembered dot's: (batch, candidates, m)."""
-        x_new = np.asarray(x_new, float)
-        found = self.result.predict_each(np.nan_to_num(x_new))
-        remembered = found.variance + self.memory_noise**2
-        parts = found.mean + self.baseline, found.function_variance, remembered
-        return [np.where(np.isnan(x_new)[..., None, :], np.nan, part) for part in parts]
+    def _trees(self, x_new: ArrayLike) -> list[np.ndarray]:
+        x_new = np.atleast_1d(np.asarray(x_new, float))
+        if x_new.shape[:-1] not in ((), (len(self._score),)):
+            raise ValueError(f"x_new must be (m,) or ({len(self._score)}, m), not {x_new.shape}.")
+        x_new = np.broadcast_to(x_new, (len(self._score), x_new.shape[-1]))
+        parts = map(np.nan_to_num, self._predict(np.nan_to_num(x_new)))  # A failed fit is NaN.
+        return [np.where(np.isnan(x_new)[:, None], np.nan, part) for part in parts]
 
-    def _families(self, x_new: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        mean, _, variance = self._candidates(x_new)
-        return self._of_members(mean), self._of_members(variance)
+    def _moments(self, x_new: ArrayLike) -> list[np.ndarray]:
+        weights = self._families.weights(self._score, self.bayesian)
+        mean, *variances = mixture(weights, *self._trees(x_new))
+        return [mean + self.baseline, *variances]
 
-    def _of_members(self, values: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(values, self.members[..., None], 1)
+
+def favour(curves: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The log posterior (batch, models, k) over curves (batch, k, m), of (batch, models, m)."""
+    density = norm.logpdf(curves[:, None], mean[:, :, None], variance[:, :, None] ** 0.5)
+    return log_softmax(np.nansum(density, -1), axis=-1)

@@ -1,9 +1,10 @@
 """Before a study is run: can its data tell structures and families apart?"""
 
+import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,14 @@ from tqdm import tqdm
 
 import jaxcomp as jc
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp.experiments._comparison import FAMILIES, compare
+from jaxcomp.experiments._comparison import compare
 from jaxcomp.experiments._designs import DESIGNS
+from jaxcomp.experiments._families import NULLS
 from jaxcomp.experiments._panels import confusion
 from jaxcomp.experiments._prior import Prior, covariance, draw
 from jaxcomp.experiments._report import Study
-from jaxcomp.experiments._run import MOST_PARTICIPANTS
+from jaxcomp.experiments._run import MOST_PARTICIPANTS, simulate, with_noise
+from jaxcomp.experiments._study import Predictions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,10 +35,11 @@ class Recovery:
 
     @property
     def confusion(self) -> pd.DataFrame:
-        """The share of each row's data sets in which each column won."""
+        """The share of each row's data sets in which each column won. A null has one if it won."""
         table = pd.crosstab(self.draws["generating"], self.draws["found"], normalize="index")
         order = self.draws["generating"].unique()
-        return table.reindex(index=order, columns=order, fill_value=0.0)
+        columns = list(dict.fromkeys([*order, *table.columns]))
+        return table.reindex(index=order, columns=columns, fill_value=0.0)
 
     @property
     def accuracy(self) -> float:
@@ -101,17 +105,18 @@ def recover_families(
     repeats: int = 20,
     seed: int = 0,
 ) -> Recovery:
-    """Let each family answer a study's trials `repeats` times, and compare the families on them.
+    """Let each family answer a study's trials `repeats` times, and compare the models on them.
 
-    The study's fits are reused. Each simulated participant takes the first `trials` trials of one
-    of the study's. In `draws`, `decisive` says whether the winner's interval excluded zero.
+    The study's fits are reused, but memories and choices are simulated afresh. Each simulated
+    participant takes the first `trials` trials of one of the study's. In `draws`, `decisive` says
+    whether the winner's interval excluded zero.
 
     Returns:
         A `Recovery`, with `draws`, `confusion`, `accuracy` and `plot()`.
 
     Examples:
-        >>> ex.recover_families(study, repeats=2).confusion.shape
-        (4, 4)
+        >>> ex.recover_families(study, repeats=2).confusion.index.tolist()
+        ['compositional', 'spectral', 'rbf', 'linear']
     """
     design, rng = DESIGNS[study.experiment], np.random.default_rng(seed)
     sessions = [rows[:trials] for rows in study.trials.groupby("participant").indices.values()]
@@ -121,15 +126,15 @@ def recover_families(
     longest = study.trials["participant"].value_counts().max()
     if trials is not None and not 1 <= trials <= longest:
         raise ValueError(f"A participant of this study has 1 to {longest} trials, not {trials}.")
-    noise = study.settings.get("noise", design.noise) if noise is None else noise
-    found = []
-    for (family, name), _ in itertools.product(enumerate(FAMILIES), range(repeats)):
+    noise = design.checked_noise(study.settings.get("noise") if noise is None else noise)
+    names, found = study._session.observers.names, []
+    for (family, name), _ in itertools.product(enumerate(names), range(repeats)):
         taken = [sessions[i] for i in np.resize(rng.permutation(len(sessions)), participants)]
         rows, person = np.concatenate(taken), np.arange(participants).repeat([*map(len, taken)])
         table = study.trials.iloc[rows].reset_index(drop=True).assign(participant=person)
-        values = study._predictions.values[rows]
-        table = design.respond(table, values[:, family], noise, rng)
-        comparison = compare(design.likelihood(table, values), person)
+        known = Predictions(study._predictions.values[rows])
+        table, known = study._session.answer(table, known, family, noise, rng)
+        comparison = compare(design.likelihood(table, known.values), person, (*names, *NULLS))
         found.append((name, comparison.winner, comparison.decisive))
     return Recovery(pd.DataFrame(found, columns=["generating", "found", "decisive"]))
 
@@ -161,4 +166,43 @@ def power(
         draws = recover_families(study, people, length, noise, repeats, seed).draws
         right = draws["decisive"] & (draws["found"] == draws["generating"])
         rows.append(right.groupby(draws["generating"], sort=False).mean().to_numpy())
-    return pd.DataFrame(rows, sizes, list(FAMILIES))
+    return pd.DataFrame(rows, sizes, list(study._session.observers.names))
+
+
+def sensitivity(
+    experiment: str | int, ranges: Mapping[str, Sequence[Any] | Mapping[str, Any]], **settings: Any
+) -> pd.DataFrame:
+    """Over which settings each finding holds: `simulate` at each value in `ranges`, one at a time.
+
+    `ranges` maps arguments of `simulate` to values to try, or to a mapping that names them. The
+    other arguments keep `settings`. A range of `noise` reuses the fits.
+
+    Returns:
+        A DataFrame with a row for each finding at each value, the first being at `settings`: its
+        `verdict`, and the `estimate`, `lower` and `upper` of its contrast.
+
+    Examples:
+        >>> found = ex.sensitivity("1b", {"noise": [0, 1]}, quick=True, participants=12)
+        >>> list(found["verdict"])
+        ['agrees', 'agrees', 'not shown']
+    """
+    if unknown := set(ranges) - set(inspect.signature(simulate).parameters):
+        raise ValueError(f"simulate has no setting {min(unknown)!r}. Name one of its arguments.")
+    first = simulate(experiment, **settings)
+
+    def rows(study: Study, setting: str, value: Any) -> pd.DataFrame:
+        table = study.findings.assign(verdict=pd.Series(study.agreement, dtype=str))
+        table = table.assign(by_construction=table.index.isin(study.by_construction))
+        return table.reset_index(names="finding").assign(setting=setting, value=str(value))
+
+    found = [rows(first, "as given", "")]
+    for setting, values in ranges.items():
+        named = values.items() if isinstance(values, Mapping) else ((v, v) for v in values)
+        for name, value in named:
+            if setting == "noise":
+                study = with_noise(first, value)
+            else:
+                study = simulate(experiment, **settings | {setting: value})
+            found.append(rows(study, setting, name))
+    table = pd.concat(found, ignore_index=True)
+    return table[["setting", "value", *table.columns[:-2]]]

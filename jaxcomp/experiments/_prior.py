@@ -12,12 +12,13 @@ import jaxcomp as jc
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import Params
 from jaxcomp.experiments._choice import Seed
-from jaxcomp.experiments._measures import forecastability, wavelet_distance
+from jaxcomp.experiments._measures import forecastability, roughness, wavelet_distance
 from jaxcomp.experiments._stimuli import Stimuli, as_batch
 
 Range = tuple[float, float]
 
 _MOST_POOLS = 50
+_CALIPER = 1.15  # The most by which a pair may differ in roughness, and in amplitude.
 _gram = jax.jit(jc.gram, static_argnums=0)
 
 
@@ -49,6 +50,7 @@ class Prior:
                 raise ValueError(
                     f"{name} needs a {need} range from low to high, not {low}, {high}."
                 )
+            object.__setattr__(self, name, (low, high))  # Hashable, if it came as a list.
 
     def sample(self, kernel: Kernel, x: ArrayLike, seed: Seed = 0) -> Params:
         """Parameters for a noise-free function on `x`, in the units of `x`.
@@ -72,7 +74,7 @@ class Prior:
             match leaf.kind.name:
                 case "LIN":
                     factor = {"offset": x.min() + span * rng.uniform(*self.offset)}
-                case "RBF":
+                case "RBF" | "MAT12" | "MAT32" | "MAT52":
                     factor = {"lengthscale": span * scale(self.lengthscale)}
                 case "PER":
                     period = span * scale(self.period)
@@ -82,7 +84,7 @@ class Prior:
                     factor = {"frequency": rng.uniform(*self.cycles) / span, "bandwidth": bandwidth}
                 case other:
                     raise ValueError(
-                        f"The prior covers LIN, RBF, PER and SM, not {other}. "
+                        f"The prior covers LIN, RBF, the Matérn kernels, PER and SM, not {other}. "
                         "Draw from other kernels with jaxcomp.sample_prior."
                     )
             factors.append(factor)
@@ -163,10 +165,11 @@ def matched_set(
     prior: Prior | None = None,
     seed: Seed = 0,
 ) -> Stimuli:
-    """The paper's `count` compositional and `count` spectral functions that look most alike.
+    """`count` compositional and `count` spectral functions that look alike, and are as rough.
 
     Draws `pool` of each kind on the even grid `x` (by default 0, 0.1, ..., 9.9), scales each to a
-    mean square of 1, and applies `match`. Where too few pass its rule, further pools are added.
+    mean square of 1, and applies `match` with `balanced`. Where too few pair up, further pools are
+    added.
 
     Returns:
         `Stimuli` of 2 × `count` functions, the compositional ones first.
@@ -176,31 +179,38 @@ def matched_set(
         ['compositional', 'compositional', 'spectral', 'spectral']
     """
     rng, x = np.random.default_rng(seed), np.arange(100) / 10 if x is None else x
-    passed: list[list[Stimuli]] = [[], []]
+    parts = []
     for _ in range(_MOST_POOLS):
-        for kind, kernels in enumerate([jc.COMPOSITIONS, jc.SPECTRAL_MIXTURES[1:]]):
-            if sum(map(len, passed[kind])) < count:
-                drawn = draw(kernels, x, pool, prior, seed=rng)
-                passed[kind].append(drawn[_passes(drawn)])
-    parts = [part for kind in passed for part in kind if len(part)]
-    if min(sum(map(len, kind)) for kind in passed) < count:
+        for kernels in (jc.COMPOSITIONS, jc.SPECTRAL_MIXTURES[1:]):
+            drawn = draw(kernels, x, pool, prior, seed=rng)
+            parts.append(drawn[_passes(drawn)])
+        if not (parts := [part for part in parts if len(part)]):
+            continue
+        y = np.concatenate([part.y for part in parts])
+        labels = pd.concat([part.labels for part in parts], ignore_index=True)
+        kept = Stimuli(*as_batch(x, y / np.sqrt(np.mean(y**2, 1))[:, None]), labels)
+        if len(_pairs(kept, count)) == count:
+            break
+    else:
         raise ValueError(
-            f"Fewer than {count} of {_MOST_POOLS * pool} draws of one kind have the "
-            "forecastability that the rule asks for. Widen the prior, or raise `pool`."
+            f"Fewer than {count} pairs among {_MOST_POOLS * pool} draws of each kind have the "
+            "forecastability that the rule asks for, and are as rough. Widen the prior, or raise "
+            "`pool`."
         )
-    y = np.concatenate([part.y for part in parts])
-    labels = pd.concat([part.labels for part in parts], ignore_index=True)
-    chosen = match(Stimuli(*as_batch(x, y / np.sqrt(np.mean(y**2, 1))[:, None]), labels), count)
+    chosen = match(kept, count, balanced=True)
     names = [str(number + 1) for number in range(len(chosen))]
     return Stimuli(chosen.x, chosen.y, chosen.labels.assign(stimulus=names))
 
 
-def match(stimuli: Stimuli, count: int = 20) -> Stimuli:
+def match(stimuli: Stimuli, count: int = 20, balanced: bool = False) -> Stimuli:
     """Apply the paper's rule to functions of both kinds on one even grid.
 
     Compositional functions need a forecastability of 20 to 40%, and spectral ones over 40%. Of
     those, the `count` of each kind are kept whose wavelet distance to the nearest function of
     the other kind is least. The labels gain both measures.
+
+    That rule alone keeps rough compositional functions and smooth spectral ones. With `balanced`,
+    functions are kept in the nearest pairs that are within 15% in roughness and in amplitude.
 
     Returns:
         The `Stimuli` that were kept, the compositional ones first.
@@ -223,7 +233,25 @@ def match(stimuli: Stimuli, count: int = 20) -> Stimuli:
     distance = np.where(spectral[:, None] != spectral, wavelet_distance(kept.y), np.inf).min(1)
     labels = kept.labels.assign(forecastability=forecastability(kept.y), distance=distance)
     rows = labels.sort_values(["kind", "distance"]).groupby("kind").head(count).index
+    if balanced:
+        if len(pairs := _pairs(kept, count)) < count:
+            raise ValueError(f"Only {len(pairs)} pairs are as rough, not {count}. Bring more.")
+        rows = np.transpose(pairs).ravel()
     return dataclasses.replace(kept, labels=labels)[rows]
+
+
+def _pairs(stimuli: Stimuli, count: int) -> list[tuple[int, int]]:
+    """Up to `count` pairs of a compositional and a spectral function, the nearest first."""
+    spectral = (stimuli.labels["kind"] == "spectral").to_numpy()
+    traits = np.log([roughness(stimuli.y), stimuli.y.std(1)])
+    alike = np.abs(traits[:, :, None] - traits[:, None]).max(0) <= np.log(_CALIPER)
+    distance = np.where(alike & ~spectral[:, None] & spectral, wavelet_distance(stimuli.y), np.inf)
+    pairs: list[tuple[int, int]] = []
+    while len(pairs) < count and distance.min() < np.inf:
+        row, column = divmod(int(distance.argmin()), len(distance))
+        distance[row], distance[:, column] = np.inf, np.inf
+        pairs.append((row, column))
+    return pairs
 
 
 def _passes(stimuli: Stimuli) -> np.ndarray:

@@ -13,9 +13,10 @@ from jaxcomp._support.files import write_atomically
 from jaxcomp._support.text import printable
 from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._designs import DESIGNS
+from jaxcomp.experiments._families import NULLS
 from jaxcomp.experiments._panels import beside_published, family_leads, new_figure
 from jaxcomp.experiments._stimuli import Stimuli
-from jaxcomp.experiments._study import Predictions
+from jaxcomp.experiments._study import Predictions, Session
 from jaxcomp.experiments._tables import records, write_csv
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Study:
     n_fits: int
     seconds: float
     _predictions: Predictions = field(repr=False)
+    _session: Session = field(repr=False)
 
     @property
     def published(self) -> dict[str, float]:
@@ -81,6 +83,35 @@ class Study:
         verdicts = np.select(signs, ["agrees", "disagrees"], "not shown").tolist()
         return dict(zip(self.findings.index, verdicts, strict=True))
 
+    @property
+    def by_construction(self) -> tuple[str, ...]:
+        """The findings that these simulated observers are built to show, whatever people do.
+
+        Examples:
+            >>> study.by_construction
+            ('The compositional completion is chosen most.',)
+        """
+        return DESIGNS[self.experiment].by_construction if self.simulated else ()
+
+    @property
+    def balance(self) -> pd.DataFrame | None:
+        """`Stimuli.balance` of the functions in the trials, if they are of both kinds.
+
+        Examples:
+            >>> study.balance is None  # All of this study's are spectral.
+            True
+        """
+        if self.stimuli is None or "kind" not in self.stimuli.labels:
+            return None
+        named = self.trials.filter(["stimulus", "probe"]).iloc[:, :1].to_numpy().ravel()
+        used = (
+            self.stimuli[np.isin(self.stimuli.names, np.unique(named))]
+            if len(named)
+            else self.stimuli
+        )
+        table = used.balance()
+        return table if "ratio" in table else None
+
     def table(self) -> pd.DataFrame:
         """The figures beside the published ones.
 
@@ -93,7 +124,7 @@ class Study:
         """
         table = self.figures.rename(columns={"estimate": self._source})
         table = table.reindex(list(dict.fromkeys([*self.published, *table.index])))
-        return table.assign(published=pd.Series(self.published))
+        return table.assign(published=pd.Series(self.published, dtype=float))
 
     def __repr__(self) -> str:
         design = DESIGNS[self.experiment]
@@ -103,18 +134,24 @@ class Study:
         lines += ["", _text(self.table())]
         if not design.same_units:
             lines.append("The published figures have a unit of their own: compare only ratios.")
-        lines += ["", "The published findings, against 95% intervals over participants:"]
-        lines += [f"  {verdict:9}  {claim}" for claim, verdict in self.agreement.items()]
+        whose = "The published findings" if self.published else "Hypotheses"
+        lines += ["", f"{whose}, against 95% intervals over participants:"]
+        for claim, verdict in self.agreement.items():
+            built = claim in self.by_construction and verdict == "agrees"
+            lines.append(f"  {verdict:9}  {claim}" + " (by construction)" * built)
+        if (balance := self.balance) is not None:
+            lines += ["", "The balance of the stimuli:", _text(balance)]
         for name, regression in self.regressions.items():
             lines += ["", f"Regression of {name}, with 95% intervals:", _text(regression)]
         if found := self.comparison:
             verdict = "beyond its interval" if found.decisive else "but not beyond its interval"
+            sort = "null model" if found.winner in NULLS else "family"
             lines += [
                 "",
-                f"The {found.winner} family explains the responses best, {verdict}.",
-                "lead: log likelihood per trial over the best other family. "
+                f"The {printable(found.winner)} {sort} predicts the responses best, {verdict}.",
+                "lead: held-out log likelihood per trial over the best other model. "
                 "share: of participants.",
-                _text(found.overall.set_index("family").rename_axis(None)),
+                _text(found.overall.set_index("family").rename(printable).rename_axis(None)),
                 "",
                 f"{self.n_fits:,} fits, {self.seconds:.1f} s in all, "
                 f"{self.n_fits / self.seconds:,.0f} fits a second.",
@@ -150,7 +187,7 @@ class Study:
             >>> list(summary["simulated"]) == list(summary["published"])
             True
         """
-        figures, lower, upper = records(self.figures.T)
+        (figures, lower, upper), balance = records(self.figures.T), self.balance
         content = {
             "experiment": self.experiment,
             "title": DESIGNS[self.experiment].title,
@@ -162,6 +199,8 @@ class Study:
             f"other_{self._source}": figures,
             "intervals": {name: [lower[name], upper[name]] for name in lower},
             "agreement": self.agreement,
+            "by_construction": list(self.by_construction),
+            "balance": None if balance is None else records(balance.reset_index(names="measure")),
             "regressions": {
                 name: records(table.reset_index(names="term"))
                 for name, table in self.regressions.items()
@@ -187,7 +226,7 @@ class Study:
         stimuli: Any = self.stimuli  # None only where the design needs none.
         design.plot(own.subplots(), self.trials, stimuli, self._predictions)
         # Figures whose names start alike share a unit, and so an axis.
-        table = self.table().loc[list(self.published)]
+        table = self.table().loc[list(self.published or self.figures.index)]
         groups = table.groupby(lambda name: name.rsplit("_", 1)[0].split("_set")[0], sort=False)
         axes = beside.subplots(len(groups), squeeze=False, height_ratios=groups.size())[:, 0]
         for ax, (_, group) in zip(axes, groups, strict=True):

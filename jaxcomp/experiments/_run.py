@@ -3,19 +3,23 @@
 import dataclasses
 import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._comparison import FAMILIES, compare
+from jaxcomp._kernels.prior import NO_PRIOR
+from jaxcomp._kernels.prior import Prior as Bias
+from jaxcomp.experiments._comparison import compare
 from jaxcomp.experiments._designs import find_design
-from jaxcomp.experiments._observers import Observers, Tally
+from jaxcomp.experiments._families import FAMILIES, NULLS, Family
+from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._prior import Prior
 from jaxcomp.experiments._report import Study
 from jaxcomp.experiments._statistics import jackknife
 from jaxcomp.experiments._stimuli import Stimuli
-from jaxcomp.experiments._study import Experiment, Plan, Predictions
+from jaxcomp.experiments._study import Experiment, Plan, Predictions, Session
 from jaxcomp.experiments._tables import checked
 
 MOST_PARTICIPANTS = 2000
@@ -35,12 +39,18 @@ def simulate(
     quick: bool = False,
     seed: int = 0,
     progress: bool | None = False,
+    storage_noise: float | None = None,
+    inference: str = "auto",
+    families: Mapping[str, Family] | None = None,
+    bias: Bias = NO_PRIOR,
+    rivals: Sequence[str] = FAMILIES[:2],
 ) -> Study:
-    """Run experiment "1a", "1b", "2a", "2b" or 3 to 8 with simulated participants.
+    """Run "1a", "1b", "2a", "2b", 3 to 8, "active", "bandit" or "diagnostic", by simulation.
 
     `observer` is the family that responds and `noise` its response noise, in a unit that the
-    summary states. `participants` defaults to the paper's number. `memory_noise` is how finely
-    observers resolve a height, as a share of the stimuli's standard deviation.
+    summary states. `participants` defaults to the paper's number. `memory_noise`, `storage_noise`
+    (in 7 and 8), `inference`, `families` and `bias` are those of `Observers`, with both noises as
+    shares of the stimuli's standard deviation. "diagnostic" tells the two `rivals` apart.
 
     `stimuli` replaces the functions drawn from `prior`, and should lie about zero; in 2b it is
     added to the two bundled series. In 3 and 4, participants take turns through `lists`
@@ -54,38 +64,40 @@ def simulate(
         6
     """
     started, design = time.perf_counter(), find_design(experiment)
-    if observer not in FAMILIES:
-        raise ValueError(f"There is no observer {observer!r}. Choose from {', '.join(FAMILIES)}.")
-    noise = design.noise if noise is None else noise
+    model = _observers(
+        design, memory_noise, storage_noise, None, progress, inference, families, bias
+    )
+    if observer not in model.names:
+        raise ValueError(
+            f"There is no observer {observer!r}. Choose from {', '.join(model.names)}."
+        )
+    if len(rivals) != 2 or len(set(rivals) & set(model.names)) != 2:
+        raise ValueError(f"The rivals are two of {', '.join(model.names)}, not {rivals!r}.")
+    noise = design.checked_noise(noise)
     if participants is None:
         participants = _QUICK_PARTICIPANTS if quick else design.participants
     if not 1 <= participants <= MOST_PARTICIPANTS:
         raise ValueError(f"Simulate 1 to {MOST_PARTICIPANTS} participants, not {participants}.")
-    if not 0 <= noise <= design.most_noise:
-        raise ValueError(f"The noise must be from 0 to {design.most_noise:g}, not {noise}.")
     if not 1 <= lists <= (participants if design.has_lists else 1):
         raise ValueError("Only experiments 3 and 4 take several lists, at most one a participant.")
     # Separate streams, so that the stimuli stay the same when the observer changes.
     for_design, for_responses = np.random.default_rng(seed).spawn(2)
-    trials, stimuli = design.design(
-        Plan(participants, quick, prior or Prior(), stimuli, lists, for_design)
-    )
-    tally = Tally()
-    predictions = _predict(design, trials, stimuli, memory_noise, None, progress, tally)
-    own = predictions.values[:, FAMILIES.index(observer)]
+    plan = Plan(participants, quick, prior or Prior(), stimuli, lists, for_design, model, rivals)
+    trials, stimuli = design.design(plan)
+    session = Session(design, stimuli, design.in_units(model, trials, stimuli))
     settings = {
         "observer": observer if design.has_observers else None,
         "noise": noise,
         "response_model": design.response_model,
-        "memory_noise": memory_noise,
+        **_described(model),
         "participants": participants,
         "lists": lists,
         "prior": dataclasses.asdict(prior or Prior()),
         "quick": quick,
         "seed": seed,
     }
-    trials = design.respond(trials, own, noise, for_responses)
-    return _study(experiment, settings, trials, stimuli, predictions, tally, started)
+    answered = session.answer(trials, None, model.names.index(observer), noise, for_responses)
+    return _study(experiment, settings, session, *answered, started)
 
 
 def analyse(
@@ -96,11 +108,16 @@ def analyse(
     memory_noise: float = 0.05,
     baseline: float | None = None,
     progress: bool | None = False,
+    storage_noise: float | None = None,
+    inference: str = "auto",
+    families: Mapping[str, Family] | None = None,
+    bias: Bias = NO_PRIOR,
 ) -> Study:
-    """Compare the families on responses, given in the form of a simulation's `trials`.
+    """Compare the families and the nulls on responses, in the form of a simulation's `trials`.
 
     Observers are fitted to `stimuli`, which experiments 5 and 6 do without. `baseline` is the
-    height that observers expect before any data: by default 0, and 50 in experiment 5.
+    height that observers expect before any data: by default 0, and 50 in experiment 5. The other
+    settings are those of `simulate`.
 
     Returns:
         A `Study` of the responses, which prints as a summary.
@@ -114,41 +131,66 @@ def analyse(
     trials = checked(responses, {"participant": str, **design.columns}, "responses")
     if stimuli is None and design.needs_stimuli:
         raise ValueError(f"Experiment {experiment} needs the stimuli that the responses name.")
-    tally = Tally()
-    predictions = _predict(design, trials, stimuli, memory_noise, baseline, progress, tally)
-    settings = {"memory_noise": memory_noise, "baseline": baseline}
-    return _study(experiment, settings, trials, stimuli, predictions, tally, started)
+    model = _observers(
+        design, memory_noise, storage_noise, baseline, progress, inference, families, bias
+    )
+    session = Session(design, stimuli, design.in_units(model, trials, stimuli))
+    settings = _described(model) | {"baseline": baseline}
+    return _study(experiment, settings, session, *session.predict(trials), started)
 
 
-def _predict(
+def with_noise(study: Study, noise: float) -> Study:
+    """A simulation at another response noise, from the same fits."""
+    started, session, settings = time.perf_counter(), study._session, study.settings
+    family = session.observers.names.index(settings["observer"] or FAMILIES[0])
+    rng = np.random.default_rng(settings["seed"]).spawn(2)[1]
+    noise = session.design.checked_noise(noise)
+    answered = session.answer(study.trials, study._predictions, family, noise, rng)
+    return _study(study.experiment, settings | {"noise": noise}, session, *answered, started)
+
+
+def _observers(
     design: Experiment,
-    trials: pd.DataFrame,
-    stimuli: Any,
     memory_noise: float,
+    storage_noise: float | None,
     baseline: float | None,
     progress: bool | None,
-    tally: Tally,
-) -> Predictions:
-    observers = Observers(memory_noise, design.baseline if baseline is None else baseline)
-    in_units = memory_noise * design.spread(trials, stimuli)
-    observers = dataclasses.replace(
-        observers, memory_noise=in_units, progress=progress, tally=tally
+    inference: str,
+    families: Mapping[str, Family] | None,
+    bias: Bias,
+) -> Observers:
+    return Observers(
+        memory_noise,
+        design.baseline if baseline is None else baseline,
+        progress=progress,
+        inference=inference,
+        families=families,
+        bias=bias,
+        storage_noise=design.storage_noise if storage_noise is None else storage_noise,
     )
-    return design.predict(trials, stimuli, observers)
+
+
+def _described(model: Observers) -> dict[str, Any]:
+    return {
+        "memory_noise": model.memory_noise,
+        "storage_noise": model.storage_noise,
+        "inference": model.inference,
+        "families": {name: str(trees) for name, trees in (model.families or {}).items()},
+        "bias": repr(model.bias),
+    }
 
 
 def _study(
     experiment: str | int,
     settings: dict[str, Any],
+    session: Session,
     trials: pd.DataFrame,
-    stimuli: Stimuli | None,
     predictions: Predictions,
-    tally: Tally,
     started: float,
 ) -> Study:
-    design, comparison = find_design(experiment), None
-    values = predictions.values
-    trials = trials.assign(**design.annotate(trials, values))
+    design, values, comparison = session.design, predictions.values, None
+    names = (*session.observers.names, *NULLS)
+    trials = trials.assign(**design.annotate(trials, values, names))
 
     def measure(rows: np.ndarray) -> dict[str, float]:
         figures = design.summarise(trials[rows].reset_index(drop=True), values[rows]).figures
@@ -157,19 +199,21 @@ def _study(
 
     found = jackknife(measure, trials["participant"])
     if design.has_observers:
-        likelihood = design.likelihood(trials, values)
-        comparison = compare(likelihood, trials["participant"].to_numpy())
+        comparison = compare(
+            design.likelihood(trials, values), trials["participant"].to_numpy(), names
+        )
     return Study(
         experiment=str(experiment).lower(),
         simulated="observer" in settings,
         settings=settings,
         trials=trials,
-        stimuli=stimuli,
+        stimuli=session.stimuli,
         figures=found.drop(index=list(design.claims)),
         findings=found.loc[list(design.claims)].dropna(subset="estimate"),
         regressions=design.summarise(trials, values).regressions,
         comparison=comparison,
-        n_fits=tally.fits,
+        n_fits=session.observers.tally.fits,
         seconds=time.perf_counter() - started,
         _predictions=predictions,
+        _session=session,
     )

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 
 from jaxcomp._kernels.params import Params
 from jaxcomp._support.files import write_atomically
+from jaxcomp.experiments._measures import forecastability, roughness
 from jaxcomp.experiments._tables import checked, label, positions, records, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LABELS = ("kind", "kernel")
+_ALIASES = {"pattern": "stimulus", "family": "kind"}  # As in the authors' matched set.
 _MOST_PANELS = 100
 
 
@@ -62,6 +64,8 @@ class Stimuli:
     def from_frame(cls, table: pd.DataFrame) -> "Stimuli":
         """From a row per point: `stimulus`, `x`, `y` and, if you have them, `kind` and `kernel`.
 
+        `pattern` is taken for `stimulus`, and `family` for `kind`.
+
         Returns:
             `Stimuli` in order of first appearance, each with its points in order of x.
 
@@ -69,6 +73,7 @@ class Stimuli:
             >>> ex.Stimuli.from_frame(stimuli.to_frame())
             <2 stimuli of up to 20 points>
         """
+        table = table.rename(columns={k: v for k, v in _ALIASES.items() if v not in table})
         table = checked(table, {"stimulus": str, "x": float, "y": float}, "stimuli")
         row, names = pd.factorize(table["stimulus"])
         column = table.groupby("stimulus")["x"].rank(method="first").to_numpy(int) - 1
@@ -118,6 +123,50 @@ class Stimuli:
             ['1', '2']
         """
         return self.labels["stimulus"].to_numpy(object)
+
+    def standardised(self) -> "Stimuli":
+        """Each function about zero, as observers expect it, and with a standard deviation of 1.
+
+        Returns:
+            New `Stimuli`, without the generating `params`. A constant function is 0.
+
+        Examples:
+            >>> ex.Stimuli.from_arrays([0, 1], [10, 30]).standardised().y
+            array([[-1.,  1.]])
+        """
+        sd = np.nanstd(self.y, 1, keepdims=True)
+        y = (self.y - np.nanmean(self.y, 1, keepdims=True)) / np.where(sd > 0, sd, 1)
+        return Stimuli(self.x, y, self.labels)
+
+    def balance(self) -> pd.DataFrame:
+        """The mean roughness, amplitude and forecastability of each kind of function.
+
+        Roughness is the sd of successive differences over the sd of y, which is the amplitude.
+        Dots are taken in order, as if they were evenly spaced.
+
+        Returns:
+            A DataFrame with a row for each measure, and a column for each kind. With both kinds it
+            also has their `ratio`, compositional over spectral.
+
+        Examples:
+            >>> pool = ex.draw([PER, jc.SM(1)], np.arange(20) / 2)
+            >>> list(pool.balance())
+            ['compositional', 'spectral', 'ratio']
+        """
+        rows = [y[~np.isnan(y)] for y in self.y]
+        each = pd.DataFrame(
+            [
+                (roughness(y), y.std(), forecastability(y)) if len(y) > 3 else [np.nan] * 3
+                for y in rows
+            ],
+            columns=["roughness", "amplitude", "forecastability"],
+            dtype=float,
+        )
+        kind = self.labels["kind"].to_numpy() if "kind" in self.labels else ["all"] * len(self)
+        table = each.groupby(np.array(kind, str)).mean().T
+        if {"compositional", "spectral"} <= set(table):
+            table["ratio"] = table["compositional"] / table["spectral"]
+        return table
 
     def to_frame(self) -> pd.DataFrame:
         """A tidy table with a row per point.

@@ -1,19 +1,22 @@
 """What every experiment provides: a design, predictions, a response model and an analysis."""
 
+import copy
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._comparison import FAMILIES
+from jaxcomp.experiments._families import FAMILIES, NULLS
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._prior import Prior, matched_set
 from jaxcomp.experiments._statistics import regress
 from jaxcomp.experiments._stimuli import Stimuli, shared_inputs
-from jaxcomp.experiments._tables import Columns, checked
+from jaxcomp.experiments._tables import Columns, checked, refuse_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 KINDS = ("compositional", "spectral")
 
 Figures = Mapping[str, float]
+Names = Sequence[str]  # Of the models: the families, then the nulls.
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,17 @@ class Plan:
     stimuli: Stimuli | None
     lists: int
     rng: np.random.Generator
+    model: Observers = field(default_factory=Observers)  # Its noises are shares of the spread.
+    rivals: Sequence[str] = KINDS
+
+    def observers(self, stimuli: Stimuli) -> Observers:
+        """For a design that depends on what they believe."""
+        return _in_units(self.model, _spread(stimuli))
 
     def matched(self) -> Stimuli:
         """The researcher's own functions, or else a fresh matched set."""
         if self.stimuli is None:
-            size: dict[str, Any] = {"x": np.arange(50) / 5, "count": 4, "pool": 50}
-            return matched_set(prior=self.prior, seed=self.rng, **(size if self.quick else {}))
+            return copy.deepcopy(_matched(self.prior, self.quick, int(self.rng.integers(1 << 32))))
         shared_inputs(self.stimuli)
         labels = checked(self.stimuli.labels, {"kind": KINDS}, "stimuli")
         if labels["kind"].nunique() < len(KINDS):
@@ -49,9 +58,44 @@ class Plan:
         """Each participant's own order of `count` things, as (participants, count)."""
         return self.rng.permuted(np.tile(np.arange(count), (self.participants, 1)), axis=1)
 
+    def blocks(self, stimuli: Stimuli, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Two blocks on each kind: each trial's stimulus (participants, trials), block and step."""
+        kinds = [np.flatnonzero(stimuli.labels["kind"] == kind) for kind in KINDS]
+        each = 1 if self.quick else 2
+        blocks = np.hstack([kind[self.shuffled(len(kind))[:, :each]] for kind in kinds])
+        rows = self.rng.permuted(blocks, axis=1).repeat(steps, axis=1)
+        block, step = np.divmod(np.arange(rows.shape[1]), steps)
+        return rows, block + 1, step + 1
+
     def list_offsets(self, size: int) -> np.ndarray:
         """Where each participant's list starts, in lists of `size` stimuli laid end to end."""
         return (np.arange(self.participants) % self.lists * size)[:, None]
+
+
+@lru_cache(maxsize=4)
+def _matched(prior: Prior, quick: bool, seed: int) -> Stimuli:
+    """Most designs start from the same set."""
+    size: dict[str, Any] = {"x": np.arange(50) / 5, "count": 4, "pool": 50}
+    return matched_set(prior=prior, seed=seed, **(size if quick else {}))
+
+
+def _spread(stimuli: Stimuli) -> float:
+    return float(np.sqrt(np.nanvar(stimuli.y, axis=1).mean()))
+
+
+def _in_units(model: Observers, spread: float) -> Observers:
+    memory, storage = model.memory_noise * spread, model.storage_noise * spread
+    return dataclasses.replace(
+        model, memory_noise=memory, storage_noise=storage, scale=spread or None
+    )
+
+
+def blocks_of(trials: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Each trial's place in an array of (blocks, steps)."""
+    twice = trials.duplicated(["participant", "block", "step"])
+    refuse_rows(twice, trials["step"], "responses", "a step that is new to its block")
+    blocks = trials.groupby(["participant", "block"])
+    return blocks.ngroup().to_numpy(), blocks["step"].rank().to_numpy(int) - 1
 
 
 def trial_table(stimuli: Stimuli, rows: np.ndarray, **columns: Any) -> pd.DataFrame:
@@ -70,12 +114,13 @@ def trial_table(stimuli: Stimuli, rows: np.ndarray, **columns: Any) -> pd.DataFr
 class Predictions:
     """What the observers make of the trials.
 
-    `values` is (trials, families, ...). `completions` is a tidy table of the curves offered, in
-    experiments that offer some.
+    `values` is (trials, models, ...), with the nulls after the families. `completions` is a tidy
+    table of the curves offered, in experiments that offer some. `columns` join the trials.
     """
 
     values: np.ndarray
     completions: pd.DataFrame | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +132,7 @@ class Summary:
 
 
 class Experiment(ABC):
-    """One design. Only `respond` is particular to simulation: the rest serves real data too."""
+    """One design. Only `respond` or `play` is particular to simulation: the rest serves people."""
 
     title: str
     participants: int
@@ -96,6 +141,8 @@ class Experiment(ABC):
     published: Figures
     # The paper's findings, each as a contrast of figures that is positive if the finding holds.
     claims: Mapping[str, Callable[[Figures], float]]
+    # Those of them that follow from who responds and how, whatever people are like.
+    by_construction: tuple[str, ...] = ()
     columns: Columns  # What the analysis reads, besides `participant`.
 
     needs_stimuli: ClassVar[bool] = True
@@ -104,6 +151,9 @@ class Experiment(ABC):
     same_units: ClassVar[bool] = True  # Whether the figures are in the units of the published ones.
     baseline: ClassVar[float] = 0.0
     most_noise: ClassVar[float] = 100.0
+    storage_noise: ClassVar[float] = 0.0
+    is_process: ClassVar[bool] = False  # Whether it has `play` in place of `respond`,
+    is_interactive: ClassVar[bool] = False  # and whether predictions depend on the responses.
 
     @abstractmethod
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
@@ -111,24 +161,45 @@ class Experiment(ABC):
 
     def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
         """The unit of the memory noise. One serves all displays, so no trial is rescaled."""
-        return float(np.sqrt(np.nanvar(stimuli.y, axis=1).mean()))
+        return _spread(stimuli)
+
+    def in_units(self, model: Observers, trials: pd.DataFrame, stimuli: Any) -> Observers:
+        """Observers for these trials, from ones whose noises are shares of the spread."""
+        return _in_units(model, self.spread(trials, stimuli))
+
+    def checked_noise(self, noise: float | None) -> float:
+        """The response noise, or the default."""
+        if noise is not None and not 0 <= noise <= self.most_noise:
+            raise ValueError(f"The noise must be from 0 to {self.most_noise:g}, not {noise}.")
+        return self.noise if noise is None else noise
 
     @abstractmethod
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        """Fit the observers. This is the only costly step, and it reads no response."""
+        """Fit the observers and the nulls. This is the costly step."""
 
-    @abstractmethod
     def respond(
         self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
     ) -> pd.DataFrame:
         """The trials with simulated responses, from one family's `own` predictions."""
+        raise NotImplementedError
+
+    def play(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observer: Observers,
+        noise: float,
+        rng: np.random.Generator,
+    ) -> pd.DataFrame:
+        """The same, where the `observer` of one family has to live through the trials."""
+        raise NotImplementedError
 
     @abstractmethod
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        """The log likelihood of each response under each family: (trials, families)."""
+        """The held-out log likelihood of each response under each model: (trials, models)."""
 
     @abstractmethod
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
         """New columns for the table: what each family makes of each trial."""
 
     @abstractmethod
@@ -142,9 +213,40 @@ class Experiment(ABC):
         """Draw the panel that is particular to this experiment."""
 
 
+@dataclass(frozen=True, eq=False)
+class Session:
+    """A design with its stimuli and observers, ready for any table of trials."""
+
+    design: Experiment
+    stimuli: Any  # None only where the design needs none.
+    observers: Observers
+
+    def predict(self, trials: pd.DataFrame) -> tuple[pd.DataFrame, Predictions]:
+        predictions = self.design.predict(trials, self.stimuli, self.observers)
+        return trials.assign(**predictions.columns), predictions
+
+    def answer(
+        self,
+        trials: pd.DataFrame,
+        known: Predictions | None,
+        family: int,
+        noise: float,
+        rng: np.random.Generator,
+    ) -> tuple[pd.DataFrame, Predictions]:
+        """The trials as one family answers them. `known` predictions are reused where they hold."""
+        design = self.design
+        if design.is_process:
+            trials = design.play(trials, self.stimuli, self.observers._only(family), noise, rng)
+        if known is None or design.is_interactive:
+            trials, known = self.predict(trials)
+        if not design.is_process:
+            trials = design.respond(trials, known.values[:, family], noise, rng)
+        return trials, known
+
+
 def per_family(prefix: str, values: Any, families: Sequence[str] = FAMILIES) -> dict[str, Any]:
-    """Name the last axis of `values`, as `prefix_compositional` and so on."""
-    by_family = np.moveaxis(np.asarray(values), -1, 0)
+    """Name the start of the last axis of `values`, as `prefix_compositional` and so on."""
+    by_family = np.moveaxis(np.asarray(values), -1, 0)[: len(families)]
     return {f"{prefix}_{name}": value for name, value in zip(families, by_family, strict=True)}
 
 
@@ -174,8 +276,9 @@ def lead(figures: Figures, prefix: str, sign: int = 1) -> float:
 
 
 def means(trials: pd.DataFrame, prefix: str) -> dict[str, float]:
-    """The mean of each family's column."""
-    return per_family(prefix, trials[[f"{prefix}_{name}" for name in FAMILIES]].mean())
+    """The mean of the column of each of the paper's families, and of each null."""
+    names = FAMILIES + NULLS
+    return per_family(prefix, trials[[f"{prefix}_{name}" for name in names]].mean(), names)
 
 
 def standardised(values: np.ndarray) -> np.ndarray:

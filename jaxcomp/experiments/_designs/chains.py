@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 import jaxcomp as jc
 from jaxcomp.experiments._choice import barker_chain
-from jaxcomp.experiments._comparison import choice_likelihood
+from jaxcomp.experiments._comparison import choice_likelihood, folds
 from jaxcomp.experiments._designs import partial
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import COLOURS
@@ -18,6 +18,7 @@ from jaxcomp.experiments._statistics import rank_correlation
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
     Experiment,
+    Names,
     Plan,
     Predictions,
     Summary,
@@ -61,6 +62,7 @@ class Chains(Experiment):
         "Choices follow the posterior.": lambda f: f["rank_correlation"],
         "The true kernel gets most mass.": lambda f: f["share_true"] - f["share_best_other"],
     }
+    by_construction = ("Choices follow the posterior.",)
     columns = _columns(kernels)
 
     def functions(self, plan: Plan) -> Stimuli:
@@ -81,7 +83,7 @@ class Chains(Experiment):
         displays = partial.cut(trials, stimuli, None if self.centred else observers.baseline)
         percept = displays.seen_by(dataclasses.replace(observers, compositions=self.kernels))
         curves = percept.complete_each(displays.hidden_x)
-        belief = percept.judge(displays.hidden_x, curves)
+        belief = displays.judged(percept, curves)
         belief[:, 0] = percept.log_posterior  # The paper's model of the compositional observer.
         return Predictions(belief[displays.trial], displays.table(curves, self._names))
 
@@ -95,10 +97,11 @@ class Chains(Experiment):
         return trials.assign(current=current, proposed=proposed, choice=choice)
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        return choice_likelihood(self._pair(trials, values), np.zeros(len(trials), int))
+        first, train = np.zeros(len(trials), int), folds(trials["participant"])
+        return choice_likelihood(self._pair(trials, values), first, train)
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
-        return per_family("p_choice", softmax(self._pair(trials, values), -1)[..., 0])
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
+        return per_family("p_choice", softmax(self._pair(trials, values), -1)[..., 0], names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         shares, posterior = self._distributions(trials, values)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._designs.detection import Detection
+from jaxcomp.experiments._designs.detection import CLAIMS, Detection, of_the_models
+from jaxcomp.experiments._nulls import null_distances
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, shared_inputs
@@ -27,17 +28,16 @@ if TYPE_CHECKING:
 class Change(Detection):
     title = "Detecting a change"
     participants = 80
+    storage_noise = 1.0
     answers = ("same", "changed")
     published = (
         per_family("hits", [0.77, 0.67], KINDS)
         | per_family("correct_rejections", [0.82, 0.81], KINDS)
-        | per_family("correlation", [0.68, 0.15], KINDS)
+        | of_the_models([0.68, 0.15], [0.0122, 0.0012])
     )
     claims = {
         "Changes are seen more often in compositional functions.": lambda f: lead(f, "hits"),
-        "Responses correlate better with the compositional family than the spectral.": (
-            lambda f: f["correlation_compositional"] - f["correlation_spectral"]
-        ),
+        **CLAIMS,
     }
     columns = {"stimulus": str, "probe": str, "kind": KINDS, "truth": answers, "response": answers}
 
@@ -57,9 +57,21 @@ class Change(Detection):
         probes = Stimuli(altered.x, np.array(y), altered.labels.assign(stimulus=names))
         return trials, Stimuli.concatenate([functions, probes])
 
+    def log_odds(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observers: Observers,
+        rng: np.random.Generator | None,
+    ) -> np.ndarray:
+        first, second = _displays(trials, stimuli)
+        trace = first if rng is None else observers.store(first, seed=rng)
+        return observers.change(shared_inputs(stimuli), trace, second).log_odds
+
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
-        return Predictions(observers.change(shared_inputs(stimuli), first, second).log_odds)
+        families = self.log_odds(trials, stimuli, observers, None)
+        nulls = null_distances(*_displays(trials, stimuli)) / observers.memory_noise
+        return Predictions(np.hstack([families, nulls]))
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         correct, changed = trials["correct"], trials["truth"] == "changed"
@@ -71,10 +83,14 @@ class Change(Detection):
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
     ) -> None:
-        first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
+        first, second = _displays(trials, stimuli)
         lines_by_kind(ax, trials, (first != second).sum(1), trials["response"] == "changed")
         ax.set(title="Detection", xlabel="dots that moved", ylabel='share of "changed"')
         ax.set_ylim(-0.02, 1.02)
+
+
+def _displays(trials: pd.DataFrame, stimuli: Stimuli) -> list[np.ndarray]:
+    return [stimuli.y[rows_of(stimuli, trials[name])] for name in ("stimulus", "probe")]
 
 
 def _swap(y: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,13 +8,15 @@ from scipy.special import softmax
 
 import jaxcomp as jc
 from jaxcomp.experiments._choice import choose, luce
-from jaxcomp.experiments._comparison import FAMILIES, choice_likelihood
+from jaxcomp.experiments._comparison import choice_likelihood, folds
 from jaxcomp.experiments._designs import partial
+from jaxcomp.experiments._families import FAMILIES
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._prior import draw
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
     Experiment,
+    Names,
     Plan,
     Predictions,
     Summary,
@@ -40,6 +42,7 @@ class Completion(Experiment):
     kernels: tuple[Any, ...] = jc.COMPOSITIONS
     published = per_family("chosen", [0.69, 0.17, 0.14], offered)
     claims = {"The compositional completion is chosen most.": lambda f: lead(f, "chosen")}
+    by_construction = tuple(claims)
     columns = {"stimulus": str, "shown_until": float, "choice": offered}
 
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
@@ -57,7 +60,7 @@ class Completion(Experiment):
         displays = partial.cut(trials, stimuli, observers.baseline)
         percept = displays.seen_by(observers)
         curves = percept.complete(displays.hidden_x)[:, : len(self.offered)]
-        belief = percept.judge(displays.hidden_x, curves)
+        belief = displays.judged(percept, curves)
         return Predictions(belief[displays.trial], displays.table(curves, self.offered))
 
     def respond(
@@ -66,11 +69,11 @@ class Completion(Experiment):
         return trials.assign(choice=np.array(self.offered)[choose(luce(own, noise), rng)])
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        return choice_likelihood(values, self._chosen(trials))
+        return choice_likelihood(values, self._chosen(trials), folds(trials["participant"]))
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
         of_choice = softmax(values, -1)[np.arange(len(trials)), :, self._chosen(trials)]
-        return per_family("p_choice", of_choice)
+        return per_family("p_choice", of_choice, names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         shares = np.bincount(self._chosen(trials), minlength=len(self.offered)) / len(trials)

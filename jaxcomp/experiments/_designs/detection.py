@@ -1,59 +1,89 @@
-"""What experiments 7 and 8 share: a yes-or-no answer, predicted by posterior log odds."""
+"""What experiments 7 and 8 share: a yes-or-no answer about displays that were remembered."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
-from scipy.stats import rankdata
+from scipy.special import expit
 
-from jaxcomp.experiments._comparison import FAMILIES, yes_no_likelihood
+from jaxcomp.experiments._comparison import folds, yes_no_likelihood
+from jaxcomp.experiments._families import FAMILIES, NULLS
+from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._statistics import point_biserial, regress
-from jaxcomp.experiments._study import Experiment, Summary, per_family
+from jaxcomp.experiments._stimuli import Stimuli
+from jaxcomp.experiments._study import KINDS, Experiment, Names, Summary, per_family
+
+CLAIMS = {
+    "Responses correlate better with the compositional family than the spectral.": (
+        lambda f: f["correlation_compositional"] - f["correlation_spectral"]
+    ),
+    "In one regression, the compositional family weighs more than the spectral.": (
+        lambda f: f["weight_compositional"] - f["weight_spectral"]
+    ),
+}
 
 
 class Detection(Experiment):
+    """Nobody sees a person's traces, so the analysis shows observers the displays themselves."""
+
     noise = 0.5
     response_model = (
-        "A logistic function of the observer's evidence, which is the normal score of its log odds "
-        "among all trials; noise is the logistic's scale, in standard deviations of evidence."
+        "Displays are stored with noise, and the answer is a logistic function of the observer's "
+        "log odds given those traces; noise is the logistic's scale, in nats."
     )
+    by_construction = tuple(CLAIMS)
+    is_process = True
     answers: tuple[str, str]  # No, then yes.
 
-    def respond(
-        self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
+    @abstractmethod
+    def log_odds(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observers: Observers,
+        rng: np.random.Generator | None,
+    ) -> np.ndarray:
+        """For yes, as (trials, families): from noisy traces or, with no `rng`, perfect ones."""
+
+    def play(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observer: Observers,
+        noise: float,
+        rng: np.random.Generator,
     ) -> pd.DataFrame:
-        yes = rng.logistic(_evidence(own), noise) > 0
+        yes = rng.logistic(self.log_odds(trials, stimuli, observer, rng)[:, 0], noise) > 0
         return trials.assign(response=np.where(yes, self.answers[1], self.answers[0]))
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        return yes_no_likelihood(_evidence(values), self._yes(trials))
+        # Log odds can run to thousands, and beyond a few they hardly matter.
+        evidence = np.arcsinh(values)
+        return yes_no_likelihood(evidence, self._yes(trials), folds(trials["participant"]))
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
+        families = names[: -len(NULLS)]
         return {
             "correct": trials["response"] == trials["truth"],
-            **per_family(f"p_{self.answers[1]}", expit(values)),
-            **per_family("log_odds", values),
+            **per_family(f"p_{self.answers[1]}", expit(values), families),
+            **per_family("log_odds", values, families),
         }
 
     def against_families(self, trials: pd.DataFrame, log_odds: np.ndarray) -> Summary:
-        """The paper's correlation and logistic regression, on each family's probability."""
-        yes, probability = self._yes(trials), expit(log_odds)
-        table = pd.DataFrame(probability, columns=FAMILIES)
+        """The paper's correlations, and its one regression on both models' percentages."""
+        yes, percent = self._yes(trials), 100 * expit(log_odds[:, : len(FAMILIES)])
+        table = pd.DataFrame(percent, columns=FAMILIES)
         table = table.assign(yes=yes, participant=trials["participant"])
-        slopes = [regress(table, "yes", [name], logistic=True).loc[name] for name in FAMILIES]
-        return Summary(
-            per_family("correlation", [point_biserial(yes, p) for p in probability.T]),
-            {f"the response on each family's P({self.answers[1]})": pd.DataFrame(slopes)},
-        )
+        both = regress(table, "yes", KINDS, logistic=True)
+        figures = per_family("correlation", [point_biserial(yes, p) for p in percent.T])
+        figures |= per_family("weight", both["estimate"][list(KINDS)], KINDS)
+        return Summary(figures, {f"the response on P({self.answers[1]}) in percent": both})
 
     def _yes(self, trials: pd.DataFrame) -> np.ndarray:
         return (trials["response"] == self.answers[1]).to_numpy()
 
 
-def _evidence(log_odds: np.ndarray) -> np.ndarray:
-    """Probabilities saturate and log odds run to thousands, so only their order is used.
-
-    Half of the trials then lie above zero. Rounding keeps the ties between equal trials.
-    """
-    return ndtri((rankdata(log_odds.round(6), axis=0) - 0.5) / len(log_odds))
+def of_the_models(correlations: list[float], weights: list[float]) -> dict[str, float]:
+    """The published figures that `against_families` recomputes."""
+    return per_family("correlation", correlations, KINDS) | per_family("weight", weights, KINDS)

@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 import jaxcomp as jc
-from jaxcomp.experiments._comparison import FAMILIES, distance_likelihood
+from jaxcomp.experiments._comparison import distance_likelihood, folds
 from jaxcomp.experiments._drawings import bezier, drawing_distance
+from jaxcomp.experiments._families import FAMILIES
+from jaxcomp.experiments._nulls import null_curves
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import COLOURS
 from jaxcomp.experiments._prior import draw
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
 from jaxcomp.experiments._study import (
     Experiment,
+    Names,
     Plan,
     Predictions,
     Summary,
@@ -53,6 +56,7 @@ class Drawing(Experiment):
             lambda f: lead(f, "unseen", -1)
         ),
     }
+    by_construction = tuple(claims)
     columns = {
         "stimulus": str,
         "left": float,
@@ -86,6 +90,7 @@ class Drawing(Experiment):
         _, first, trial = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         shown, x = stimuli[keys[first, 0].astype(int)], _canvas(trials)[first]
         curves = observers.fit(shown.x, shown.y).complete(x)
+        curves = np.hstack([curves, null_curves(shown.x, shown.y, x)])
         seen = (x >= np.nanmin(shown.x, 1)[:, None]) & (x <= np.nanmax(shown.x, 1)[:, None])
         # The last axis holds the mean, and whether that x lies among the dots.
         return Predictions(np.stack(np.broadcast_arrays(curves, seen[:, None]), -1)[trial])
@@ -99,12 +104,13 @@ class Drawing(Experiment):
         return trials.assign(drawn_x=_canvas(trials)[:, _CLICKS].tolist(), drawn_y=clicks.tolist())
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        return distance_likelihood(drawing_distance(_curves(trials)[:, None], values[..., 0]))
+        distance = drawing_distance(_curves(trials)[:, None], values[..., 0])
+        return distance_likelihood(distance, folds(trials["participant"]))
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
         curves, (mean, seen) = _curves(trials)[:, None], np.moveaxis(values, -1, 0)
         inside, outside = (drawing_distance(curves, mean, seen == part) for part in (1, 0))
-        return per_family("seen", inside) | per_family("unseen", outside)
+        return per_family("seen", inside, names) | per_family("unseen", outside, names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         return Summary(means(trials, "seen") | means(trials, "unseen"))
@@ -115,7 +121,7 @@ class Drawing(Experiment):
         first = trials.iloc[:1]
         dots, x = stimuli[rows_of(stimuli, first["stimulus"])], _canvas(first)[0]
         ax.plot(dots.x[0], dots.y[0], ".", color="0.6", label="dots")
-        for family, mean in zip(FAMILIES, predictions.values[0, ..., 0], strict=True):
+        for family, mean in zip(FAMILIES, predictions.values[0, ..., 0], strict=False):
             ax.plot(x, mean, color=COLOURS[family], label=family)
         ax.plot(x, _curves(first)[0], "k--", linewidth=1, label="drawing")
         ax.set(title="The first trial", xlabel="x", ylabel="y")

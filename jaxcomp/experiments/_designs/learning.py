@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._comparison import FAMILIES, distance_likelihood
+from jaxcomp.experiments._comparison import distance_likelihood, folds
+from jaxcomp.experiments._families import FAMILIES
+from jaxcomp.experiments._nulls import null_trials
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
 from jaxcomp.experiments._statistics import correlation
@@ -13,16 +15,17 @@ from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
     KINDS,
     Experiment,
+    Names,
     Plan,
     Predictions,
     Summary,
+    blocks_of,
     lead,
     per_family,
     regress_on_kind,
     slopes,
     trial_table,
 )
-from jaxcomp.experiments._tables import refuse_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,6 +50,10 @@ class Learning(Experiment):
         "Errors are smaller on compositional functions.": lambda f: -f["slope_compositional"],
         "Errors fall within a block.": lambda f: -f["slope_step"],
     }
+    by_construction = (
+        "Responses correlate best with the compositional family.",
+        "Errors fall within a block.",
+    )
     columns = {
         "block": str,
         "step": float,
@@ -59,34 +66,29 @@ class Learning(Experiment):
     baseline = 50.0
 
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
-        functions, rng = plan.matched(), plan.rng
+        functions = plan.matched()
         x, y = functions.x, functions.y
         stimuli = Stimuli(  # Zero goes to the middle of the scale, where observers expect it.
             100 * (x - x.min()) / np.ptp(x),
             self.baseline + 50 * y / np.abs(y).max(1, keepdims=True),
             functions.labels,
         )
-        each, steps = (1, 6) if plan.quick else (2, min(20, x.shape[1]))
-        kinds = [np.flatnonzero(stimuli.labels["kind"] == kind) for kind in KINDS]
-        blocks = np.hstack([kind[plan.shuffled(len(kind))[:, :each]] for kind in kinds])
-        rows = rng.permuted(blocks, axis=1).repeat(steps, axis=1)
-        points = np.hstack([plan.shuffled(x.shape[1])[:, :steps] for _ in blocks.T])
-        block, step = np.divmod(np.arange(rows.shape[1]), steps)
+        steps = min(6 if plan.quick else 20, x.shape[1])
+        rows, block, step = plan.blocks(stimuli, steps)
+        points = np.hstack([plan.shuffled(x.shape[1])[:, :steps] for _ in range(block.max())])
         shown = {"x": stimuli.x[rows, points], "y": stimuli.y[rows, points]}
-        return trial_table(stimuli, rows, block=block + 1, step=step + 1, **shown), stimuli
+        return trial_table(stimuli, rows, block=block, step=step, **shown), stimuli
 
     def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
         return float(trials["y"].std(ddof=0))
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        twice = trials.duplicated(["participant", "block", "step"])
-        refuse_rows(twice, trials["step"], "responses", "a step that is new to its block")
-        blocks = trials.groupby(["participant", "block"])
-        block, step = blocks.ngroup().to_numpy(), blocks["step"].rank().to_numpy(int) - 1
+        block, step = blocks_of(trials)
         x, y = np.full((2, block.max() + 1, step.max() + 1), np.nan)
         x[block, step], y[block, step] = trials["x"], trials["y"]
         predicted = observers.predict_trials(x, y)[block, :, step]
-        return Predictions(_on_scale(predicted, trials))
+        nulls = null_trials(x, y, x[..., None], observers.baseline)[block, step, :, 0]
+        return Predictions(_on_scale(np.hstack([predicted, nulls]), trials))
 
     def respond(
         self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
@@ -94,10 +96,11 @@ class Learning(Experiment):
         return trials.assign(response=_on_scale(rng.normal(own, noise * trials["y"].std()), trials))
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        return distance_likelihood(np.abs(trials[["response"]].to_numpy() - values))
+        distance = np.abs(trials[["response"]].to_numpy() - values)
+        return distance_likelihood(distance, folds(trials["participant"]))
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
-        return per_family("prediction", values)
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
+        return per_family("prediction", values, names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         response = trials["response"].to_numpy()

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._comparison import FAMILIES
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
     KINDS,
     Experiment,
+    Names,
     Plan,
     Predictions,
     Summary,
@@ -61,7 +61,7 @@ class Numerosity(Experiment):
         return 1.0
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        return Predictions(trials[["number"] * len(FAMILIES)].to_numpy(float))
+        return Predictions(trials[["number"] * len(observers.names)].to_numpy(float))
 
     def respond(
         self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
@@ -71,7 +71,7 @@ class Numerosity(Experiment):
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:
         raise ValueError("Experiment 6 has no process model, so no families to tell apart.")
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
         return {"error": trials["response"] - trials["number"]}
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:

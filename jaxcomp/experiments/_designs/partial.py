@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._support.text import printable
+from jaxcomp.experiments._nulls import null_curves
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import COLOURS
-from jaxcomp.experiments._percept import Percept
+from jaxcomp.experiments._percept import Percept, favour
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
 from jaxcomp.experiments._study import Plan
 from jaxcomp.experiments._tables import refuse_rows
@@ -49,8 +50,14 @@ class Displays(NamedTuple):
 
     def seen_by(self, observers: Observers) -> Percept:
         """The fits to the standardised displays."""
-        observers = dataclasses.replace(observers, baseline=0.0)
+        observers = dataclasses.replace(observers, baseline=0.0, scale=1.0)
         return observers.fit(self.x, (self.y - self.level) / self.scale)
+
+    def judged(self, percept: Percept, curves: np.ndarray) -> np.ndarray:
+        """Each model's log belief in standardised `curves`: (displays, models, completions)."""
+        nulls = null_curves(self.x, (self.y - self.level) / self.scale, self.hidden_x)
+        beliefs = percept.judge(self.hidden_x, curves), favour(curves, nulls, np.ones_like(nulls))
+        return np.hstack(beliefs)
 
     def table(self, curves: np.ndarray, labels: Sequence[str]) -> pd.DataFrame:
         """Standardised `curves` (displays, completions, hidden points), tidy and in y's units."""

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._comparison import rating_likelihood
+from jaxcomp.experiments._comparison import folds, rating_likelihood
+from jaxcomp.experiments._nulls import null_errors
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
 from jaxcomp.experiments._statistics import rank_correlation
@@ -13,6 +14,7 @@ from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
 from jaxcomp.experiments._study import (
     KINDS,
     Experiment,
+    Names,
     Plan,
     Predictions,
     Summary,
@@ -48,6 +50,10 @@ class Predictability(Experiment):
         "Ratings rise with the number of dots.": lambda f: f["slope_n"],
         "The compositional error follows ratings best.": lambda f: lead(f, "correlation"),
     }
+    by_construction = (
+        "Ratings rise with the number of dots.",
+        "The compositional error follows ratings best.",
+    )
     columns = {
         "task": ("rate", "compare"),
         "stimulus": str,
@@ -93,7 +99,10 @@ class Predictability(Experiment):
         rows, trial = np.unique([first, second], return_inverse=True)
         shown = stimuli[rows]
         x_new = np.linspace(np.nanmin(shown.x), np.nanmax(shown.x), 200)
-        ease = -np.log(observers.fit(shown.x, shown.y).generalisation_error(x_new))
+        expected = observers.fit(shown.x, shown.y).generalisation_error(x_new)
+        # A null can be exact, but no dot is held more finely than the memory noise.
+        nulls = null_errors(shown.x, shown.y) + observers.memory_noise**2 + np.finfo(float).tiny
+        ease = -np.log(np.hstack([expected, nulls]))
         own, other = ease[trial.reshape(2, -1)]
         return Predictions(own - paired[:, None] * other)
 
@@ -111,11 +120,12 @@ class Predictability(Experiment):
         likelihood = np.empty_like(values)
         response, rater = trials["response"].to_numpy(), trials["participant"].to_numpy()
         for rows in trials.groupby("task").indices.values():
-            likelihood[rows] = rating_likelihood(values[rows], response[rows], rater[rows])
+            train = folds(trials["participant"].iloc[rows])
+            likelihood[rows] = rating_likelihood(values[rows], response[rows], rater[rows], train)
         return likelihood
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
-        return per_family("predictability", values)
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
+        return per_family("predictability", values, names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         rated = (trials["task"] == "rate").to_numpy()

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp.experiments._designs.detection import Detection
+from jaxcomp.experiments._designs.detection import CLAIMS, Detection, of_the_models
+from jaxcomp.experiments._nulls import null_distances
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, shared_inputs
 from jaxcomp.experiments._study import (
     KINDS,
+    Names,
     Plan,
     Predictions,
     Summary,
@@ -31,19 +33,19 @@ _SET_SIZES = np.repeat(np.arange(2, 7), 3)
 class Recognition(Detection):
     title = "Recognising a function"
     participants = 110  # The paper's 133, less the 23 that it excluded.
+    storage_noise = 2.0
     answers = ("new", "old")
     published = (
         per_family("correct", [0.778, 0.667], KINDS)
         | {"slope_set_size": -0.22, "slope_compositional": 1.24, "slope_interaction": -0.18}
-        | per_family("correlation", [0.35, 0.09], KINDS)
+        | of_the_models([0.35, 0.09], [0.054, 0.01])
     )
     claims = {
         "Compositional probes are judged more accurately.": lambda f: lead(f, "correct"),
         "Accuracy falls with the set size.": lambda f: -f["slope_set_size"],
-        "Responses correlate better with the compositional family than the spectral.": (
-            lambda f: f["correlation_compositional"] - f["correlation_spectral"]
-        ),
+        **CLAIMS,
     }
+    by_construction = ("Accuracy falls with the set size.", *CLAIMS)
     columns = {
         "studied": list[str],
         "probe": str,
@@ -66,16 +68,26 @@ class Recognition(Detection):
         studied = [stimuli.names[functions[:count]].tolist() for functions, count in sets]
         return trials.rename(columns={"stimulus": "probe"}).assign(studied=studied), stimuli
 
-    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        x, items = shared_inputs(stimuli), trials["studied"].explode()
-        place = items.groupby(level=0).cumcount().to_numpy()
-        studied = np.full((len(trials), place.max() + 1, len(x)), np.nan)
-        studied[items.index, place] = stimuli.y[rows_of(stimuli, items)]
-        probe = stimuli.y[rows_of(stimuli, trials["probe"])]
-        return Predictions(observers.recognise(x, studied, probe).log_odds)
+    def log_odds(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observers: Observers,
+        rng: np.random.Generator | None,
+    ) -> np.ndarray:
+        studied, probe = _displays(trials, stimuli)
+        if rng is not None:
+            studied = observers.store(studied, trials[["studied"]].map(len), rng)
+        return observers.recognise(shared_inputs(stimuli), studied, probe).log_odds
 
-    def annotate(self, trials: pd.DataFrame, values: np.ndarray) -> dict[str, Any]:
-        return {"set_size": trials["studied"].map(len)} | super().annotate(trials, values)
+    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        families = self.log_odds(trials, stimuli, observers, None)
+        studied, probe = _displays(trials, stimuli)
+        nearest = np.nanmin(null_distances(studied, probe[:, None]), 1)
+        return Predictions(np.hstack([families, -nearest / observers.memory_noise]))
+
+    def annotate(self, trials: pd.DataFrame, values: np.ndarray, names: Names) -> dict[str, Any]:
+        return {"set_size": trials["studied"].map(len)} | super().annotate(trials, values, names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         terms = ["set_size", "compositional", "set_size:compositional"]
@@ -89,3 +101,12 @@ class Recognition(Detection):
     ) -> None:
         lines_by_kind(ax, trials, trials["set_size"], trials["correct"])
         ax.set(title="Recognition", xlabel="functions studied", ylabel="share correct")
+
+
+def _displays(trials: pd.DataFrame, stimuli: Stimuli) -> tuple[np.ndarray, np.ndarray]:
+    """The studied sets (trials, items, n), filled up with NaN, and the probes."""
+    items = trials["studied"].explode()
+    place = items.groupby(level=0).cumcount().to_numpy()
+    studied = np.full((len(trials), place.max() + 1, stimuli.y.shape[1]), np.nan)
+    studied[items.index, place] = stimuli.y[rows_of(stimuli, items)]
+    return studied, stimuli.y[rows_of(stimuli, trials["probe"])]
