@@ -10,10 +10,10 @@ from jaxcomp._cli import study_options as options
 
 
 @click.command()
-@click.argument("experiment", type=click.Choice(options.EXPERIMENTS, False))
+@click.argument("experiment", type=click.Choice(options.DESIGNS, False))
 @click.argument("file", type=options.FILE)
 @click.option("--stimuli", type=options.FILE, help="By default, stimuli.csv beside FILE.")
-@options.memory_noise
+@options.observers
 @click.option("--baseline", type=float, help="The height that observers expect: 0, or 50 in 5.")
 @click.option("--sep", default=",", show_default=True, help="The separator of both files.")
 @click.option("--decimal", type=click.Choice([".", ","]), default=".", help="Their decimal mark.")
@@ -25,12 +25,15 @@ def analyse(
     file: Path,
     stimuli: Path | None,
     memory_noise: float,
+    storage_noise: float | None,
+    inference: str,
+    families: tuple[tuple[str, str], ...],
     baseline: float | None,
     out: Path | None,
     as_json: bool,
     **layout: Any,
 ) -> None:
-    """Compare the families of observers on the responses in FILE.
+    """Compare the families of observers and the null models on the responses in FILE.
 
     FILE has a row per trial, like the trials.csv that `jaxcomp simulate EXPERIMENT --out` writes.
     """
@@ -49,7 +52,15 @@ def analyse(
     if out:
         out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
     study = experiments.analyse(
-        experiment, responses, shown, memory_noise=memory_noise, baseline=baseline, progress=None
+        experiment,
+        responses,
+        shown,
+        memory_noise=memory_noise,
+        baseline=baseline,
+        progress=None,
+        storage_noise=storage_noise,
+        inference=inference,
+        families=options.read_families(families),
     )
     click.echo(json.dumps(study.to_dict()) if as_json else f"{study}\n\n{study.by_participant()}")
     if out:

@@ -12,13 +12,14 @@ from jaxcomp._cli import study_options as options
 
 
 @click.command()
-@click.argument("experiment", type=click.Choice([*options.EXPERIMENTS, "all"], False))
+@click.argument("experiment", type=click.Choice([*options.DESIGNS, "all"], False))
 @click.option(
     "--observer",
-    type=click.Choice(["compositional", "spectral", "rbf", "linear"], False),
+    type=str.lower,
+    metavar="FAMILY",
     default="compositional",
     show_default=True,
-    help="The family that responds.",
+    help="The family that responds: compositional, spectral, rbf, linear or your own.",
 )
 @click.option("--participants", type=int, help="By default, the paper's number.")
 @options.design
@@ -30,6 +31,13 @@ from jaxcomp._cli import study_options as options
     help="In 2b, one more real series, read as `jaxcomp search` reads it. Repeat it for several.",
 )
 @click.option("--lists", default=1, help="In 3 and 4, how many lists of stimuli to rotate.")
+@click.option(
+    "--rivals",
+    type=(str, str),
+    default=("compositional", "spectral"),
+    metavar="FAMILY FAMILY",
+    help="In diagnostic, the two to tell apart.",
+)
 @options.out("Write the trials, stimuli, summary and figure into FOLDER/EXPERIMENT.")
 @options.as_json
 def simulate(
@@ -47,6 +55,11 @@ def simulate(
     2a 2b  MCMC with people           6  count red dots
     3      draw a function            7  detect a change
     4      judge predictability       8  recognise a function
+
+    \b
+    active      choose x to learn the function
+    bandit      choose x to earn y
+    diagnostic  stimuli that tell two observers apart
     """
     from jaxcomp import experiments
     from jaxcomp.experiments._designs import DESIGNS
@@ -81,9 +94,7 @@ def simulate(
 
 
 @click.command()
-@click.argument(
-    "experiment", type=click.Choice([e for e in options.EXPERIMENTS if e != "6"], False)
-)
+@click.argument("experiment", type=click.Choice([e for e in options.DESIGNS if e != "6"], False))
 @click.option(
     "--participants",
     type=int,

@@ -43,6 +43,7 @@ def stimuli(
         drawn = experiments.matched_set(x, count, prior=prior, seed=seed)
     else:
         drawn = experiments.draw(_kernels(source), x, count, prior, seed=seed)
+    click.echo(drawn.balance().round(3).to_string(), err=True)
     for path in files:
         drawn.save(path)
         click.echo(f"Wrote {len(drawn)} functions to {path}.", err=True)

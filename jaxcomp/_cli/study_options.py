@@ -6,7 +6,10 @@ from typing import Any
 
 import click
 
+from jaxcomp._grammar.bias import split_list
+
 EXPERIMENTS = ("1a", "1b", "2a", "2b", "3", "4", "5", "6", "7", "8")
+DESIGNS = (*EXPERIMENTS, "active", "bandit", "diagnostic")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 Command = Callable[..., None]
@@ -33,14 +36,44 @@ def out(help: str) -> Callable[[Command], Command]:
     return click.option("--out", type=folder, metavar="FOLDER", help=help)
 
 
+def observers(command: Command) -> Command:
+    """The options that say what observers are like."""
+    for option in (
+        click.option(
+            "--family",
+            "families",
+            type=(str, str),
+            multiple=True,
+            metavar="NAME KERNELS",
+            help='One more family of observers, as in --family rough "MAT12,LIN+MAT12".',
+        ),
+        click.option(
+            "--inference",
+            type=click.Choice(["auto", "bayes", "ml"], False),
+            default="auto",
+            show_default=True,
+            help="Average over a prior, or take the paper's best fit. auto averages for few dots.",
+        ),
+        click.option(
+            "--storage-noise",
+            type=float,
+            help="Added to a remembered display, in the unit of --memory-noise: 1 in 7, 2 in 8.",
+        ),
+        memory_noise,
+    ):
+        command = option(command)
+    return command
+
+
 def design(command: Command) -> Command:
     """The options of `experiments.simulate` that shape a design and its responses."""
     for option in (
         seed,
         click.option("--quick", is_flag=True, help="Small sizes, to try things out."),
         prior,
+        click.option("--standardise", is_flag=True, help="Give each of those mean 0 and sd 1."),
         click.option("--stimuli", type=FILE, help="Your own functions: stimulus, x, y and kind."),
-        memory_noise,
+        observers,
         click.option("--noise", type=float, help="Response noise. The summary states its unit."),
     ):
         command = option(command)
@@ -50,7 +83,14 @@ def design(command: Command) -> Command:
 def read_design(settings: dict[str, Any]) -> dict[str, Any]:
     """Those options as arguments."""
     stimuli = settings["stimuli"] and read_stimuli(settings["stimuli"])
-    return settings | {"stimuli": stimuli, "prior": read_prior(settings["prior"])}
+    if settings.pop("standardise") and stimuli:
+        stimuli = stimuli.standardised()
+    read = {"stimuli": stimuli, "prior": read_prior(settings["prior"])}
+    return settings | read | {"families": read_families(settings["families"])}
+
+
+def read_families(families: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    return {name.lower(): split_list(kernels) for name, kernels in families}
 
 
 def read_stimuli(path: Path, **layout: Any) -> Any:

@@ -9,6 +9,8 @@ Examples:
     >>> stimuli = ex.draw([LIN, PER], np.arange(20) / 2)
     >>> observers = ex.Observers(compositions=[LIN, PER], mixtures=[jc.SM(1)], effort="low")
     >>> study = ex.simulate("1b", quick=True)
+    >>> drawings = ex.simulate_people(12, 6, trees=[LIN, RBF, PER])[0]
+    >>> people = ex.fit_people(ex.simulate_people(12, 6, trees=[LIN, RBF, PER])[0], [LIN, RBF, PER])
 """
 
 from jaxcomp.experiments._choice import barker, barker_chain, luce
@@ -16,6 +18,8 @@ from jaxcomp.experiments._drawings import bezier, drawing_distance
 from jaxcomp.experiments._families import FAMILIES, NULLS
 from jaxcomp.experiments._measures import forecastability, wavelet_distance
 from jaxcomp.experiments._observers import Observers
+from jaxcomp.experiments._people.people import People, fit_people
+from jaxcomp.experiments._people.simulation import simulate_people
 from jaxcomp.experiments._planning import power, recover_families, recover_structures, sensitivity
 from jaxcomp.experiments._prior import Prior, draw, match, matched_set
 from jaxcomp.experiments._report import Study
@@ -27,6 +31,7 @@ __all__ = [
     "FAMILIES",
     "NULLS",
     "Observers",
+    "People",
     "Prior",
     "Stimuli",
     "Study",
@@ -36,6 +41,7 @@ __all__ = [
     "bezier",
     "draw",
     "drawing_distance",
+    "fit_people",
     "forecastability",
     "luce",
     "match",
@@ -48,5 +54,6 @@ __all__ = [
     "regress",
     "sensitivity",
     "simulate",
+    "simulate_people",
     "wavelet_distance",
 ]

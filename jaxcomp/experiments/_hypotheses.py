@@ -1,18 +1,18 @@
 """A prior as a fixed set of draws, and what each draw makes of some dots.
 
 An average over such draws needs no optimiser, and is a proper posterior however few the dots are.
+The programs keep the draws on the last axis: on such small matrices that is twice as fast as
+factorising each by itself.
 """
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
@@ -31,7 +31,6 @@ from jaxcomp._support.numerics import slices
 BLOCK = 64  # Draws are computed this many at a time,
 _DISPLAYS = 8  # for this many displays. So few shapes are ever compiled.
 _RESOLUTION = 1 / 40  # The finest detail that an observer expects, as a share of the span.
-_UNSEEN = 1e14  # The noise of a dot that is not shown, over the variance of the function.
 
 
 class Hypotheses(NamedTuple):
@@ -39,7 +38,6 @@ class Hypotheses(NamedTuple):
 
     tree: Kernel
     values: np.ndarray  # (draws, parameters), with a multiple of BLOCK draws
-    level: float = 0.0  # the prior variance of the function's mean
 
 
 @lru_cache(maxsize=256)
@@ -80,90 +78,107 @@ class Seen(NamedTuple):
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """Of each dot of y (displays, n) given those before it, and 0 for one not shown."""
         squares = (y[:, None] - self.expected) ** 2 / self.variance
-        return np.nan_to_num(-0.5 * (squares + np.log(2 * np.pi * self.variance)))
+        return np.where(
+            np.isnan(y)[:, None], 0, -0.5 * (squares + np.log(2 * np.pi * self.variance))
+        )
 
 
 def see(
-    draws: Hypotheses,
-    x: np.ndarray,
-    y: np.ndarray,
-    known: np.ndarray | float,
-    x_new: np.ndarray | None = None,
-    fitted: np.ndarray | float = 1.0,
+    draws: Hypotheses, x: np.ndarray, y: np.ndarray, floor: float, x_new: np.ndarray | None = None
 ) -> Seen:
     """For x and y (displays, n), about a mean of zero. NaN in y is a dot that is not shown.
 
-    A dot's noise variance is `known` plus `fitted` times the draw's own. Both broadcast to
-    (displays, draws, n).
+    `floor` is a standard deviation that is added to each draw's own noise.
     """
     new = x[:, :0] if x_new is None else x_new
-    (count, n), m, size = y.shape, new.shape[1], len(draws.values)
+    (count, n), m, layout = y.shape, new.shape[1], assign([draws.tree], 1)[draws.tree]
     x, new = (np.where(np.isnan(a), np.nanmax(x), a) for a in (x, new))
-    noises = [np.broadcast_to(a, (count, size, n)) for a in (known, fitted)]
-    found = [np.empty((count, size, width)) for width in (n, n, m, m, m)]
+    row, values = placed(draws, layout)
+    found = [np.empty((count, len(values), width)) for width in (n, n, m, m, m)]
     with computing("float64"):
-        for block, (layout, row, values) in _blocks(draws):
-            for rows in slices(count, _DISPLAYS):
-                given = [a[rows] for a in (x, y, new)] + [a[rows, block] for a in noises]
-                fills = x.max(), np.nan, x.max(), 0, 1
-                parts = _see(layout, row, values, *map(_padded, given, fills))
+        for rows in slices(count, _DISPLAYS):
+            given = [_padded(a[rows], fill) for a, fill in [(x, x.max()), (y, np.nan), (new, 0)]]
+            for block in slices(len(values), BLOCK):
+                parts = _see(layout, row, values[block], float(floor), *given)
                 for whole, part in zip(found, parts, strict=True):
-                    whole[rows, block] = np.asarray(part)[: len(given[0]), :, : whole.shape[2]]
+                    whole[rows, block] = np.asarray(part)[: len(y[rows]), : whole.shape[2]].mT
     return Seen(*found)
 
 
-def grams(draws: Hypotheses, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each draw's covariance (draws, n, n) of the function at x (n,), and its noise (draws, n)."""
-    with computing("float64"):
-        parts = [_grams(*program, x) for _, program in _blocks(draws)]
-        signal, noise = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return signal, noise
-
-
-def _blocks(draws: Hypotheses) -> Iterator[tuple[slice, tuple[Layout, np.ndarray, np.ndarray]]]:
-    """The draws in a standard layout, so that trees share their programs."""
+def grams(draws: Hypotheses, x: np.ndarray) -> list[np.ndarray]:
+    """Each draw's covariance (n, n, draws) of the function at x (n,), and its noise (n, draws)."""
     layout = assign([draws.tree], 1)[draws.tree]
+    with computing("float64"):
+        signal, _, noise = covariances(layout, *placed(draws, layout), x, x)
+        return [np.asarray(signal), np.asarray(noise)]
+
+
+def placed(draws: Hypotheses, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The tree's row in a layout that trees share, and the draws as its flat vectors."""
     row = pack(layout, draws.tree)
     assert row is not None
     places, idle = layout.unpack(row).places, np.ones(len(layout.index))
     idle[layout.index.variances] = 0
-    values = np.where(places >= 0, draws.values[:, places], idle)
-    values = np.pad(values, [(0, 0), (0, 1)], constant_values=draws.level)
-    for block in slices(len(values), BLOCK):
-        yield block, (layout, row, values[block])
+    return row, np.where(places >= 0, draws.values[:, places], idle)
+
+
+@partial(jax.jit, static_argnums=0)
+def covariances(
+    layout: Layout, row: Array, values: Array, x: Array, places: Array
+) -> tuple[Array, Array, Array]:
+    """Between x and the places (n, places, draws); and there, the variance and the noise."""
+
+    def one(own: Array) -> tuple[Array, Array, Array]:
+        covariance, at = Covariance(layout, layout.unpack(row), own), places[:, None]
+        between = covariance.signal(x[:, None, None], at[None])
+        return between, covariance.signal(at, at), covariance.noise(at)
+
+    return jax.vmap(one, out_axes=-1)(values)
+
+
+def next_row(rows: Array, t: Array, i: Array, column: Array, noise: Array) -> tuple[Array, Array]:
+    """Row t (places, draws) of the Cholesky factors, for a dot at place i, and that dot's sd.
+
+    `column` is the dot's prior covariance with the places. At infinite noise the row is zero.
+    """
+    rest = lax.fori_loop(0, t, lambda j, rest: rest - rows[j] * rows[j, i], column)
+    sd = jnp.sqrt(jnp.maximum(rest[i], 0) + noise)
+    return rest / sd, sd
+
+
+def whiten(signal: Array, noise: Array, y: Array) -> tuple[Array, Array, Array, Array]:
+    """Learn the dots y (n, sets), which lie at the first places of `signal` (n, places, draws).
+
+    Gives the rows of the factors, and each dot's sd (n, draws); then its expected height given the
+    dots before it, and its standardised error, each (n, sets, draws).
+    """
+
+    def learn(state: tuple[Array, Array], t: Array) -> tuple[tuple[Array, Array], Any]:
+        rows, z = state
+        row, sd = next_row(rows, t, t, signal[t], noise[t])
+        expected = lax.fori_loop(0, t, lambda j, so_far: so_far + rows[j, t] * z[j], 0 * z[0])
+        return (rows.at[t].set(row), z.at[t].set((y[t, :, None] - expected) / sd)), (sd, expected)
+
+    start = jnp.zeros_like(signal), jnp.zeros((*y.shape, signal.shape[-1]))
+    (rows, z), (sd, expected) = lax.scan(learn, start, jnp.arange(len(y)))
+    return rows, sd, expected, z
 
 
 def _padded(array: np.ndarray, fill: float) -> np.ndarray:
-    widths = [(0, 0)] * array.ndim
-    widths[0], widths[-1] = (0, _DISPLAYS - len(array)), (0, -array.shape[-1] % 8)
+    widths = (0, _DISPLAYS - len(array)), (0, -array.shape[1] % 4)
     return np.pad(array.astype(float), widths, constant_values=fill)
 
 
 @partial(jax.jit, static_argnums=0)
-def _grams(layout: Layout, row: Array, values: Array, x: Array) -> tuple[Array, Array]:
-    def one(own: Array) -> tuple[Array, Array]:
-        covariance, points = Covariance(layout, layout.unpack(row), own), x[:, None]
-        return covariance.signal(points[:, None], points[None]), covariance.noise(points)
+def _see(
+    layout: Layout, row: Array, values: Array, floor: Array, *displays: Array
+) -> tuple[Array, ...]:
+    def one(display: tuple[Array, ...]) -> tuple[Array, ...]:
+        (x, y, new), n = display, len(display[0])
+        signal, prior, noise = covariances(layout, row, values, x, jnp.concatenate([x, new]))
+        known = jnp.where(jnp.isnan(y)[:, None], jnp.inf, floor**2 + noise[:n])
+        rows, sd, expected, z = whiten(signal, known, jnp.nan_to_num(y)[:, None])
+        left = jnp.maximum(prior[n:] - jnp.sum(rows[:, n:] ** 2, 0), 0)
+        return expected[:, 0], sd**2, jnp.sum(rows[:, n:] * z, 0), left, noise[n:]
 
-    return lax.map(one, values)
-
-
-@partial(jax.jit, static_argnums=0)
-def _see(layout: Layout, row: Array, values: Array, *displays: Array) -> tuple[Array, ...]:
-    def one(
-        own: Array, x: Array, y: Array, new: Array, known: Array, fitted: Array
-    ) -> tuple[Array, ...]:
-        covariance = Covariance(layout, layout.unpack(row), own)
-        x, new, heights = x[:, None], new[:, None], jnp.nan_to_num(y)
-        signal = covariance.signal(x[:, None], x[None])
-        size = jnp.trace(signal) + covariance.params.noise_variance
-        noise = jnp.where(jnp.isnan(y), _UNSEEN * size, known + fitted * covariance.noise(x))
-        lower = lax.linalg.cholesky(signal + jnp.diag(noise + 1e-14 * size), symmetrize_input=False)
-        cross = [covariance.signal(x[:, None], new[None])] if len(new) else []
-        white = solve_triangular(lower, jnp.hstack([heights[:, None], *cross]), lower=True)
-        z, reach, sd = white[:, 0], white[:, 1:], jnp.diag(lower)
-        left = jnp.maximum(covariance.signal(new, new) - jnp.sum(reach**2, 0), 0)
-        return heights - z * sd, sd**2, z @ reach, left, covariance.noise(new)
-
-    each = jax.vmap(one, (0, None, None, None, 0, 0))
-    return lax.map(lambda display: each(values, *display), displays)
+    return lax.map(one, displays)

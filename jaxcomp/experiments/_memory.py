@@ -1,11 +1,10 @@
 """Reading a noisy trace of a display back through a prior, and comparing it with another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp
-from scipy.stats import norm
+from scipy.special import expit
 
 from jaxcomp.experiments._families import Families, mixture
 from jaxcomp.experiments._hypotheses import Hypotheses, grams
@@ -31,7 +30,7 @@ Spectrum = tuple[np.ndarray, np.ndarray]  # A covariance's eigenvalues, and (n, 
 
 def spectra(draws: Hypotheses, x: np.ndarray) -> list[Spectrum]:
     """In these bases a display's likelihood costs one product, whatever its noise."""
-    values, vectors = np.linalg.eigh(grams(draws, x)[0])
+    values, vectors = np.linalg.eigh(grams(draws, x)[0].T)
     kept = values > 1e-10 * values[:, -1:]
     return [(own[k], basis[:, k]) for own, basis, k in zip(values, vectors, kept, strict=True)]
 
@@ -51,14 +50,28 @@ class Memory(NamedTuple):
 
     def apart(self, first: np.ndarray, second: np.ndarray, a: float, b: float) -> np.ndarray:
         """log m(first) + log m(second) − log m(first, second): (batch, families)."""
-        jitter, n = self.scale**2 * _JITTERS, first.shape[1]
+        jitter, n = self.scale**2 * _JITTERS[:, None], first.shape[1]
         # Under one function, the displays' weighted mean is that function with less noise, and
         # their difference is noise alone.
-        share, both = (b + jitter) / (a + b + 2 * jitter), a + b + 2 * jitter
-        squares = np.sum((first - second) ** 2, 1, keepdims=True)
-        gap = -0.5 * (squares / both + n * np.log(2 * np.pi * both))
-        joint = [self._pooled(self._joint(own, first, second, share, a, gap)) for own in self.trees]
-        together = self.families.total(np.stack(joint, -1), self.bayesian)
+        both = a + b + 2 * jitter
+        gap = -0.5 * (np.sum((first - second) ** 2, 1) / both + n * np.log(2 * np.pi * both))
+        share = (b + jitter) / both
+        # The square of that mean, along any direction, is made of these three.
+        parts = np.stack([share**2, 2 * share * (1 - share), (1 - share) ** 2])
+        noise = ((a + jitter) * share)[:, 0]
+        whole = (
+            gap
+            - 0.5 * (parts * _products(first.T, second.T).sum(1)[:, None]).sum(0) / noise[:, None]
+        )
+        sides = [(y[rows].T, copy) for y in (first, second) for rows, copy in [distinct(y)]]
+
+        def joint(spectrum: Spectrum) -> np.ndarray:
+            basis, gain, constant = _explained(spectrum, noise)
+            products = _products(*((basis @ y).take(copy, 1) for y, copy in sides))
+            return np.hstack(parts * gain) @ products.reshape(-1, len(first)) + constant
+
+        each = [self._pooled(np.stack([joint(s) for s in own]) + whole) for own in self.trees]
+        together = self.families.total(np.stack(each, -1), self.bayesian)
         return self._marginal(first, a) + self._marginal(second, b) - together
 
     def recall(self, trace: np.ndarray, a: float) -> list[np.ndarray]:
@@ -67,12 +80,12 @@ class Memory(NamedTuple):
         trace, jitter = trace[first], self.scale**2 * _JITTERS
         scores, moments = [], np.zeros((2, len(trace), len(self.trees), trace.shape[1]))
         for place, own in enumerate(self.trees):
-            terms = np.stack([_density(spectrum, trace, a + jitter) for spectrum in own])
-            scores.append(self._pooled(iter(terms)))
-            weights = np.exp(terms - terms.max((0, 2), keepdims=True))
+            terms = _densities(own, trace, a + jitter)
+            scores.append(self._pooled(terms))
+            weights = np.exp(terms - terms.max((0, 1)))
             weights *= weights >= (_NEGLIGIBLE if self.bayesian else 1)
-            weights /= weights.sum((0, 2), keepdims=True)
-            for (values, basis), weight in zip(own, weights, strict=True):
+            weights /= weights.sum((0, 1))
+            for (values, basis), weight in zip(own, weights.mT, strict=True):
                 if len(rows := np.flatnonzero(weight.any(1))):
                     # Each draw smooths the trace at the noise that is typical under it.
                     share = weight[rows].sum(1, keepdims=True)
@@ -89,8 +102,9 @@ class Memory(NamedTuple):
         mean, variance = self.recall(first, a)
         level = mean.mean(-1, keepdims=True)
         spread = np.mean((mean - level) ** 2 + variance, -1, keepdims=True)
-        stayed = norm.logpdf(second[:, None], mean, np.sqrt(variance + b))
-        ratio = norm.logpdf(second[:, None], level, np.sqrt(spread + b)) - stayed
+        stayed, taken = variance + b, spread + b
+        squares = (second[:, None] - mean) ** 2 / stayed - (second[:, None] - level) ** 2 / taken
+        ratio = (squares + np.log(stayed / taken)) / 2
         # Each dot moves with one probability, and at least one does.
         n = first.shape[1]
         chance = min(_MOVED / n, 0.5)
@@ -100,53 +114,42 @@ class Memory(NamedTuple):
     def _marginal(self, y: np.ndarray, noise: float) -> np.ndarray:
         first, copy = distinct(y)
         noises = noise + self.scale**2 * _JITTERS
-        each = [self._pooled(_density(s, y[first], noises) for s in own) for own in self.trees]
+        each = [self._pooled(_densities(own, y[first], noises)) for own in self.trees]
         return self.families.total(np.stack(each, -1), self.bayesian)[copy]
 
-    def _joint(
-        self,
-        own: Sequence[Spectrum],
-        first: np.ndarray,
-        second: np.ndarray,
-        share: np.ndarray,
-        a: float,
-        gap: np.ndarray,
-    ) -> Iterator[np.ndarray]:
-        """For each draw, the density of share × first + (1 − share) × second, plus `gap`."""
-        noise = (a + self.scale**2 * _JITTERS) * share
-        pairs = (first, first, share**2), (first, second, 2 * share * (1 - share))
-        terms = *pairs, (second, second, (1 - share) ** 2)
-        whole = gap - 0.5 * sum(np.sum(p * q, 1, keepdims=True) * w for p, q, w in terms) / noise
-        for spectrum in own:
-            basis, gain, constant = _explained(spectrum, noise)
-            p, q = first @ basis, second @ basis
-            products = zip((p * p, p * q, q * q), terms, strict=True)
-            yield whole + constant + sum(product @ (gain * t[2]) for product, t in products)
-
-    def _pooled(self, draws: Iterator[np.ndarray]) -> np.ndarray:
-        """Over the draws of a tree, each of which has (batch, noises)."""
-        terms = np.stack(list(draws))
+    def _pooled(self, terms: np.ndarray) -> np.ndarray:
+        """Over the draws of a tree and the display's noise, from (draws, noises, batch)."""
+        top = terms.max((0, 1))
         if not self.bayesian:
-            return terms.max((0, 2))
-        return logsumexp(terms, axis=(0, 2)) - np.log(terms.shape[0] * terms.shape[2])
+            return top
+        return top + np.log(np.exp((terms - top).astype(np.float32)).mean((0, 1)))
 
 
 def _explained(spectrum: Spectrum, noise: np.ndarray) -> tuple[np.ndarray, ...]:
     """The directions that matter, what each one's square adds to a log density, and the rest."""
-    values, basis = spectrum
+    (values, basis), noise = spectrum, noise[:, None]
     kept = values > _NEGLIGIBLE * noise.min()
-    values, n = values[kept, None], len(basis)
-    constant = -0.5 * (np.log1p(values / noise).sum(0) + n * np.log(2 * np.pi * noise))
-    return basis[:, kept], 0.5 * values / (noise * (values + noise)), constant
+    values, n = values[kept], len(basis)
+    constant = np.log1p(values / noise).sum(1, keepdims=True) + n * np.log(2 * np.pi * noise)
+    return basis.T[kept], 0.5 * values / (noise * (values + noise)), -0.5 * constant
 
 
-def _density(spectrum: Spectrum, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """log N(y; 0, K + noise I), as (batch, noises)."""
-    basis, gain, constant = _explained(spectrum, noise)
-    return (y @ basis) ** 2 @ gain + constant - np.einsum("bn,bn->b", y, y)[:, None] / (2 * noise)
+def _densities(own: Sequence[Spectrum], y: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """log N(y; 0, K + noise I), as (draws, noises, batch)."""
+    parts = (_explained(spectrum, noise) for spectrum in own)
+    terms = np.stack([gain @ (basis @ y.T) ** 2 + constant for basis, gain, constant in parts])
+    return terms - np.sum(y**2, 1) / (2 * noise[:, None])
+
+
+def _products(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+    products = np.empty((3, *p.shape))
+    for out, pair in zip(products, [(p, p), (p, q), (q, q)], strict=True):
+        np.multiply(*pair, out=out)
+    return products
 
 
 def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct row first stands, and which of those each row is."""
-    comparable = np.where(np.isnan(rows), np.inf, rows)
-    return np.unique(comparable, axis=0, return_index=True, return_inverse=True)[1:]
+    comparable = np.ascontiguousarray(np.where(np.isnan(rows), np.inf, rows) + 0.0)
+    whole = comparable.view(f"V{comparable[0].nbytes}")[:, 0]  # Far faster than `axis=0`.
+    return np.unique(whole, return_index=True, return_inverse=True)[1:]

@@ -325,7 +325,7 @@ class Observers:
         found = [np.empty((len(y), len(draws), width)) for width in widths]
         for place, own in enumerate(draws):
             for rows in slices(len(y), 64):
-                seen = see(own, x[rows], y[rows], self.memory_noise**2, x_new[rows])
+                seen = see(own, x[rows], y[rows], self.memory_noise, x_new[rows])
                 evidence, weights = _sequences.pooled(seen.log_density(y[rows]).sum(-1))
                 doubt = seen.function_variance
                 moments = mixture(weights, seen.mean, doubt, doubt + seen.noise)
@@ -341,6 +341,15 @@ class Observers:
         own = partial(_spectra, x=tuple(x), bias=self.bias, scale=scale)
         trees = [own(tree) for tree in self._families.trees]
         return Memory(self._families, trees, scale, self.inference != "ml")
+
+    def _moved(self, x: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The log odds of `change`, for observers who were told that only dots can move."""
+        if self.inference == "ml":  # The paper's observer knows only other functions.
+            return self.change(x, first, second).log_odds
+        x, first, second = self._on_a_grid(x, first, second)
+        self.tally.fits += len(distinct(first)[0]) * len(self._families.trees)
+        noises = float(self._stored(1)), self.memory_noise**2
+        return self._memory(x, second).moved(first, second, *noises)
 
     def _refitted(
         self, x: np.ndarray, first: np.ndarray, second: np.ndarray, noise: float

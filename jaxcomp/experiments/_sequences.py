@@ -15,14 +15,14 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import assign
 from jaxcomp._runtime.devices import computing
 from jaxcomp.experiments._families import Families, mixture
-from jaxcomp.experiments._hypotheses import Hypotheses, grams, see
+from jaxcomp.experiments._hypotheses import Hypotheses, grams, next_row, see
 
 
 def averaged(
     draws: Hypotheses, x: np.ndarray, y: np.ndarray, floor: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """A tree's log evidence before each trial (blocks, trials), and its prediction of that one."""
-    seen = see(draws, x, y, floor**2)
+    seen = see(draws, x, y, floor)
     density = seen.log_density(y)
     before = np.moveaxis(density.cumsum(-1) - density, 1, -1)  # (blocks, trials, draws)
     evidence, weights = pooled(before)
@@ -93,10 +93,11 @@ def explore(
     It takes the largest of `greed` × mean + sd + `push`. That and `feedback` are (blocks, trials,
     options), so an infinite push replays a given choice.
     """
-    signal, noise = (np.concatenate(a) for a in zip(*(grams(own, x) for own in draws), strict=True))
+    each = zip(*(grams(own, x) for own in draws), strict=True)
+    signal, noise = (np.concatenate(part, -1) for part in each)
     prior = families.scores(np.zeros(len(draws)), bayesian).repeat(len(draws[0].values), 1)
     with computing("float64"):
-        given = [jnp.asarray(a) for a in (np.moveaxis(signal, 0, -1), noise.T + floor**2, prior)]
+        given = [jnp.asarray(a) for a in (signal, noise + floor**2, prior)]
         blocks = zip(feedback, push, strict=True)
         walks = [_explore(bayesian, *given, *block, float(greed)) for block in blocks]
         return Walk(*(np.stack(part) for part in zip(*walks, strict=True)))
@@ -122,8 +123,7 @@ def _explore(
         centre = weights @ mean.T
         sd = jnp.sqrt(jnp.maximum(weights @ (variance + mean**2).T - centre**2, 0))
         i = jnp.argmax(greed * centre[0] + sd[0] + push[t])
-        spread = jnp.sqrt(variance[i] + noise[i])
-        row = lax.fori_loop(0, t, lambda j, rest: rest - rows[j] * rows[j, i], signal[i]) / spread
+        row, spread = next_row(rows, t, i, signal[i], noise[i])
         z = (feedback[t, i] - mean[i]) / spread
         variance, likelihood = jnp.maximum(variance - row**2, 0), likelihood - z**2 / 2
         state = rows.at[t].set(row), mean + row * z, variance, likelihood - jnp.log(spread)

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_expit, logsumexp
 
 from jaxcomp.experiments._designs.detection import CLAIMS, Detection, of_the_models
+from jaxcomp.experiments._memory import distinct
 from jaxcomp.experiments._nulls import null_distances
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
@@ -23,6 +25,8 @@ from jaxcomp.experiments._study import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_ROUNDS, _TRACES = 4, 8
 
 
 class Change(Detection):
@@ -58,20 +62,23 @@ class Change(Detection):
         return trials, Stimuli.concatenate([functions, probes])
 
     def log_odds(
-        self,
-        trials: pd.DataFrame,
-        stimuli: Stimuli,
-        observers: Observers,
-        rng: np.random.Generator | None,
+        self, trials: pd.DataFrame, stimuli: Stimuli, observer: Observers, rng: np.random.Generator
     ) -> np.ndarray:
         first, second = _displays(trials, stimuli)
-        trace = first if rng is None else observers.store(first, seed=rng)
-        return observers.change(shared_inputs(stimuli), trace, second).log_odds
+        return observer._moved(shared_inputs(stimuli), observer.store(first, seed=rng), second)
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        families = self.log_odds(trials, stimuli, observers, None)
-        nulls = null_distances(*_displays(trials, stimuli)) / observers.memory_noise
-        return Predictions(np.hstack([families, nulls]))
+        """Nobody sees a person's traces, so each family's answer is averaged over some."""
+        x, (first, second) = shared_inputs(stimuli), _displays(trials, stimuli)
+        pairs, trial = distinct(np.hstack([first, second]))
+        (shown, which), rng, found = distinct(first[pairs]), np.random.default_rng(0), []
+        for _ in range(_ROUNDS):
+            traces = observers.store(np.tile(first[pairs][shown], (_TRACES, 1, 1)), seed=rng)
+            probes = np.tile(second[pairs], (_TRACES, 1))
+            found += np.split(observers._moved(x, np.vstack(traces[:, which]), probes), _TRACES)
+        yes, no = (logsumexp(log_expit(sign * np.array(found)), 0) for sign in (1, -1))
+        nulls = null_distances(first, second) / observers.memory_noise
+        return Predictions(np.hstack([(yes - no)[trial], nulls]))
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         correct, changed = trials["correct"], trials["truth"] == "changed"

@@ -25,8 +25,6 @@ CLAIMS = {
 
 
 class Detection(Experiment):
-    """Nobody sees a person's traces, so the analysis shows observers the displays themselves."""
-
     noise = 0.5
     response_model = (
         "Displays are stored with noise, and the answer is a logistic function of the observer's "
@@ -38,13 +36,9 @@ class Detection(Experiment):
 
     @abstractmethod
     def log_odds(
-        self,
-        trials: pd.DataFrame,
-        stimuli: Stimuli,
-        observers: Observers,
-        rng: np.random.Generator | None,
+        self, trials: pd.DataFrame, stimuli: Stimuli, observer: Observers, rng: np.random.Generator
     ) -> np.ndarray:
-        """For yes, as (trials, families): from noisy traces or, with no `rng`, perfect ones."""
+        """For yes, from a fresh trace of each display: (trials, families)."""
 
     def play(
         self,

@@ -69,20 +69,17 @@ class Recognition(Detection):
         return trials.rename(columns={"stimulus": "probe"}).assign(studied=studied), stimuli
 
     def log_odds(
-        self,
-        trials: pd.DataFrame,
-        stimuli: Stimuli,
-        observers: Observers,
-        rng: np.random.Generator | None,
+        self, trials: pd.DataFrame, stimuli: Stimuli, observer: Observers, rng: np.random.Generator
     ) -> np.ndarray:
         studied, probe = _displays(trials, stimuli)
-        if rng is not None:
-            studied = observers.store(studied, trials[["studied"]].map(len), rng)
-        return observers.recognise(shared_inputs(stimuli), studied, probe).log_odds
+        traces = observer.store(studied, trials[["studied"]].map(len), rng)
+        return observer.recognise(shared_inputs(stimuli), traces, probe).log_odds
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        families = self.log_odds(trials, stimuli, observers, None)
+        """Nobody sees a person's traces. The log odds are nearly linear in their noise, so the
+        displays themselves stand for the average."""
         studied, probe = _displays(trials, stimuli)
+        families = observers.recognise(shared_inputs(stimuli), studied, probe).log_odds
         nearest = np.nanmin(null_distances(studied, probe[:, None]), 1)
         return Predictions(np.hstack([families, -nearest / observers.memory_noise]))
 

@@ -1,0 +1,1 @@
+"""People's priors over functions, fitted to what they draw."""
