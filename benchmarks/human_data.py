@@ -6,7 +6,7 @@ The parts are forecasts, drawings, families and matched. The data state no licen
 included. FOLDER holds them as tidy tables:
 
 - forecasts.csv (participant, scenario, stage, trend, point, x, y): Quiroga-Vergara, Schulz and
-  Harvey, from github.com/ericschulz/compforca. `stage` is blank or dots, and `point` shown or drawn.
+  Harvey, from github.com/ericschulz/compforca. `stage` is blank or dots.
 - drawings_stimuli.csv (participant, item, zoom, truth, x, y) and drawings_responses.csv
   (participant, item, x, y): Little, Shiffrin and Laham (2022), from
   github.com/knowlabUnimelb/FUNCTION_ESTIMATION. Both axes run from -1 to 1.
@@ -57,7 +57,7 @@ def gains(trials: pd.DataFrame) -> pd.DataFrame:
 def describe(people: ex.People) -> None:
     table = people.population
     cells = table.apply(lambda row: "{:.3g} [{:.3g}, {:.3g}]".format(*row), axis=1)
-    print(people, cells.unstack("condition", sort=False).to_string(), sep="\n")
+    print(people, cells.unstack("condition").to_string(), sep="\n")
     each = people.participants["estimate"].unstack()
     print("Between people:", each.quantile([0.1, 0.5, 0.9]).round(3), sep="\n", flush=True)
 

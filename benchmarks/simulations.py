@@ -1,9 +1,17 @@
-"""All ten simulations at full size: their time, their figures, and what they can recover.
+"""The simulations at full size: their time, their figures, and what they can recover.
 
-    python benchmarks/simulations.py OUT [EXPERIMENT ...]
+    python benchmarks/simulations.py time OUT [EXPERIMENT ...] [--inference ml] [--participants N]
+    python benchmarks/simulations.py ranges OUT [EXPERIMENT ...] [--stimuli FILE]
+    python benchmarks/simulations.py recover OUT [EXPERIMENT ...] [--repeats N] [--participants N]
+    python benchmarks/simulations.py choosing OUT
+    python benchmarks/simulations.py people OUT
+    python benchmarks/simulations.py chains OUT
 
-The time covers what `jaxcomp simulate all --out OUT` does, compilation included. The checks that
-follow reuse the fits, and are not timed.
+time: what `jaxcomp simulate all --out OUT` does, compilation included. With no option it also runs
+on the first release. ranges: the settings over which each finding holds. FILE is more stimuli to
+try, such as the matched set of github.com/ericschulz/function_communication. recover: how often the
+generating family wins. choosing: each family's errors and regret, drawn in OUT. people: how well
+traits are recovered. chains: how near 2a's chains come to the posterior.
 """
 
 import argparse
@@ -12,11 +20,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 import jaxcomp as jc
 from jaxcomp import experiments as ex
 
 EXPERIMENTS = ["1a", "1b", "2a", "2b", "3", "4", "5", "6", "7", "8"]
+LAPSES, NOISES = {"noise": [0, 0.5, 0.8]}, {"noise": [0, 1, 2]}
+# The findings that contrast the two kinds of function get the most settings.
+KINDS = {"seed": [1, 2], "memory_noise": [0.3]}
+RANGES = (
+    dict.fromkeys(["1a", "1b", "2a", "2b"], LAPSES)
+    | dict.fromkeys(["3", "6"], NOISES)
+    | dict.fromkeys(["4", "5"], NOISES | KINDS)
+    | dict.fromkeys(["active", "bandit"], {"noise": [0, 0.3]} | KINDS)
+    | {"7": {"storage_noise": [0.25, 0.5, 2], "seed": [1, 2]}}
+    | {"8": {"storage_noise": [1, 4], "seed": [1, 2]}}
+    | {"diagnostic": {"noise": [0.25, 1]}}
+)
 
 
 def chain_error(study: ex.Study) -> pd.Series:
@@ -34,40 +55,108 @@ def chain_error(study: ex.Study) -> pd.Series:
     return pd.Series(errors)
 
 
-def timed(name: str, out: Path) -> tuple[ex.Study, float]:
-    started = time.perf_counter()
-    study = ex.simulate(name, progress=True)
-    study.save(out / name)
-    print(study, end="\n\n", flush=True)
-    return study, time.perf_counter() - started
-
-
-def report(runs: dict[str, tuple[ex.Study, float]], repeats: int) -> None:
-    rows = {name: (len(study.trials), study.n_fits, took) for name, (study, took) in runs.items()}
-    table = pd.DataFrame(rows, ["trials", "fits", "seconds"]).T
+def timed(names: list[str], out: Path, settings: dict) -> None:
+    rows = {}
+    for name in names:
+        started = time.perf_counter(), time.process_time()
+        study = ex.simulate(name, **settings)
+        study.save(out / name)
+        took = time.perf_counter() - started[0], time.process_time() - started[1]
+        rows[name] = len(study.trials), study.n_fits, *took
+        print(study, f"{took[0]:.1f} s, {took[1]:.1f} s of CPU.\n", sep="\n", flush=True)
+    table = pd.DataFrame(rows, ["trials", "fits", "seconds", "cpu"]).T
     table.loc["all"] = table.sum()
-    print(table.assign(per_second=table["fits"] / table["seconds"]).round(1), flush=True)
+    print(table.round(1))
 
-    print(f"\nShare of {repeats} studies won by the generating family (decisively):")
-    for name, (study, _) in runs.items():
-        if study.comparison:
-            draws = ex.recover_families(study, repeats=repeats).draws
-            right = draws["found"] == draws["generating"]
-            shares = draws.assign(right=right, sure=right & draws["decisive"]).groupby("generating")
-            means = shares[["right", "sure"]].mean().loc[list(ex.FAMILIES)]
-            print(name, *(f"{f} {a:.2f} ({b:.2f})" for f, a, b in means.itertuples()), flush=True)
-    if "2a" in runs:
-        print("\nTotal variation from the posterior:", chain_error(runs["2a"][0]), sep="\n")
+
+def ranges(names: list[str], out: Path, file: Path | None) -> None:
+    own = file and {file.stem: ex.Stimuli.from_frame(pd.read_csv(file)).standardised()}
+    for name in names:
+        more = {"stimuli": own} if own and "seed" in RANGES[name] else {}
+        table = ex.sensitivity(name, RANGES[name] | more)
+        table.to_csv(out / f"ranges-{name}.csv", index=False)
+        for finding, rows in table.groupby("finding", sort=False):
+            print(name, finding, "(by construction)" * bool(rows["by_construction"].any()))
+            for row in rows.itertuples():
+                print(
+                    f"    {row.setting} {row.value}: {row.verdict} ({row.estimate:.3f})", flush=True
+                )
+
+
+def recover(names: list[str], repeats: int, settings: dict) -> None:
+    print(f"Share of {repeats} studies won by the generating family (decisively):")
+    for name in (name for name in names if name != "6"):
+        draws = ex.recover_families(ex.simulate(name, **settings), repeats=repeats).draws
+        right = draws["found"] == draws["generating"]
+        shares = draws.assign(right=right, sure=right & draws["decisive"]).groupby("generating")
+        means = shares[["right", "sure"]].mean().loc[list(ex.FAMILIES)]
+        print(name, *(f"{f} {a:.2f} ({b:.2f})" for f, a, b in means.itertuples()))
+        print(
+            "  lost to", draws[~right].value_counts(["generating", "found"]).to_dict(), flush=True
+        )
+
+
+def choosing(out: Path) -> None:
+    figure = Figure((11, 2.9), dpi=110, layout="constrained")
+    panels = figure.subplots(1, 4).reshape(2, 2)
+    for axes, name in zip(panels, ["active", "bandit"], strict=True):
+        for family, colour in zip(
+            ex.FAMILIES, ["#0072B2", "#D55E00", "#009E73", "#CC79A7"], strict=True
+        ):
+            trials = ex.simulate(name, observer=family).trials
+            trials["cost"] = trials["regret" if name == "bandit" else f"error_{family}"]
+            for ax, (kind, rows) in zip(axes, trials.groupby("kind"), strict=True):
+                ax.plot(rows.groupby("step")["cost"].mean(), color=colour, label=family)
+                ax.set(title=f"{name}: {kind} functions", xlabel="trial")
+                rows = rows if name == "bandit" else rows[rows["step"] == rows["step"].max()]
+                each = rows.groupby("participant")["cost"].mean()
+                print(f"{name}, {family} on {kind}: {each.mean():.2f} ± {2 * each.sem():.2f}")
+        axes[0].set_ylabel("regret" if name == "bandit" else "error of the observer's mean")
+        axes[1].sharey(axes[0])
+    panels[1, 1].legend(title="simulated observer", fontsize=8, title_fontsize=8)
+    figure.savefig(out / "choosing.png")
+
+
+def people() -> None:
+    for trials, dots in [(24, 0), (24, 5), (6, 0)]:
+        drawings, truth = ex.simulate_people(100, trials, dots=dots, seed=1)
+        found = ex.fit_people(drawings).participants
+        print(f"100 simulated people, {trials} drawings each, on from {dots} dots:")
+        for trait, true in truth.items():
+            rows = found.xs(trait, level="quantity").loc[truth.index]
+            print(
+                f"  {trait:12} rank correlation {ex.rank_correlation(rows['estimate'], true):.2f}, "
+                f"covered {true.between(rows['lower'], rows['upper']).mean():.0%}, "
+                f"median estimate over truth {(rows['estimate'] / true).median():.2f}",
+                flush=True,
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "part", choices=["time", "ranges", "recover", "choosing", "people", "chains"]
+    )
     parser.add_argument("out", type=Path)
     parser.add_argument("experiments", nargs="*", default=EXPERIMENTS)
-    parser.add_argument("--repeats", type=int, default=20, help="studies from each family")
-    arguments = parser.parse_args()
+    parser.add_argument("--repeats", type=int, default=5, help="studies from each family")
+    parser.add_argument("--stimuli", type=Path)
+    parser.add_argument("--inference")
+    parser.add_argument("--participants", type=int)
+    given = parser.parse_args()
     jc.use_all_cores()
-    report({name: timed(name, arguments.out) for name in arguments.experiments}, arguments.repeats)
+    given.out.mkdir(parents=True, exist_ok=True)
+    settings = {
+        name: value for name in ("inference", "participants") if (value := vars(given)[name])
+    }
+    {
+        "time": lambda: timed(given.experiments, given.out, settings),
+        "ranges": lambda: ranges(given.experiments, given.out, given.stimuli),
+        "recover": lambda: recover(given.experiments, given.repeats, settings),
+        "choosing": lambda: choosing(given.out),
+        "people": people,
+        "chains": lambda: print(chain_error(ex.simulate("2a"))),
+    }[given.part]()
 
 
 if __name__ == "__main__":

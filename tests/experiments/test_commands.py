@@ -20,18 +20,18 @@ def run(tmp_path, monkeypatch):
 
 
 def test_the_commands_offer_every_experiment():
-    assert tuple(DESIGNS) == study_options.EXPERIMENTS
+    assert tuple(DESIGNS) == study_options.DESIGNS
 
 
 def test_simulate_then_analyse(run, tmp_path):
     made = run("simulate 7 --quick --json --observer linear --participants 12 --out out")
     content = json.loads(made.stdout)
-    assert (content["experiment"], content["n_fits"], len(content["trials"])) == ("7", 152, 96)
+    assert (content["experiment"], len(content["trials"])) == ("7", 96)
     assert content["published"]["hits_compositional"] == 0.77
     found = json.loads(run("analyse 7 out/7/trials.csv --json --out found").stdout)
     assert found["observed"] == pytest.approx(content["simulated"], abs=1e-6)
-    assert found["families"][0]["family"] == "linear"
-    assert len(pd.read_csv(tmp_path / "found/participants.csv")) == 12 * 4
+    assert found["families"] == content["families"]
+    assert len(pd.read_csv(tmp_path / "found/participants.csv")) == 12 * 7
     assert "Each participant's best family" in run("analyse 7 out/7/trials.csv").stdout
     assert "overwrite" in run("analyse 7 out/7/trials.csv --out out/7").stderr
 
@@ -67,6 +67,18 @@ def test_exported_stimuli_serve_a_simulation(run, tmp_path):
     assert len(content["trials"]) == 3 * 4
 
 
+def test_a_family_of_ones_own_answers_on_ones_own_stimuli(run, tmp_path):
+    assert "roughness" in run("stimuli matched own.csv --count 2 --points 50").stderr
+    table = pd.read_csv(tmp_path / "own.csv")
+    table.assign(y=table["y"] + 100).to_csv(tmp_path / "own.csv", index=False)
+    own = "--family Waves PER,LIN+PER --observer waves --stimuli own.csv --standardise"
+    content = json.loads(run(f"simulate bandit --quick {own} --json").stdout)
+    assert content["families"][0]["family"] == "waves"
+    assert content["balance"][1] == pytest.approx(
+        {"measure": "amplitude", "compositional": 1, "spectral": 1, "ratio": 1}, abs=0.1
+    )
+
+
 def test_power_and_recover(run, tmp_path):
     rows = json.loads(
         run("power 1b --quick --participants 30 --trials 8 --repeats 2 --json").stdout
@@ -83,6 +95,8 @@ def test_power_and_recover(run, tmp_path):
         ("simulate 9", "not one of"),
         ("simulate 1a --noise 2", "from 0 to 1"),
         ("simulate 3 --participants 0", "1 to 2000"),
+        ("simulate 5 --observer mine", "no observer"),
+        ("simulate diagnostic --rivals rbf rbf", "two of"),
         ("simulate 5 --lists 2", "3 and 4"),
         ("simulate 1a --prior wavelength 1 2", "period"),
         ("simulate 1a --add bad.csv", "2b"),

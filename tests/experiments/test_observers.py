@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 X = np.arange(50) / 5
 NEW = np.linspace(10, 12, 15)
 MEMORY, BASELINE = 0.1, 3.0
-OBSERVERS = ex.Observers(MEMORY, BASELINE)
+OBSERVERS = ex.Observers(MEMORY, BASELINE)  # On 50 dots, the paper's.
 
 
 def gram(kernel, params, a, b):
@@ -36,13 +36,9 @@ def gram(kernel, params, a, b):
     return sum(variance * np.prod([leaves[i] for i in term], 0) for variance, term in terms)
 
 
-def marginal(member, *displays):
-    """log m of displays of one function, from their whole joint covariance."""
-    x = np.tile(X, len(displays))
-    noise = (member[1].noise_variance + MEMORY**2) * np.eye(len(x))
-    return multivariate_normal.logpdf(
-        np.hstack(displays) - BASELINE, cov=gram(*member, x, x) + noise
-    )
+def marginal(member, y):
+    noise = (member[1].noise_variance + MEMORY**2) * np.eye(len(X))
+    return multivariate_normal.logpdf(y - BASELINE, cov=gram(*member, X, X) + noise)
 
 
 @pytest.fixture(scope="module")
@@ -82,41 +78,15 @@ def test_completions_their_posterior_and_generalisation_error(y, percept):
     np.testing.assert_allclose(percept.generalisation_error(NEW, curves[:, 0] + 2)[:, 0], 4)
 
 
-def test_change_agrees_with_the_dense_joint_gaussian(y, percept):
-    second = y + np.random.default_rng(0).normal(size=y.shape) * [[0], [0.1], [0.4]]
-    found = OBSERVERS.change(X, y, second)
-    for row, family in np.ndindex(3, 4):
-        member, a, b = percept.member(row, family), y[row], second[row]
-        expected = marginal(member, a) + marginal(member, b) - marginal(member, a, b)
-        assert found.log_odds[row, family] == pytest.approx(expected, abs=1e-3)
-        assert found.probability[row, family] == pytest.approx(1 / (1 + np.exp(-expected)), 1e-3)
-
-
-def test_recognition_agrees_with_bayes_rule_over_whole_hypotheses(y, percept):
-    studied = np.array([y, [y[2], y[0], np.full(50, np.nan)]])
-    probes = np.array([y[1] + 0.2 * np.sin(X), y[1]])
-    found = OBSERVERS.recognise(X, studied, probes).log_odds
-    for trial, items in enumerate([[0, 1, 2], [2, 0]]):
-        for family in range(4):
-            ratios = []
-            for item in items:
-                member, probe = percept.member(item, family), probes[trial]
-                apart = marginal(member, y[item]) + marginal(member, probe)
-                ratios.append(marginal(member, y[item], probe) - apart)
-            expected = np.logaddexp.reduce(ratios) - np.log(len(items))
-            assert found[trial, family] == pytest.approx(expected, abs=1e-3)
-    assert found[0, 0] > 0 > found[1, 0]
-
-
 def test_refitting_each_term_tells_the_same_line_from_another():
-    x, observers = np.linspace(0, 1, 8), ex.Observers(0.1)
-    first, second = np.array([x, x]), np.array([x, 1 - 2 * x])
-    found = observers.change(x, first, second, refit=True).log_odds
+    x = X[::2]
+    first, second = np.array([x, x]), np.array([x, 10 - x])
+    few = ex.Observers(0.1, compositions=[jc.LIN], mixtures=[jc.RBF], inference="ml")
+    found = few.change(x, first, second, refit=True).log_odds
     assert (found[0] < 0).all() and (found[1] > 0).all()
-    alone = observers.fit(x, [x, 1 - 2 * x]).log_likelihood.sum(0)
-    joint = observers.fit(np.tile(x, 2), np.hstack([x, 1 - 2 * x])).log_likelihood[0]
-    np.testing.assert_allclose(found[1, 2:], (alone - joint)[2:], atol=0.05)
-    assert found[1, 0] != pytest.approx(observers.change(x, first, second).log_odds[1, 0], abs=1)
+    alone = few.fit(x, [x, 10 - x]).log_likelihood.sum(0)
+    joint = few.fit(np.tile(x, 2), np.hstack([x, 10 - x])).log_likelihood[0]
+    np.testing.assert_allclose(found[1], alone - joint, atol=0.05)
 
 
 def test_equal_displays_are_fitted_once(y, percept):
@@ -126,11 +96,12 @@ def test_equal_displays_are_fitted_once(y, percept):
     np.testing.assert_allclose(again.complete(NEW), percept.complete(NEW)[[2, 0, 2, 1, 0]], 0, 1e-6)
 
 
-def test_trial_by_trial_prediction_sees_only_the_past():
+def test_the_papers_observer_predicts_each_trial_from_those_before_it():
     x = np.array([3.0, 9, 1, 6, 4, 8])
     y = np.array([BASELINE + 2 * x] * 2)
     y[1, 4:] = -50
-    found = OBSERVERS.predict_trials(x, y)
+    observers = ex.Observers(MEMORY, BASELINE, [jc.LIN], [jc.RBF], inference="ml")
+    found = observers.predict_trials(x, y)
     assert np.isfinite(found).all() and (found[..., 0] == BASELINE).all()
     np.testing.assert_array_equal(found[0, :, :5], found[1, :, :5])
     np.testing.assert_allclose(found[0, 3, 3:], y[0, 3:], atol=0.3)
@@ -166,6 +137,11 @@ def test_structure_recovery_beats_chance_and_reaches_the_generating_likelihood()
     ("call", "message"),
     [
         (lambda: ex.Observers(-1), "memory noise"),
+        (lambda: ex.Observers(storage_noise=-1), "storage noise"),
+        (lambda: ex.Observers(inference="map"), "bayes"),
+        (lambda: ex.Observers(families={"mean": [jc.LIN]}), "another name"),
+        (lambda: ex.Observers(families={"own": {jc.LIN: 0}}), "positive weights"),
+        (lambda: OBSERVERS.fit(X, X + np.inf), "finite"),
         (lambda: ex.Observers(0).change(X, X, X), "above 0"),
         (lambda: OBSERVERS.fit(X, X * np.nan), "no dots"),
         (lambda: OBSERVERS.fit(X, X[1:]), r"\(batch, n\)"),

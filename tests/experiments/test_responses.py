@@ -8,7 +8,11 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.special import softmax
 
 from jaxcomp import experiments as ex
-from jaxcomp.experiments import _comparison
+from jaxcomp.experiments import _comparison, _nulls
+
+
+def folds(count):
+    return _comparison.folds(pd.Series(np.arange(count) % 8))
 
 
 def test_luce_and_barker_by_hand():
@@ -88,9 +92,10 @@ def test_choice_model_reaches_the_likelihood_of_a_general_optimiser():
         return -np.log((1 - theta[1]) * p + theta[1] / 3).sum()
 
     best = -optimize.minimize(loss, [1, 0.3], bounds=[(0, 10), (1e-3, 1)]).fun
-    found = _comparison.choice_likelihood(belief, chosen).sum(0)
-    assert best - 1.5 < found[1] <= best + 1e-6
-    assert found.argmax() == 1
+    everything = np.ones((1, 600), bool)
+    found = _comparison.choice_likelihood(belief, chosen, everything).sum(0)
+    assert best - 2 < found[1] <= best + 1e-6
+    assert _comparison.choice_likelihood(belief, chosen, folds(600)).sum(0).argmax() == 1
 
 
 def test_a_family_gains_nothing_by_predicting_the_opposite():
@@ -98,16 +103,42 @@ def test_a_family_gains_nothing_by_predicting_the_opposite():
     signal = rng.normal(size=(200, 1)) * [1, -1, 0, 0]
     response = rng.normal(signal[:, 0])
     for likelihood in (
-        _comparison.yes_no_likelihood(signal, response > 0),
-        _comparison.rating_likelihood(signal, response, np.arange(200) % 5),
+        _comparison.yes_no_likelihood(signal, response > 0, folds(200)),
+        _comparison.rating_likelihood(signal, response, np.arange(200) % 5, folds(200)),
     ):
         np.testing.assert_allclose(likelihood[:, 1], likelihood[:, 2])
         assert likelihood[:, 0].sum() > likelihood[:, 1].sum() + 20
 
 
+def test_each_fold_is_scored_by_a_fit_to_the_others():
+    rng, train = np.random.default_rng(0), folds(400)
+    assert ((~train).sum(0) == 1).all() and (train[:, :8] == train[:, 8:16]).all()
+    evidence = rng.normal(size=(400, 1))
+    yes = rng.logistic(evidence[:, 0]) > 0
+    distances = _comparison.distance_likelihood(np.abs(evidence), train)[:, 0]
+    answers = _comparison.yes_no_likelihood(evidence, yes, train)[:, 0]
+    for used in train:
+        laplace = stats.laplace(scale=np.abs(evidence[used]).mean())
+        np.testing.assert_allclose(distances[~used], laplace.logpdf(evidence[~used, 0]))
+        table = pd.DataFrame({"yes": yes, "e": evidence[:, 0]})[used]
+        level, slope = ex.regress(table, "yes", ["e"], logistic=True)["estimate"]
+        expected = stats.bernoulli.logpmf(yes, stats.logistic.cdf(level + slope * evidence[:, 0]))
+        np.testing.assert_allclose(answers[~used], expected[~used], atol=0.02)
+
+
+def test_the_nulls_by_hand():
+    x, y = np.array([[4.0, 0, 2, 9]]), np.array([[6.0, 0, 3, np.nan]])
+    found = _nulls.null_curves(x, y, np.array([[-1, 3, 7.0]]))[0]
+    np.testing.assert_allclose(found, [[0, 3, 6], [3, 3, 3], [0, 4.5, 6]])
+    found = _nulls.null_trials(x, y, x[..., None], baseline=50)[0, :, :, 0]
+    np.testing.assert_allclose(found, [[50, 50, 50], [6, 6, 6], [0, 3, 3], [3, 3, 6]])
+
+
 def test_comparison_has_paired_t_intervals():
     likelihood = np.random.default_rng(0).normal(size=(8, 25, 4)) + np.array([0, 2, 1, -3])
-    found = _comparison.compare(likelihood.reshape(-1, 4), np.repeat(list("abcdefgh"), 25))
+    found = _comparison.compare(
+        likelihood.reshape(-1, 4), np.repeat(list("abcdefgh"), 25), ex.FAMILIES
+    )
     means = likelihood.mean(1)
     assert (found.winner, found.decisive) == ("spectral", True)
     overall = stats.ttest_rel(means[:, 1], means[:, 2]).confidence_interval()

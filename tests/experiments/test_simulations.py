@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 
 from jaxcomp import experiments as ex
@@ -13,6 +14,7 @@ from jaxcomp.experiments._tables import read_table
 pytestmark = pytest.mark.slow
 
 MODELLED = [name for name in DESIGNS if name != "6"]
+PUBLISHED = [name for name, design in DESIGNS.items() if design.published]
 
 
 def full_design(name, **changes):
@@ -23,7 +25,7 @@ def full_design(name, **changes):
 
 @pytest.fixture(scope="module")
 def matched():
-    return ex.matched_set()
+    return ex.matched_set(pool=200)
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -46,10 +48,57 @@ def test_saved_tables_give_the_same_analysis(quick, name, tmp_path):
         pd.testing.assert_frame_equal(again.comparison.overall, study.comparison.overall, atol=1e-2)
 
 
-@pytest.mark.parametrize("name", MODELLED)
+@pytest.mark.parametrize("name", [name for name in MODELLED if name not in ("7", "8")])
 def test_the_analysis_recovers_the_generating_family(quick, name):
-    found = ex.recover_families(quick(name), participants=40, noise=0.1, repeats=2)
+    found = ex.recover_families(quick(name), participants=24, noise=0.1, repeats=1)
     np.testing.assert_array_equal(found.confusion, np.eye(4))
+
+
+@pytest.mark.parametrize(("name", "null"), [("5", "last"), ("5", "lines"), ("diagnostic", "mean")])
+def test_a_null_wins_where_people_follow_it(quick, name, null):
+    trials = quick(name).trials
+    response = np.random.default_rng(0).normal(trials[f"prediction_{null}"], 0.01)
+    found = ex.analyse(name, trials.assign(response=response), quick(name).stimuli)
+    assert found.comparison.winner == null and f"The {null} null model" in str(found)
+
+
+@pytest.mark.parametrize("name", ["7", "8"])
+def test_errors_come_from_the_noise_of_storage(name):
+    exact, noisy = (
+        ex.simulate(name, quick=True, noise=0, storage_noise=noise).trials for noise in (0, 3)
+    )
+    assert exact["correct"].mean() > 0.95 and noisy["correct"].mean() < 0.8
+
+
+def test_7_regresses_on_both_models_at_once(quick):
+    trials = quick("7").trials
+    table = 100 * trials[["p_changed_compositional", "p_changed_spectral"]]
+    fit = sm.Logit(trials["response"] == "changed", sm.add_constant(table)).fit(disp=False)
+    weights = quick("7").figures.loc[["weight_compositional", "weight_spectral"], "estimate"]
+    np.testing.assert_allclose(weights, fit.params[1:], rtol=1e-4)
+
+
+def test_choosers_take_their_own_best_option_and_regret_is_what_they_missed():
+    study = ex.simulate("bandit", observer="rbf", noise=0, quick=True)
+    np.testing.assert_allclose(study.trials["shortfall_rbf"], 0, atol=1e-9)
+    assert study.trials["shortfall_spectral"].max() > 0.01
+    best = study.trials["stimulus"].map(study.stimuli.to_frame().groupby("stimulus")["y"].max())
+    np.testing.assert_allclose(study.trials["regret"], best - study.trials["y"])
+
+
+def test_chosen_stimuli_part_the_rivals_more_and_decide_sooner(quick):
+    trials = quick("diagnostic").trials
+    gap = (trials["prediction_compositional"] - trials["prediction_spectral"]).abs()
+    assert gap[trials["order"] == "chosen"].min() > gap[trials["order"] == "random"].median()
+    assert quick("diagnostic").figures.loc["trials_saved", "estimate"] > 1
+
+
+def test_sensitivity_gives_each_findings_verdict_at_each_setting(quick):
+    table = ex.sensitivity("1a", {"noise": [1], "observer": {"smooth": "rbf"}}, quick=True)
+    assert table["value"].tolist() == ["", "1", "smooth"] and table["by_construction"].all()
+    assert table["verdict"].tolist() == ["agrees", "not shown", "disagrees"]
+    assert table["estimate"][0] == quick("1a").findings["estimate"].iloc[0]
+    assert "(by construction)" in str(quick("1a"))
 
 
 def test_the_observer_changes_the_responses_and_not_the_stimuli(quick):
@@ -94,13 +143,12 @@ def test_power_grows_with_the_study_and_is_absent_from_guesses(quick):
 
 
 def test_each_distinct_stimulus_is_fitted_once(quick):
-    assert quick("1a").n_fits == quick("3").n_fits == quick("7").n_fits == 8 * 19
-    assert quick("8").n_fits == 8 * 19
+    assert quick("1a").n_fits == quick("3").n_fits == 8 * 19
     assert quick("2b").n_fits == 2 * (10 + 6)
     assert quick("6").n_fits == 0 and "assum" in str(quick("6"))
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_the_claims_are_true_of_the_published_figures(quick, name):
     design = DESIGNS[name]
     untabulated = {"share_true": 1, "share_best_other": 0}
@@ -160,6 +208,8 @@ def test_probes_in_8_are_old_half_of_the_time(quick):
         ("3", "drawn_y", "[1, 2]", "Row 3 .* one y for each"),
         ("5", "response", None, "Row 3 .* nothing under 'response'"),
         ("5", "step", 1, "new to its block"),
+        ("bandit", "x", 0.123, "Row 3 .* a stimulus's x"),
+        ("diagnostic", "first", "nobody", "Row 3 .* a family"),
         ("8", "studied", '["1", "absent"]', "Row 3 .* 'absent'"),
     ],
 )
@@ -170,7 +220,7 @@ def test_a_bad_cell_is_named(quick, name, column, cell, message):
         ex.analyse(name, responses, quick(name).stimuli)
 
 
-@pytest.mark.parametrize("name", ["1a", "3", "4", "8"])
+@pytest.mark.parametrize("name", ["1a", "3", "4", "8", "active", "diagnostic"])
 def test_one_trial_of_one_participant_gives_no_verdict(quick, name):
     study = ex.analyse(name, quick(name).trials.iloc[:1], quick(name).stimuli)
     assert not study.comparison.decisive

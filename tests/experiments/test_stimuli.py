@@ -42,6 +42,22 @@ def test_the_matched_set_obeys_the_rule():
     assert ((omega[:4] > 20) & (omega[:4] < 40)).all() and (omega[4:] > 40).all()
 
 
+def test_the_matched_kinds_are_as_rough_and_the_set_says_so():
+    matched = ex.matched_set(X, count=6, pool=60)
+    rough = np.diff(matched.y).std(1) / matched.y.std(1)
+    assert np.abs(np.log(rough[:6] / rough[6:])).max() <= np.log(1.15)
+    table = matched.balance()
+    assert table.loc["roughness", "ratio"] == pytest.approx(rough[:6].mean() / rough[6:].mean())
+    assert table.loc["amplitude", "spectral"] == pytest.approx(matched.y[6:].std(1).mean())
+
+
+def test_the_authors_column_names_are_read():
+    table = pd.DataFrame({"pattern": 0, "family": "spectral", "x": [0, 1], "y": [3.0, 7]})
+    stimuli = ex.Stimuli.from_frame(table).standardised()
+    assert stimuli.labels.values.tolist() == [["0", "spectral"]]
+    np.testing.assert_array_equal(stimuli.y, [[-1, 1]])
+
+
 def test_matching_keeps_those_nearest_the_other_kind():
     pool = ex.draw([jc.RBF, jc.SM(2)], X, 200, ex.Prior(lengthscale=(0.02, 0.04)))
     omega, spectral = ex.forecastability(pool.y), (pool.labels["kind"] == "spectral").to_numpy()

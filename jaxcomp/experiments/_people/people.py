@@ -60,39 +60,40 @@ class _Data:
     evidence: Evidence
     stray: np.ndarray
 
-    @cached_property
-    def _layout(self) -> tuple[np.ndarray, Trials]:
-        """Each drawing's place within its condition, and the arrays for the model."""
-        place = pd.Series(self.condition).groupby(self.condition).cumcount().to_numpy()
-        dots = self.evidence.dots
-        shown = [s.x[: s.shown].tobytes() + s.y[: s.shown].tobytes() for s in self.sketches]
-        display = pd.factorize(np.array(shown, object))[0]
-        own = pd.Series(display).groupby(self.condition).rank("dense").to_numpy(int) - 1
+    def _arranged(self, rows: np.ndarray) -> tuple[np.ndarray, Trials]:
+        """Some drawings as the model's arrays, and the place of each within its condition."""
+        condition, some = self.condition[rows], [self.sketches[row] for row in rows]
+        place = pd.Series(condition).groupby(condition).cumcount().to_numpy()
+        dots = np.array([s.x[: s.shown].tobytes() + s.y[: s.shown].tobytes() for s in some], object)
+        display = (
+            pd.Series(pd.factorize(dots)[0]).groupby(condition).rank("dense").to_numpy(int) - 1
+        )
 
         def table(values: np.ndarray, at: np.ndarray = place, fill: int = 0) -> np.ndarray:
-            whole = np.full((self.shape[1], at.max() + 1, *values.shape[1:]), fill, values.dtype)
-            whole[self.condition, at] = values
+            length = at.max() + 1 + (-at.max() - 1) % 16  # So that halves share a program.
+            whole = np.full((self.shape[1], length, *values.shape[1:]), fill, values.dtype)
+            whole[condition, at] = values
             return whole
 
-        tables = table(self.evidence.joint).astype(float), table(dots, own).astype(float)
-        rest = table(own), table(self.evidence.shift), table(self.stray)
-        return place, Trials(*tables, *rest, table(self.person, fill=-1))
+        joint, alone, shift = (part[rows] for part in self.evidence[:3])
+        rest = table(display), table(shift), table(self.stray[rows])
+        return place, Trials(
+            table(joint), table(alone, display), *rest, table(self.person[rows], fill=-1)
+        )
 
     def fit(self, used: Any = True) -> Posterior:
-        place, trials = self._layout
-        person = np.full_like(trials.person, -1)
-        person[self.condition, place] = np.where(used, self.person, -1)
-        return model.fit(self.cells, trials._replace(person=person), self.shape[0])
+        rows = np.flatnonzero(np.broadcast_to(used, len(self.person)))
+        return model.fit(self.cells, self._arranged(rows)[1], self.shape[0])
 
     def terms(self, population: Population) -> np.ndarray:
         """Each drawing's log likelihood for each possible person."""
-        (place, trials), people = self._layout, model.possible_people(_PEOPLE)
-        trials = jax.device_put(trials)
+        place, trials = jax.device_put(self._arranged(np.arange(len(self.person))))
+        people, at = model.possible_people(_PEOPLE), (self.condition, np.asarray(place))
         parts = (
             model.log_likelihoods(population, self.cells, trials, people[some])
             for some in slices(_PEOPLE, _AT_ONCE)
         )
-        return np.hstack([np.asarray(part)[self.condition, place] for part in parts])
+        return np.hstack([np.asarray(part)[at] for part in parts])
 
     def beliefs(self, terms: np.ndarray, used: Any = True) -> np.ndarray:
         """The posterior over possible people: (participants, possible people)."""
@@ -117,9 +118,12 @@ class _Data:
 
     def cross_validated(self) -> np.ndarray:
         """Half of each person's drawings from the other half: (person and population, 2, ...)."""
+        if len(self.person) < 2:
+            raise ValueError("Holding drawings out takes at least two. Bring more.")
         order = np.random.default_rng(0).permutation(len(self.person))
         turn = pd.Series(self.person[order]).groupby(self.person[order]).cumcount().to_numpy()
         half = (turn[order.argsort()] + self.person) % 2
+        half = half if np.ptp(half) else np.arange(len(half)) % 2
         found = np.empty((2, 2, len(half)))
         for out in (half == 0, half == 1):
             population = self.fit(~out).mode
@@ -172,7 +176,9 @@ class People:
         tables = {}
         for name, estimate in mode.items():
             values = [estimate, *np.quantile(draws[name], [0.025, 0.975], 0, method="nearest")]
-            tables[name] = self._table(name, np.array(values), self._conditions)
+            band = np.log(PERIODS[1] / PERIODS[0]) / 2 * (name == "period")  # Out to its edges.
+            edges = np.array(values) + np.array([[0], [-band], [band]])
+            tables[name] = self._table(name, edges, self._conditions)
         return pd.concat(tables, names=["quantity"]).swaplevel().loc[self._conditions]
 
     @cached_property

@@ -22,7 +22,7 @@ from jaxcomp.experiments._people.evidence import LENGTHS, NOISES, PARTS, PERIODS
 
 TRAITS = (*PARTS, "lengthscale", "noise", "lapse")
 _FITTED = 512  # Possible people, while the population is fitted.
-_TINY = 1e-60
+_TINY = 1e-30
 
 
 class Population(NamedTuple):
@@ -122,7 +122,7 @@ def expected_prior(population: Population, cells: Cells, people: Array, beliefs:
 @jax.jit
 def log_likelihoods(population: Population, cells: Cells, trials: Trials, people: Array) -> Array:
     """Of each drawing given its dots, for each possible person: (conditions, drawings, people)."""
-    inner, outer = priors(population, cells, people)
+    inner, outer = (part.astype(trials.joint.dtype) for part in priors(population, cells, people))
 
     def summed(table: Array) -> Array:
         grouped = jnp.einsum("ctnk,ckg->ctng", table, inner)
