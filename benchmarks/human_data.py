@@ -50,7 +50,7 @@ def gains(trials: pd.DataFrame) -> pd.DataFrame:
         )
     print("Person over population:", interval(people["person"] - people["population"]))
     print(gain.groupby(trials["condition"]).mean().round(2))
-    print(trials.filter(like="distance_").groupby(trials["condition"]).mean().round(3), flush=True)
+    print(trials.filter(like="distance_").groupby(trials["condition"]).mean().round(3).T, flush=True)
     return gain
 
 
@@ -85,7 +85,7 @@ def forecasts(folder: Path, figures: Path | None) -> None:
         left.set_yticks(range(groups.ngroups), list(groups.groups))
         left.invert_yaxis()
         left.set_xlabel("held-out nats a forecast, over the last value's")
-        right.set_xlabel("nearer the drawing than the last value, in % of the axis")
+        right.set_xlabel("nearer than the last value, in % of the axis")
         figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=2)
         figure.savefig(figures / "forecasts-held-out.png")
 

@@ -37,7 +37,7 @@ class Hypotheses(NamedTuple):
     """Draws of one tree's parameters: a flat vector each, in the data's units."""
 
     tree: Kernel
-    values: np.ndarray  # (draws, parameters), with a multiple of BLOCK draws
+    values: np.ndarray  # (draws, parameters)
 
 
 @lru_cache(maxsize=256)

@@ -25,7 +25,8 @@ from jaxcomp.experiments._stimuli import as_batch
 
 INFERENCES = ("auto", "bayes", "ml")
 FEW = 30  # Up to this many dots, an average over draws from the prior is a fair posterior.
-_DRAWS = 4 * BLOCK  # For each tree. Tasks that keep each draw's whole covariance take a quarter.
+_DRAWS = 4 * BLOCK  # Of each tree,
+_KEPT_DRAWS = 64  # and in tasks that keep each draw's whole covariance.
 _MOST_DOTS = 400  # In a display that is remembered.
 
 
@@ -144,7 +145,7 @@ class Observers:
 
         if bayesian and few:
             shown = np.argsort(hidden, 1, kind="stable")[:, : (~hidden).sum(1).max()]
-            dots = [np.take_along_axis(a, shown, 1) for a in (x, y)]
+            dots = np.take_along_axis(x, shown, 1), np.take_along_axis(y, shown, 1)
             draws = self._draws(x, y, _DRAWS)
             score = self._averaged(draws, *dots, x[:, :0])[0][..., 0]
             predict = lambda x_new: self._averaged(draws, *dots, x_new)[1:]  # noqa: E731
@@ -212,7 +213,7 @@ class Observers:
             True
         """
         x, traces = self._on_a_grid(x, traces)
-        return self._memory(x, traces).recall(traces, self._stored(1))[0] + self.baseline
+        return self._memory(x, traces).recall(traces, float(self._stored(1)))[0] + self.baseline
 
     def change(
         self, x: ArrayLike, first: ArrayLike, second: ArrayLike, refit: bool = False
@@ -272,7 +273,7 @@ class Observers:
         apart, stored = np.empty((len(trial), len(self.names))), self._stored(held[trial])
         for a in np.unique(stored):
             kept, copy = distinct(np.hstack([items, probes])[stored == a])
-            pairs = [part[stored == a][kept] for part in (items, probes)]
+            pairs = items[stored == a][kept], probes[stored == a][kept]
             if refit:
                 apart[stored == a] = self._refitted(x, *pairs, a)[copy]
             else:
@@ -338,7 +339,7 @@ class Observers:
 
     def _memory(self, x: np.ndarray, y: np.ndarray) -> Memory:
         scale = self._scale(y)
-        own = partial(_spectra, x=tuple(x), bias=self.bias, scale=scale)
+        own = partial(_spectra, x=tuple(x), bias=self.bias, scale=scale, count=_KEPT_DRAWS)
         trees = [own(tree) for tree in self._families.trees]
         return Memory(self._families, trees, scale, self.inference != "ml")
 
@@ -363,7 +364,7 @@ class Observers:
         self, x: np.ndarray, feedback: np.ndarray, push: np.ndarray, greed: float
     ) -> _sequences.Walk:
         feedback, bayesian = feedback - self.baseline, self.inference != "ml"
-        draws = self._draws(x, feedback, BLOCK)
+        draws = self._draws(x, feedback, _KEPT_DRAWS)
         self.tally.fits += push[..., 0].size * len(draws)
         given = self._families, draws, x, self.memory_noise, bayesian, feedback, push, greed
         walk = _sequences.explore(*given)
@@ -376,5 +377,7 @@ def _span(x: np.ndarray) -> tuple[float, float]:
 
 
 @lru_cache(maxsize=32)
-def _spectra(tree: Kernel, x: tuple[float, ...], bias: Prior, scale: float) -> list[Spectrum]:
-    return spectra(from_prior(tree, bias, _span(np.array(x)), scale, BLOCK), np.array(x))
+def _spectra(
+    tree: Kernel, x: tuple[float, ...], bias: Prior, scale: float, count: int
+) -> list[Spectrum]:
+    return spectra(from_prior(tree, bias, _span(np.array(x)), scale, count), np.array(x))

@@ -130,5 +130,10 @@ def _explore(
         return state, (i, centre, sd)
 
     blank = jnp.zeros_like(noise)
-    start = jnp.zeros((len(push), *noise.shape)), blank, jnp.diagonal(signal).T, blank[0]
+    start: tuple[Array, ...] = (
+        jnp.zeros((len(push), *noise.shape)),
+        blank,
+        jnp.diagonal(signal).T,
+        blank[0],
+    )
     return lax.scan(trial, start, jnp.arange(len(push)))[1]

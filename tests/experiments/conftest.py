@@ -26,6 +26,15 @@ def remembered_searches():
         yield
 
 
+@pytest.fixture(scope="module")
+def few_draws():
+    """What the designs do with observers does not depend on how fine their priors are."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_observers, "_DRAWS", 64)
+        patch.setattr(_observers, "_KEPT_DRAWS", 8)
+        yield
+
+
 @pytest.fixture(scope="session")
 def quick():
     return functools.cache(lambda name: experiments.simulate(name, quick=True))

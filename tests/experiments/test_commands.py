@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from jaxcomp._cli import main, study_options
 from jaxcomp.experiments._designs import DESIGNS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_draws")]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from jaxcomp.experiments._designs import DESIGNS
 from jaxcomp.experiments._study import Plan
 from jaxcomp.experiments._tables import read_table
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_draws")]
 
 MODELLED = [name for name in DESIGNS if name != "6"]
 PUBLISHED = [name for name, design in DESIGNS.items() if design.published]

@@ -75,7 +75,9 @@ class Change(Detection):
         for _ in range(_ROUNDS):
             traces = observers.store(np.tile(first[pairs][shown], (_TRACES, 1, 1)), seed=rng)
             probes = np.tile(second[pairs], (_TRACES, 1))
-            found += np.split(observers._moved(x, np.vstack(traces[:, which]), probes), _TRACES)
+            found += np.split(
+                observers._moved(x, np.vstack(list(traces[:, which])), probes), _TRACES
+            )
         yes, no = (logsumexp(log_expit(sign * np.array(found)), 0) for sign in (1, -1))
         nulls = null_distances(first, second) / observers.memory_noise
         return Predictions(np.hstack([(yes - no)[trial], nulls]))

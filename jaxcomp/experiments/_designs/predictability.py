@@ -98,7 +98,7 @@ class Predictability(Experiment):
             second[paired] = rows_of(stimuli, trials.reindex(columns=["versus"])["versus"][paired])
         rows, trial = np.unique([first, second], return_inverse=True)
         shown = stimuli[rows]
-        x_new = np.linspace(np.nanmin(shown.x), np.nanmax(shown.x), 200)
+        x_new = np.linspace(np.nanmin(shown.x), np.nanmax(shown.x), min(200, 2 * shown.x.shape[1]))
         expected = observers.fit(shown.x, shown.y).generalisation_error(x_new)
         # A null can be exact, but no dot is held more finely than the memory noise.
         nulls = null_errors(shown.x, shown.y) + observers.memory_noise**2 + np.finfo(float).tiny

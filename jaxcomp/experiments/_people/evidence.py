@@ -98,8 +98,8 @@ def grid_of(trees: tuple[Kernel, ...]) -> Grid:
     weight = norm.pdf(np.log(NOISES / stroke[:, None] / SIZE[0]), scale=SIZE[1])
     totals = np.add.reduceat(weight, np.unique(cell, return_index=True)[1])
     rows, stacked = map(np.array, zip(*blocks, strict=True))
-    draws = stroke.reshape(-1, BLOCK) ** 2, np.array(cell), np.log(weight / totals[cell])
-    return Grid(layout, np.array(cells), parts, rows, stacked, *draws)
+    rest = stroke.reshape(-1, BLOCK) ** 2, np.array(cell), np.log(weight / totals[cell])
+    return Grid(layout, np.array(cells), parts, rows, stacked, *rest)
 
 
 def _flat(tree: Kernel, prior: Prior, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -124,7 +124,7 @@ def weigh(grid: Grid, sketches: Sequence[Sketch], errors: bool = False) -> Evide
         np.empty(shape, np.float32),
         np.empty(shape[0]),
     )
-    means = {}
+    means: dict[int, np.ndarray] = {}
     with computing("float64"):
         draws = [jnp.asarray(a) for a in grid[3:]]
         for numbers in alike.values():

@@ -49,7 +49,8 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, grid: Grid) -> "Cells":
         groups, group = np.unique(grid.cells[:, :2], axis=0, return_inverse=True)
-        return cls(np.eye(len(groups))[group], grid.cells[:, 2], *groups.T, 1.0 * grid.parts)
+        tree, length = groups.T
+        return cls(np.eye(len(groups))[group], grid.cells[:, 2], tree, length, 1.0 * grid.parts)
 
 
 class Trials(NamedTuple):
@@ -82,7 +83,7 @@ def hyperprior(conditions: int, trees: int) -> tuple[Population, Population]:
     return mean, sd
 
 
-def traits(population: Population, cells: Cells, people: Array) -> dict[str, Array]:
+def traits(population: Population, cells: Cells, people: Any) -> dict[str, Array]:
     """Each person's prior in each condition, as (conditions, people, ...)."""
     own = people * jnp.exp(population.between)
     trees = softmax(population.trees[:, None] + own[:, :3] @ cells.parts.T)
@@ -161,7 +162,11 @@ def fit(cells: Cells, trials: Trials, participants: int) -> Posterior:
     ).x
 
     def draws(count: int) -> Population:
-        values, vectors = np.linalg.eigh(_curvature(found, participants, *given))
+        # The square of a small likelihood is beyond single precision.
+        wide = trials._replace(joint=trials.joint.astype(float))
+        values, vectors = np.linalg.eigh(
+            _curvature(found, participants, *given[:3], wide, given[4])
+        )
         # Where the drawings say nothing, the doubt is the hyperprior's.
         steps = np.random.default_rng(0).normal(size=(count, len(found))) / values.clip(1) ** 0.5
         return jax.vmap(lambda unit: _population(unit, mean, sd))(found + steps @ vectors.T)

@@ -64,7 +64,8 @@ def read(
                 f"only where they are few: keep the trials that have up to {MOST_DOTS}."
             )
         kept = np.linspace(0, len(drawn) - 1, min(len(drawn), MOST_DRAWN)).round().astype(int)
-        sketch = Sketch(*values[np.concatenate([dots, drawn[kept]])].T, len(dots))
+        own = values[np.concatenate([dots, drawn[kept]])]
+        sketch = Sketch(own[:, 0], own[:, 1], len(dots))
         if len(sketch.x) > sketch.given:
             found[key] = sketch
     if not found:
