@@ -118,10 +118,10 @@ def choosing(out: Path) -> None:
 
 
 def people() -> None:
-    for trials, dots in [(24, 0), (24, 5), (6, 0)]:
-        drawings, truth = ex.simulate_people(100, trials, dots=dots, seed=1)
+    for trials, dots in [(24, 0), (24, 5)]:
+        drawings, truth = ex.simulate_people(60, trials, dots=dots, seed=1)
         found = ex.fit_people(drawings).participants
-        print(f"100 simulated people, {trials} drawings each, on from {dots} dots:")
+        print(f"60 simulated people, {trials} drawings each, on from {dots} dots:")
         for trait, true in truth.items():
             rows = found.xs(trait, level="quantity").loc[truth.index]
             print(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from jaxcomp._grammar.parsing import as_tree, as_trees
+from jaxcomp._grammar.parsing import as_tree
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.prior import Prior
 
@@ -73,8 +73,10 @@ def mixture(weights: np.ndarray, mean: np.ndarray, *variances: np.ndarray) -> li
 
 
 def _odds(name: str, family: Family) -> dict[Kernel, float]:
+    if isinstance(family, str | Kernel):
+        family = [family]
     if not isinstance(family, Mapping):
-        return dict.fromkeys(as_trees(family), 1.0)
+        family = dict.fromkeys(family, 1.0)
     if not family or not all(0 < odds < np.inf for odds in family.values()):
         raise ValueError(f"The family {name} needs trees with positive weights, not {family!r}.")
     return {as_tree(tree): odds for tree, odds in family.items()}

@@ -87,12 +87,14 @@ class Memory(NamedTuple):
             weights /= weights.sum((0, 1))
             for (values, basis), weight in zip(own, weights.mT, strict=True):
                 if len(rows := np.flatnonzero(weight.any(1))):
-                    # Each draw smooths the trace at the noise that is typical under it.
+                    # Each draw takes the display's own noise at its typical size. That noise is
+                    # part of what was seen, so a share of it is recalled too.
                     share = weight[rows].sum(1, keepdims=True)
                     noise = weight[rows] @ jitter[:, None] / share
-                    gain = values / (values + a + noise)
-                    mean = (trace[rows] @ basis * gain) @ basis.T
-                    variance = (gain * (a + noise)) @ basis.T**2 + noise
+                    least = noise / (a + noise)
+                    gain = (values + noise) / (values + a + noise) - least
+                    mean = least * trace[rows] + (trace[rows] @ basis * gain) @ basis.T
+                    variance = a * (least + gain @ basis.T**2)
                     moments[:, rows, place] += share * np.array([mean, variance + mean**2])
         weights = self.families.weights(np.stack(scores, -1), self.bayesian)
         return [part[copy] for part in mixture(weights, moments[0], moments[1] - moments[0] ** 2)]

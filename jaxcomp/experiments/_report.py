@@ -103,13 +103,9 @@ class Study:
         """
         if self.stimuli is None or "kind" not in self.stimuli.labels:
             return None
-        named = self.trials.filter(["stimulus", "probe"]).iloc[:, :1].to_numpy().ravel()
-        used = (
-            self.stimuli[np.isin(self.stimuli.names, np.unique(named))]
-            if len(named)
-            else self.stimuli
-        )
-        table = used.balance()
+        named = self.trials.filter(["stimulus", "probe"]).iloc[:, :1].astype(str)
+        used = self.stimuli.labels["stimulus"].isin(named.to_numpy().ravel()).to_numpy()
+        table = (self.stimuli[used] if used.any() else self.stimuli).balance()
         return table if "ratio" in table else None
 
     def table(self) -> pd.DataFrame:

@@ -113,13 +113,13 @@ def test_recognition_is_bayes_rule_with_parameters_of_its_own_in_each_term(infer
     assert found.log_odds[0, 4] == pytest.approx(logsumexp(ratios) - np.log(2), abs=0.005)
 
 
-def test_recall_is_the_posterior_mean_of_the_function():
+def test_recall_is_the_posterior_mean_of_the_display():
     scores, means = [], []
     for lengthscale in LENGTHS:
         for jitter in _JITTERS:
             matrix = rbf(X, X, lengthscale) + (0.25 + jitter) * np.eye(6)
             scores.append(stats.multivariate_normal.logpdf(Y, cov=matrix))
-            means.append(rbf(X, X, lengthscale) @ np.linalg.solve(matrix, Y))
+            means.append(Y - 0.25 * np.linalg.solve(matrix, Y))
     expected = softmax(scores + np.log(ODDS).repeat(len(_JITTERS))) @ means
     np.testing.assert_allclose(
         known(0.3, storage_noise=0.4).recall(X, Y)[0, 4], expected, atol=0.05
