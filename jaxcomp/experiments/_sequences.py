@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcomp._fitting.infer import Belief, infer
+from jaxcomp._fitting.infer import Belief as Fitted
+from jaxcomp._fitting.infer import infer
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import assign
 from jaxcomp._runtime.devices import computing
@@ -57,7 +58,7 @@ def _refitted(trees: tuple[Kernel, ...], x: Array, y: Array, floor: Array) -> Ar
     def before(t: Array | int) -> Array:
         return jnp.where(jnp.arange(len(y)) < t, y, jnp.nan)
 
-    def trial(belief: Belief, t: Array) -> tuple[Belief, Array]:
+    def trial(belief: Fitted, t: Array) -> tuple[Fitted, Array]:
         belief = belief.update(x, before(t))
 
         def alone(weights: Array) -> Array:
