@@ -50,7 +50,9 @@ def gains(trials: pd.DataFrame) -> pd.DataFrame:
         )
     print("Person over population:", interval(people["person"] - people["population"]))
     print(gain.groupby(trials["condition"]).mean().round(2))
-    print(trials.filter(like="distance_").groupby(trials["condition"]).mean().round(3).T, flush=True)
+    print(
+        trials.filter(like="distance_").groupby(trials["condition"]).mean().round(3).T, flush=True
+    )
     return gain
 
 

@@ -7,11 +7,14 @@
     python benchmarks/simulations.py people OUT
     python benchmarks/simulations.py chains OUT
 
-time: what `jaxcomp simulate all --out OUT` does, compilation included. Without --inference it also
-runs on the first release. ranges: the settings over which each finding holds. FILE is more stimuli to
-try, such as the matched set of github.com/ericschulz/function_communication. recover: how often the
-generating family wins. choosing: each family's errors and regret, drawn in OUT. people: how well
-traits are recovered. chains: how near 2a's chains come to the posterior.
+- time: what `jaxcomp simulate all --out OUT` does, compilation included. Without --inference it
+  also runs on the first release.
+- ranges: the settings over which each finding holds. FILE is more stimuli to try, such as the
+  matched set of github.com/ericschulz/function_communication.
+- recover: how often the generating family wins.
+- choosing: each family's errors and regret, drawn in OUT.
+- people: how well traits are recovered.
+- chains: how near 2a's chains come to the posterior.
 """
 
 import argparse
