@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_expit, logsumexp
 
-from jaxcomp.experiments._designs.detection import Detection
+from jaxcomp.experiments._designs.detection import CLAIMS, Detection, of_the_models
+from jaxcomp.experiments._memory import distinct
+from jaxcomp.experiments._nulls import null_distances
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, shared_inputs
@@ -23,21 +26,22 @@ from jaxcomp.experiments._study import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_ROUNDS, _TRACES = 4, 8
+
 
 class Change(Detection):
     title = "Detecting a change"
     participants = 80
+    storage_noise = 1.0
     answers = ("same", "changed")
     published = (
         per_family("hits", [0.77, 0.67], KINDS)
         | per_family("correct_rejections", [0.82, 0.81], KINDS)
-        | per_family("correlation", [0.68, 0.15], KINDS)
+        | of_the_models([0.68, 0.15], [0.0122, 0.0012])
     )
     claims = {
         "Changes are seen more often in compositional functions.": lambda f: lead(f, "hits"),
-        "Responses correlate better with the compositional family than the spectral.": (
-            lambda f: f["correlation_compositional"] - f["correlation_spectral"]
-        ),
+        **CLAIMS,
     }
     columns = {"stimulus": str, "probe": str, "kind": KINDS, "truth": answers, "response": answers}
 
@@ -57,9 +61,26 @@ class Change(Detection):
         probes = Stimuli(altered.x, np.array(y), altered.labels.assign(stimulus=names))
         return trials, Stimuli.concatenate([functions, probes])
 
+    def log_odds(
+        self, trials: pd.DataFrame, stimuli: Stimuli, observer: Observers, rng: np.random.Generator
+    ) -> np.ndarray:
+        first, second = _displays(trials, stimuli)
+        return observer._moved(shared_inputs(stimuli), observer.store(first, seed=rng), second)
+
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
-        return Predictions(observers.change(shared_inputs(stimuli), first, second).log_odds)
+        """Nobody sees a person's traces, so each family's answer is averaged over some."""
+        x, (first, second) = shared_inputs(stimuli), _displays(trials, stimuli)
+        pairs, trial = distinct(np.hstack([first, second]))
+        (shown, which), rng, found = distinct(first[pairs]), np.random.default_rng(0), []
+        for _ in range(_ROUNDS):
+            traces = observers.store(np.tile(first[pairs][shown], (_TRACES, 1, 1)), seed=rng)
+            probes = np.tile(second[pairs], (_TRACES, 1))
+            found += np.split(
+                observers._moved(x, np.vstack(list(traces[:, which])), probes), _TRACES
+            )
+        yes, no = (logsumexp(log_expit(sign * np.array(found)), 0) for sign in (1, -1))
+        nulls = null_distances(first, second) / observers.memory_noise
+        return Predictions(np.hstack([(yes - no)[trial], nulls]))
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
         correct, changed = trials["correct"], trials["truth"] == "changed"
@@ -71,10 +92,14 @@ class Change(Detection):
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions
     ) -> None:
-        first, second = (stimuli.y[rows_of(stimuli, trials[c])] for c in ("stimulus", "probe"))
+        first, second = _displays(trials, stimuli)
         lines_by_kind(ax, trials, (first != second).sum(1), trials["response"] == "changed")
         ax.set(title="Detection", xlabel="dots that moved", ylabel='share of "changed"')
         ax.set_ylim(-0.02, 1.02)
+
+
+def _displays(trials: pd.DataFrame, stimuli: Stimuli) -> list[np.ndarray]:
+    return [stimuli.y[rows_of(stimuli, trials[name])] for name in ("stimulus", "probe")]
 
 
 def _swap(y: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
