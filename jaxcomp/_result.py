@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcomp._analysis import checks, doubt, driven, forecast, parts, prediction
+from jaxcomp._analysis import checks, choosing, doubt, driven, forecast, parts, prediction
 from jaxcomp._analysis.backtest import Backtest, backtest
 from jaxcomp._analysis.changes import Change, changes
 from jaxcomp._analysis.checks import Checks
@@ -438,6 +438,25 @@ class Result:
         each = driven.predict_each(driven.given(self._fits, x, covariates), x)
         each = prediction.in_users_units(self._fits, each)
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
+
+    def next_point(self, x_new: ArrayLike, goal: str = "function") -> Any:
+        """Where to measure next, among the points x_new.
+
+        Args:
+            x_new: the points that could be measured, as for `predict`.
+            goal: "function" picks where the function is least certain; "structure", where a
+                measurement tells most about which candidate is right; "maximum" or "minimum",
+                where the expected improvement on the best so far is greatest.
+
+        Returns:
+            One of x_new or, for a batch, one for each series.
+
+        Examples:
+            >>> print(result.next_point([1961.0, 1961.25, 1961.5], goal="maximum"))
+            1961.5
+        """
+        chosen = choosing.choose(self._fits, np.asarray(x_new), self._points(x_new), goal)
+        return self._per_series(chosen)
 
     def forecast(
         self,
