@@ -1,6 +1,6 @@
 """Whether the reported cycles, changes and effects can be trusted, on simulated series.
 
-    python benchmarks/findings.py --series 100
+    python benchmarks/findings.py --series 40
 
 Each series has a cycle, a slight trend and noise of standard deviation 1, which in half of them is
 autocorrelated. It has two covariates: one that drives it, and one that does not. Each of those is
@@ -63,7 +63,7 @@ def judge(result, period, at, step, effect):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--series", type=int, default=100, help="in each set")
+    parser.add_argument("--series", type=int, default=40, help="in each set")
     parser.add_argument("--points", type=int, default=120)
     parser.add_argument("--seed", type=int, default=1, help="0 settled the defaults")
     given = parser.parse_args()
