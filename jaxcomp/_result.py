@@ -502,8 +502,8 @@ class Result:
 
         Examples:
             >>> print(result.describe())
-            y rises by 32 per year (31 to 33).
-            It has a cycle of 1 year (12 months), ...
+            y rises by 31.9 per year (30.7 to 33.2).
+            It has a cycle of 12.02 months (12.00 to 12.04). ...
         """
         self._single("describe()")
         return "\n".join(words.describe(self._fits))
