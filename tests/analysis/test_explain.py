@@ -72,7 +72,7 @@ def test_a_changepoint_and_growing_noise():
     flat = [1e-4, 1e3, 4e-6, 0.1, -10, 60, 59.6, 0.5]
     text = with_parameters(days, y, {"CONST+LIN*WN+LIN*AFTER": (flat, 0)}).describe()
     assert figure("up by # per month .* from 2021-03-02", text) == pytest.approx(9.13, rel=0.05)
-    assert figure("going from 0.02 to #", text) == 0.26
+    assert figure("going from 0.022 to #", text) == 0.26
 
 
 def test_a_slope_on_a_log_scale_is_a_percentage():
