@@ -23,7 +23,7 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--full", is_flag=True, help="Sweep n from 32 to 2,048, all cores, three batches.")
+@click.option("--full", is_flag=True, help="Sweep n from 32 to 2,048, all solvers, three batches.")
 @click.option("--n", type=click.IntRange(16, MAX_POINTS), multiple=True, help="Points.")
 @click.option("--batch", type=click.IntRange(1), multiple=True, help="Lanes on each device.")
 @click.option("--dtype", type=click.Choice(_DTYPES), multiple=True)

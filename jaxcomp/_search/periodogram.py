@@ -90,7 +90,8 @@ def _ranked(x: np.ndarray, y: np.ndarray, listed: np.ndarray) -> Peaks:
     parts = np.linalg.solve(np.linalg.cholesky(gram), (y @ design)[..., None])[..., 0] ** 2
     explained = np.cumsum(parts, 1)[:, 1::2] / (y @ y)
     # Each harmonic past the first pays for its two coefficients.
-    gains = -0.5 * n * np.log1p(-explained) - np.arange(_HARMONICS) * math.log(n)
+    extra = np.arange(_HARMONICS)
+    gains = -0.5 * (n - 5 - 2 * extra) * np.log1p(-explained) - extra * math.log(n)
     gain, sharp, found = gains.max(1), gains.argmax(1), no_peaks()
     floor = gain.max() - max(_RIVAL, 0.25 * gain.max())
     for place in range(PEAKS):

@@ -115,6 +115,8 @@ def test_discover_shows_its_path_and_is_what_forecast_uses(folder):
 @pytest.mark.slow
 def test_an_interrupted_run_keeps_its_fits_apart_and_does_not_exit_0(folder, monkeypatch):
     pause = Beam._pause
+    # A shell makes its background jobs ignore this signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def interrupt(beam):
         if max(map(len, beam.nodes)) > 1:

@@ -203,7 +203,7 @@ def test_only_a_long_job_writes_its_progress_to_a_log(capsys, monkeypatch):
 def test_a_job_past_the_memory_is_refused_before_any_work(monkeypatch, compilations):
     monkeypatch.setattr(devices.Hardware, "memory", 1 << 30)
     with compilations() as names, pytest.raises(ValueError, match=r"needs about [\d.]+ GiB"):
-        jc.search(np.arange(9000), np.sin(np.arange(9000)))
+        jc.search(np.arange(9000), np.sin(np.arange(9000)), dtype="float32")
     assert names == []
 
 
