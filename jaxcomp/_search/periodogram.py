@@ -42,11 +42,11 @@ def fast_cycles(
     rough = np.mean(np.diff(y)[gaps >= np.median(gaps)] ** 2) > 0.6 * size
     if size < 1e-12 or not (stated or rough or nyquist > scanned):
         return no_peaks()
-    power, bar = _power(x, y / math.sqrt(n * size), fastest), math.log(fastest) + 3
+    power, bar = _power(x, y / math.sqrt(n * size), fastest), math.log(fastest) + 4.5
     fitted = -0.5 * n * math.log(max(1 - 2 * power.max() / n, 1e-9))
     # A sharp cycle spreads its power over its harmonics.
     stacked = sum(power[:: k + 1][: len(power) // _HARMONICS] for k in range(_HARMONICS))
-    if not stated and fitted < bar - 2 and np.max(stacked) < bar + 6:
+    if not stated and fitted < bar - 3 and np.max(stacked) < bar + 4.5:
         return no_peaks()
     # Where all x are multiples of one step, faster cycles repeat slower ones exactly.
     echoes = np.flatnonzero(_power(x, np.full(n, 1 / n), fastest)[_OVER * 4 :] > 0.93)

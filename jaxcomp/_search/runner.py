@@ -211,7 +211,10 @@ class Runner:
         fast = periods.Peaks(*(part[task.rows, None] for part in self.chunk.fast))
         rates = task.theta[..., index_of(task.tree, 1).of(*CYCLIC), None]
         taken = (abs(rates - fast.frequency[:, :, None]) < 1).any((2, 3))
-        fast = fast._replace(gain=np.where(taken[..., None], -np.inf, fast.gain))
+        # The scan's gains are on a more generous scale, so the best peak is put ahead of them.
+        with np.errstate(invalid="ignore"):
+            lead = np.nan_to_num(scanned.gain[..., :1] + 1 - fast.gain[..., :1], posinf=0).clip(0)
+        fast = fast._replace(gain=np.where(taken[..., None], -np.inf, fast.gain + lead))
         pairs = (np.broadcast_arrays(*pair) for pair in zip(scanned, fast, strict=True))
         both = [np.concatenate(pair, -1) for pair in pairs]
         order = np.argsort(-both[0], -1)[..., : periods.PEAKS]

@@ -42,12 +42,15 @@ def test_aliases_that_the_data_cannot_tell_apart_share_the_probability():
     clear = jc.discover(t, np.sin(2 * np.pi * t / 0.41) + 0.1 * noise)
     (cycle,) = clear.cycles
     assert cycle.interval[0] < 0.41 < cycle.interval[1] and cycle.probability > 0.95
-    # Seen at the same hour to within seconds, a cycle looks like one that is a day⁻¹ faster.
+    # Seen at the same hour to within seconds, a cycle has aliases, and the prior favours the slower.
     t, noise = nightly(2, hours=0.002, n=30)
     found = jc.discover(t, np.sin(2 * np.pi * t / 0.41) + 0.1 * noise, period_range=(0.4, 0.65))
-    rates = sorted(1 / cycle.period for cycle in found.cycles)
-    assert rates == pytest.approx([4 - 1 / 0.41, 1 / 0.41], rel=1e-3)
-    assert sum(cycle.probability for cycle in found.cycles) == pytest.approx(1, abs=0.02)
+    slower, true = (
+        sum(c.weight for c in found.ranking if np.isclose(oracle.periods(c), period, 1e-3).any())
+        for period in (1 / (4 - 1 / 0.41), 0.41)
+    )
+    assert slower + true > 0.98 and 0.15 < true < slower
+    assert found.cycles[0].probability == pytest.approx(slower, abs=0.01)
 
 
 @pytest.mark.slow
