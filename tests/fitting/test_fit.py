@@ -23,6 +23,7 @@ class TestFit:
     y = 0.05 * x + np.sin(2 * np.pi * x / periods[:, None]) + noise
     y[1, 10:14] = np.nan
 
+    @pytest.mark.exhaustive
     def test_inside_jit_vmap_and_grad(self, dtype):
         def best(y):
             found = jc.fit(LIN + PER, self.x, y)
@@ -84,6 +85,7 @@ class TestFit:
         lost = jc.fit(LIN + PER, self.x, y, prior=True, start=elsewhere, n_starts=1, steps=2)
         assert lost.params.factors[1]["period"] == pytest.approx(3.1, abs=0.2)
 
+    @pytest.mark.exhaustive
     def test_the_newton_step_can_be_chained(self, x64):
         chained = optax.chain(jc.damped_newton(), optax.scale(1.0))
         found = jc.fit(RBF, self.x, self.y[2], optimizer=chained)
