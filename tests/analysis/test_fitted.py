@@ -24,6 +24,7 @@ def test_checks_and_parts_in_float32_do_not_depend_on_the_origin(monkeypatch):
     np.testing.assert_allclose(answers(1.7e9), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_new_horizon_compiles_nothing_for_its_paths(compilations):
     result = line_and_cycle(0)
     result.forecast(3, samples=4)

@@ -42,6 +42,7 @@ def close(found, expected, dtype):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_a_vmapped_batch_with_gaps_and_error_bars(dtype):
     def everything(x, y, errors):
         known = (TREE, PARAMS, x, y)

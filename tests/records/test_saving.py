@@ -44,6 +44,7 @@ print([part.tolist() for part in jaxcomp.load(sys.argv[1]).predict([2020.0, 2021
     assert loaded.update(ALL_SALES[120:]).n == 132
 
 
+@pytest.mark.slow
 def test_a_second_value_at_a_known_date_is_kept_with_a_warning():
     with pytest.warns(UserWarning, match="1 of these points give another value"):
         assert sales_result().update(ALL_SALES[119:123] + 1).n == 124
