@@ -1,6 +1,7 @@
 """Checks, parts and sample paths: far from the origin, and at many horizons."""
 
 import numpy as np
+import pytest
 from made_up import with_parameters
 
 from jaxcomp._runtime import devices
@@ -13,6 +14,7 @@ def line_and_cycle(origin):
     return with_parameters(origin + T, Y, {"LIN+PER": ([0.01, 0.01, 1, origin + 30, 7, 1], 0)})
 
 
+@pytest.mark.slow
 def test_checks_and_parts_in_float32_do_not_depend_on_the_origin(monkeypatch):
     def answers(origin):
         result = line_and_cycle(origin)

@@ -35,6 +35,7 @@ def matrix(tree, values, x):
 
 
 @pytest.mark.parametrize("text", RANGES)
+@pytest.mark.slow
 def test_the_likelihood_is_within_a_hundredth_of_a_nat_for_each_1000_points(text, x64):
     tree = jc.parse(text)
     solver = Semiseparable(choose(Case(tree, alone(tree, 1)[0], N, exact=False)).lengths[-1:])

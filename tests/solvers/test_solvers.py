@@ -40,6 +40,7 @@ def test_every_solver_has_a_case_here():
 
 
 @pytest.mark.parametrize(("name", "inputs", "text"), CASES)
+@pytest.mark.slow
 def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, x64):
     tree, x = jc.parse(text), INPUTS[inputs]
     y = 0.2 * x + np.sin(4 * x) + 0.2 * np.random.default_rng(0).normal(size=len(x))
