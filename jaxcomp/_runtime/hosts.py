@@ -1,15 +1,10 @@
 """What the processes of a distributed job say to each other."""
 
-import itertools
-import time
 from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jax._src.distributed import global_state  # JAX has no public way to its coordinator.
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-_MEETINGS = itertools.count()
 
 
 def is_mine(count: int) -> np.ndarray:
@@ -34,12 +29,11 @@ def _meet() -> None:
 
     A host that dies does not leave the others here: the coordinator misses its heartbeat.
     """
-    if (client := global_state.client) is None:
-        return
-    place, pause = f"jaxcomp/{next(_MEETINGS)}/", 0.01
-    client.key_value_set(f"{place}{jax.process_index()}", "here")
-    while len(client.key_value_dir_get(place)) < jax.process_count():
-        time.sleep(pause := min(2 * pause, 1))
+    from jax.experimental import multihost_utils
+
+    if jax.distributed.is_initialized():
+        with multihost_utils.live_devices(jax.devices()):
+            pass
 
 
 def _stacked(own: np.ndarray) -> np.ndarray:

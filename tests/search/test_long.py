@@ -42,7 +42,7 @@ def test_aliases_that_the_data_cannot_tell_apart_share_the_probability():
     clear = jc.discover(t, np.sin(2 * np.pi * t / 0.41) + 0.1 * noise)
     (cycle,) = clear.cycles
     assert cycle.interval[0] < 0.41 < cycle.interval[1] and cycle.probability > 0.95
-    # Seen at the same hour to within seconds, a cycle has aliases, and the prior favours the slower.
+    # Seen at one hour to within seconds, a cycle has aliases, and the prior favours the slower.
     t, noise = nightly(2, hours=0.002, n=30)
     found = jc.discover(t, np.sin(2 * np.pi * t / 0.41) + 0.1 * noise, period_range=(0.4, 0.65))
     slower, true = (
