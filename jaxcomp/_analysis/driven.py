@@ -1,5 +1,6 @@
 """Predictions with the drivers' effects, and the doubt about them, added."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxcomp._records.fits import Fits
 from jaxcomp._search.asking import Answer, Question, ask
 from jaxcomp._search.joint import PROBES
 from jaxcomp._support.numerics import slices
+from jaxcomp._support.phrases import listing
 
 _AT_ONCE = 2000  # Questions, whose answers have a covariance matrix each.
 
@@ -25,6 +27,13 @@ def given(fits: Fits, x: np.ndarray, covariates: Any) -> Fits:
         return fits
     if not fits.driven:
         raise ValueError("This result was fitted without covariates. Leave them out, or fit again.")
+    names = [driver.name for driver in fits.labels.drivers]
+    others = [name for name in as_columns(covariates, _columns(fits)) if name not in names]
+    # A table may have columns to spare, but a name that matches nothing is a slip.
+    if others and (isinstance(covariates, Mapping) or len(others) == len(as_columns(covariates))):
+        raise ValueError(f"There is no covariate {others[0]!r}. Give any of {listing(names)}.")
+    if isinstance(covariates, Mapping):
+        covariates = {k: v if np.ndim(v) else [v] * x.shape[1] for k, v in covariates.items()}
     places, values = x[..., 0], encode(covariates, fits.labels.drivers)[1]
     index = covariates.index if hasattr(covariates, "iloc") else None
     if index is not None and fits.labels.calendar and is_dates(index):
@@ -38,6 +47,11 @@ def given(fits: Fits, x: np.ndarray, covariates: Any) -> Fits:
     return replace(fits, ahead=Covariates(places, values))
 
 
+def _columns(fits: Fits) -> list[str]:
+    """The drivers that the user gives."""
+    return [driver.name for driver in fits.labels.drivers if not driver.country]
+
+
 def values_at(fits: Fits, x: np.ndarray) -> np.ndarray:
     """The drivers' values (batch, m, drivers) at x (batch, m, 1), with NaN where there are none."""
     table = Covariates(fits.data.x[..., 0], fits.covariates)
@@ -47,14 +61,14 @@ def values_at(fits: Fits, x: np.ndarray) -> np.ndarray:
 def columns_at(fits: Fits, x: np.ndarray) -> np.ndarray:
     """Their designs (batch, m, p) there."""
     values, fitted = values_at(fits, x), fits.weights.sum(1)[:, None, None] > 0
-    remedy = f"Add rows with their values there and no {fits.labels.y}, or forecast fewer steps."
+    remedy = f"Add rows with their values and no {fits.labels.y}, or in Python pass covariates=."
     refuse_gaps(fits.labels, x[..., 0], np.isnan(values) & fitted, remedy)
     return np.array([design(own) for design, own in zip(fits.designs, values, strict=True)])
 
 
 def as_dataset(fits: Fits, x: Any, y: Any, y_error: Any, covariates: Any) -> Dataset:
     """The arguments of an update. A DataFrame's columns are matched by name."""
-    names = [driver.name for driver in fits.labels.drivers if not driver.country]
+    names = _columns(fits)
     if y is None and covariates is None and set(names) <= set(getattr(x, "columns", [""])):
         covariates, y = names, fits.labels.y if fits.labels.y in x.columns else None
     elif y is not None and not np.ndim(y):
@@ -78,6 +92,9 @@ def grown(fits: Fits, data: Data, new: Dataset) -> np.ndarray:
         table = table.then(Covariates(x[rows], values))
     added = look_up(table, fits.labels, data.x[:, fits.covariates.shape[1] :, 0])
     values = np.concatenate([fits.covariates, added], 1)
+    # Rows with no y are plans for the future, which the new rows may have changed.
+    latest = look_up(table, fits.labels, data.x[..., 0])
+    values = np.where(np.isnan(data.y)[..., None], latest, values)
     gaps = np.isnan(values) & ~np.isnan(data.y)[..., None]
     refuse_gaps(fits.labels, data.x[..., 0], gaps, "Give the covariates with the new points.")
     return values

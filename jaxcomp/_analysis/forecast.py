@@ -63,6 +63,15 @@ def usual_horizon(fits: Fits) -> int:
     return reach(fits, spare) if spare else 0
 
 
+def planned_horizon(fits: Fits) -> int:
+    """How many steps ahead the last value of any covariate is, whatever gaps come before it."""
+    own = [not driver.country for driver in fits.labels.drivers]
+    if not any(own) or not (spare := int((fits.data.y.shape[1] - fits.n).max())):
+        return 0
+    given = ~np.isnan(driven.values_at(fits, future(fits, spare))[..., own][fits.weights.any(1)])
+    return int(np.flatnonzero(given.any(2).all(0)).max(initial=-1)) + 1
+
+
 def reach(fits: Fits, horizon: int) -> int:
     """How many of so many steps ahead have values for all the drivers."""
     if not fits.driven:

@@ -14,7 +14,7 @@ from jaxcomp._analysis.forecast import (
     check_one_column,
     check_request,
     default_horizon,
-    usual_horizon,
+    planned_horizon,
 )
 from jaxcomp._cli import discover, ending, outputs, source
 from jaxcomp._kernels.base import COMPOSITIONS
@@ -65,7 +65,7 @@ def forecast(**given: Any) -> None:
     result = outputs.fitted(_fit(given))
     outputs.save(result, given)
     fits, batched = result._fits, result._fits.batched
-    horizon = horizon or usual_horizon(fits) or default_horizon(fits.n)
+    horizon = horizon or planned_horizon(fits) or default_horizon(fits.n)
     table = result.forecast(
         horizon, level=level, quantiles=quantiles, samples=given["samples"], seed=given["seed"]
     )

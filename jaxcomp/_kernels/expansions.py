@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcomp._grammar.trees import KINDS
+from jaxcomp._grammar.trees import KINDS, Kind
 from jaxcomp._support.compiler import matmul
 
 Factor = Mapping[str, Array]
@@ -159,3 +159,9 @@ EXPANSIONS = {
 }
 # Those whose error depends on how many modes there is room for.
 APPROXIMATED = {name for name, own in EXPANSIONS.items() if len(own.counts) > 1}
+
+
+def can_expand(kind: Kind) -> bool:
+    """Whether it has an expansion, or needs none since it does not vary with the lag."""
+    flat = kind.envelope is not None or kind.white or kind.name == "CONST"
+    return not kind.custom and (flat or kind.name in EXPANSIONS)

@@ -129,7 +129,7 @@ def of_effects(fits: Fits) -> list[str]:
                 lines.append(f"{y} is {amount} {side} {where}{chance}.")
             else:
                 _, low, high = to_digits(*size)
-                lines.append(f"The data show no clear effect {where}: any is from {low} to {high}.")
+                lines.append(f"The data show no clear effect {where} ({low} to {high}).")
     return lines
 
 

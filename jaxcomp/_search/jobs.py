@@ -65,7 +65,7 @@ def run(
         )
     groups = chunks.survey(data)
     todo = hosts.is_mine(len(data.y)) if shared else np.ones(len(data.y), bool)
-    _check_memory(groups, trees, layouts)
+    _check_memory(groups, trees, layouts, settings.dtype == "float32")
     saved = Checkpoint(options.checkpoint, data, trees, settings) if options.checkpoint else None
     parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
     for rows, _ in parts:
@@ -91,13 +91,16 @@ def run(
 
 
 def _check_memory(
-    shapes: Iterable[chunks.Shape], trees: Sequence[Kernel], layouts: Layouts
+    shapes: Iterable[chunks.Shape], trees: Sequence[Kernel], layouts: Layouts, float32: bool
 ) -> None:
     """Refuse at once a job that could not finish."""
     room = devices.hardware().memory
     for n, cells in shapes:
         each = ((tree, layouts if isinstance(layouts, Layout) else layouts[tree]) for tree in trees)
-        cases = [Case(tree, layout, n, cells, whitens=True, exact=False) for tree, layout in each]
+        cases = [
+            Case(tree, layout, n, cells, float32, whitens=True, exact=False)
+            for tree, layout in each
+        ]
         if (need := max(choose(case).lane_bytes(case) for case in cases)) > room:
             raise ValueError(
                 f"Fitting up to {n:,} points needs about {need / 2**30:,.1f} GiB on each device, "

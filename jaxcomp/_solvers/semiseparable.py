@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
-from jaxcomp._kernels.expansions import APPROXIMATED
+from jaxcomp._kernels.expansions import APPROXIMATED, can_expand
 from jaxcomp._kernels.modes import Allotment, allot, count_modes, groups_of, modes_of
 from jaxcomp._kernels.tables import Tables, tabulate
 from jaxcomp._solvers import sweeps
@@ -132,7 +132,7 @@ class Semiseparable(Solver[Listed, Swept, Swept]):
     tolerance: float = 1e-5  # of the noise variance: the most that a term may leave out
 
     def serves(self, case: Case) -> bool:
-        built_in = not any(socket.kind.custom for socket in case.layout.sockets)
+        built_in = all(can_expand(socket.kind) for socket in case.layout.sockets)
         suits = (
             (case.n >= LONG or case.care == "sketch")
             and case.layout.columns == 1

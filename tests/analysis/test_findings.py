@@ -13,6 +13,7 @@ from scipy import stats
 
 import jaxcomp as jc
 from jaxcomp import plot
+from jaxcomp._analysis.forecast import planned_horizon
 from jaxcomp._cli import main
 from jaxcomp._data.labels import Driver
 from jaxcomp._fitting.odd import pursue
@@ -215,6 +216,16 @@ class TestDrivers:
         )
         with pytest.raises(ValueError, match=r"'offer', .* no value at 2024-05-12 and 2024-05-13"):
             shop.forecast(14)
+
+    def test_no_plan_for_the_future_is_ignored(self, shop):
+        with pytest.raises(ValueError, match=r"no covariate 'ofer'.* offer"):
+            shop.forecast(12, covariates={"ofer": np.ones(12)})
+        offers = shop.forecast(12, covariates={"offer": 1})["mean"]
+        changed = shop.update(SHOP[120:].assign(offer=1)).forecast(12)["mean"]
+        np.testing.assert_allclose(changed, offers, atol=1)
+        values = shop._fits.covariates.copy()
+        values[0, 124, 0] = np.nan
+        assert planned_horizon(replace(shop._fits, covariates=values)) == 12
 
     def test_parts_and_checks_include_them(self, shop):
         whole = shop.decompose()
