@@ -221,7 +221,9 @@ class TestDrivers:
         with pytest.raises(ValueError, match=r"no covariate 'ofer'.* offer"):
             shop.forecast(12, covariates={"ofer": np.ones(12)})
         offers = shop.forecast(12, covariates={"offer": 1})["mean"]
-        changed = shop.update(SHOP[120:].assign(offer=1)).forecast(12)["mean"]
+        with pytest.warns(UserWarning, match="in the result already"):
+            plan = SHOP.assign(offer=np.where(np.arange(len(SHOP)) < 120, SHOP["offer"], 1))
+            changed = shop.update(plan).forecast(12)["mean"]
         np.testing.assert_allclose(changed, offers, atol=1)
         values = shop._fits.covariates.copy()
         values[0, 124, 0] = np.nan
