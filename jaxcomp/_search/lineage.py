@@ -107,9 +107,9 @@ def fit_lineage(
         tick(fits)
 
     for _ in range(effort.sweeps):
-        for _, level in itertools.groupby(lineage, lambda tree: len(tree.leaves)):
+        for _, alike in itertools.groupby(lineage, lambda tree: len(tree.leaves)):
             plans: dict[Kernel, list[np.ndarray]] = {
-                t: [warm[t]] if t in warm else [] for t in level
+                t: [warm[t]] if t in warm else [] for t in alike
             }
             edges = [edge for tree in plans for edge in lineage[tree]]
             for edge, theta, peaks in pool.prepare(edges, fits):

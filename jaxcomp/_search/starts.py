@@ -104,7 +104,7 @@ def _shares(edge: Edge, index: Index, base: np.ndarray, fresh: list[int]) -> lis
     if not fresh:
         return [{}, {index.noise: noise - 2}]
     if edge.parent is None:
-        return [_all(fresh, 0.0) | {index.noise: level} for level in (0.0, -3.0, -7.0)]
+        return [_all(fresh, 0.0) | {index.noise: own} for own in (0.0, -3.0, -7.0)]
     old: _Change = {i: base[:, i] - 2.5 for i in index.variances if i not in fresh}
     if all(edge.child.leaves[i].kind.envelope for i in edge.newcomers):
         # A term of rank one costs little however large it is.

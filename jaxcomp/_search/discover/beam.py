@@ -1,4 +1,4 @@
-"""Beam search on a chunk of series. Each level's candidates, for all series, are one batch."""
+"""Beam search on a chunk of series. Each generation's edits, for all series, are one batch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,10 +29,10 @@ from jaxcomp._search.runner import Runner, Task
 @dataclass(frozen=True, kw_only=True)
 class Breadth:
     seeds: Effort
-    width: int  # trees that are edited at each level
+    width: int  # trees that are edited in each generation
     peaks: int = 2  # periods tried from each one's scan
     race: Race  # between the edits; its margin is how far behind a tree may be, and be edited
-    patience: int = 1  # levels with no gain before the search ends
+    patience: int = 1  # generations with no gain before the search ends
 
 
 _QUICK, _SEEDS = lineage.QUICK.first, replace(lineage.QUICK, finalists=2)
@@ -117,9 +117,9 @@ class Beam:
             effort = self.breadth.seeds
             lineage.fit_lineage(self.runner, trees, effort, {}, self._seeded, self.pool)
         idle, active = np.zeros(len(self.rows), int), self.rows
-        for level in range(2 * self.space.depth):
+        for generation in range(2 * self.space.depth):
             before = self._costs()
-            self._level(list(self._propose(active, first=level == 0)))
+            self._compete(list(self._propose(active, first=generation == 0)))
             idle = np.where(self._costs() < before - 0.1, 0, idle + 1)
             active = self.rows[idle < self.breadth.patience]
             if not len(active):
@@ -206,7 +206,7 @@ class Beam:
                         tree, Outcome(*(part[i] for part in fit)), costs[i], origin, edited
                     )
 
-    def _level(self, edits: Sequence[_Edits]) -> None:
+    def _compete(self, edits: Sequence[_Edits]) -> None:
         runner, race = self.runner, self.breadth.race
         edits = [edit for edit in edits if self._takes(edit.task.tree)]
         scored = self.scout.score([task for task, _ in edits])

@@ -36,17 +36,17 @@ def parted(runner: Runner, edits: Sequence[tuple[Edge, Task]]) -> Iterator[Task]
         lengths = (index := index_of(task.tree, columns)).of(LENGTH)
         theta[:, 1, lengths] = np.maximum(theta[:, 1, lengths], STIFF)
         cyclic = _cyclic_variances(task.tree, columns)
-        level = theta[..., cyclic].max(-1)
+        strength = theta[..., cyclic].max(-1)
         background = theta.copy()
-        background[..., index.noise] = np.logaddexp(theta[..., index.noise], level)
+        background[..., index.noise] = np.logaddexp(theta[..., index.noise], strength)
         background[..., cyclic] = OFF
         cycle = next(leaf for leaf in task.tree.leaves if leaf.kind.cyclic)
         probe = runner.probe(cycle, cycle.column or 0)._replace(sinusoid=True)
         scans.append(task._replace(theta=background, options=probe))
-        fits.append((theta, level))
-    for (edge, task), (theta, level), peaks in zip(edits, fits, runner.scan(scans), strict=True):
+        fits.append((theta, strength))
+    for (edge, task), (theta, strength), peaks in zip(edits, fits, runner.scan(scans), strict=True):
         start = starts.inherit(edge, theta, columns)
-        start[..., _cyclic_variances(edge.child, columns)] = level[..., None] + 0.5
+        start[..., _cyclic_variances(edge.child, columns)] = strength[..., None] + 0.5
         start[..., index_of(edge.child, columns).of(SHAPE)] = _SMOOTH
         start = np.tile(start, (1, len(_PAIRS), 1))
         frequencies = np.concatenate([peaks.frequency[..., pair] for pair in _PAIRS], 1)
