@@ -46,7 +46,7 @@ def jaxcomp(past, future, step):
 
     horizon = len(pd.date_range(past.index[-1], future[-1], freq=step)) - 1
     table = jc.discover(past.index, past.to_numpy()).forecast(horizon)
-    return table[["mean", "lower", "upper"]].reindex(future).to_numpy().T
+    return table.set_index("x").reindex(future).to_numpy().T
 
 
 def prophet(past, future, step):
