@@ -116,7 +116,7 @@ def test_an_interrupt_returns_the_best_so_far_and_no_checkpoint(found, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="Interrupted"):
-        patch.setattr(beam.Beam, "_level", interrupt)
+        patch.setattr(beam.Beam, "_compete", interrupt)
         early = jc.discover(X, Y[2], checkpoint=tmp_path)
     assert found[2].best.bic < early.best.bic < np.inf
     resumed = jc.discover(X, Y[2], checkpoint=tmp_path)
