@@ -50,7 +50,6 @@ def main() -> None:
     names = ("PARTICLES", "ROUNDS", "MOVES", "HMC")
     parser.add_argument("--effort", nargs=4, type=int, default=(8, 10, 50, 10), metavar=names)
     args = parser.parse_args()
-    jc.use_all_cores()
     x, y = jc.load_example("airline")
     n = int(0.9 * len(x))
 

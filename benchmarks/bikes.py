@@ -40,7 +40,6 @@ def main():
     parser.add_argument("--horizon", type=int, default=30)
     parser.add_argument("--folds", type=int, default=6, help="0 times the fit alone")
     given = parser.parse_args()
-    jc.use_all_cores()
     data = jc.read(given.file, y="cnt", covariates=COVARIATES)
     for state in ("first", "warm"):
         start = time.perf_counter()

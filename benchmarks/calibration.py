@@ -14,6 +14,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import sampler
 from scipy import signal, stats
 
 import jaxcomp as jc
@@ -21,10 +22,6 @@ from jaxcomp import experiments
 from jaxcomp._bench import workload
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import OFFSET
-
-jc.use_all_cores()  # Before BlackJAX, which starts JAX.
-
-import sampler  # noqa: E402
 
 TREES, X = jc.COMPOSITIONS, np.linspace(0, 7, 71)
 

@@ -92,9 +92,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="take one series in so many")
     parser.add_argument("--keep", type=Path, help="a folder for forecasts, which are then reused")
     given = parser.parse_args()
-    import jaxcomp as jc
 
-    jc.use_all_cores()
     for name in given.sets or (SETS[:2] if given.settling else SETS):
         title, past, future, period = load(name, given.settling)
         past, future = past[:: given.every], future[:: given.every]

@@ -85,9 +85,7 @@ def main():
     parser.add_argument("--window", type=int, default=2600, help="points before each origin")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     given = parser.parse_args()
-    import jaxcomp as jc
 
-    jc.use_all_cores()
     sets, ratios = list(public()), []
     if given.page_views:
         views = pd.read_csv(given.page_views, index_col=0, parse_dates=True).iloc[:, 0]

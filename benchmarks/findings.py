@@ -67,7 +67,6 @@ def main():
     parser.add_argument("--points", type=int, default=120)
     parser.add_argument("--seed", type=int, default=1, help="0 settled the defaults")
     given = parser.parse_args()
-    jc.use_all_cores()
     random = np.random.default_rng(given.seed)
     for stepped in (True, False):
         drawn = [simulate(random, given.points, stepped) for _ in range(given.series)]

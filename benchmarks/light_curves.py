@@ -50,7 +50,6 @@ def main():
     parser.add_argument("--stars", type=int, default=40, help="of each shape")
     parser.add_argument("--seed", type=int, default=1, help="0 settled the defaults")
     given = parser.parse_args()
-    jc.use_all_cores()
     rng = np.random.default_rng(given.seed)
     print("shape: jaxcomp right, the probability that it gave, Lomb–Scargle right")
     for name, shape in SHAPES.items():

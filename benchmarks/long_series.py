@@ -131,6 +131,5 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=jobs)
     parser.add_argument("arguments", nargs="*")
     given = parser.parse_args()
-    jc.use_all_cores()
     jax.config.update("jax_enable_x64", True)
     jobs[given.job](*given.arguments)

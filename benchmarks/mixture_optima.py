@@ -44,7 +44,6 @@ def restarts(rng: np.random.Generator, x: np.ndarray, y: np.ndarray, q: int) -> 
 
 
 def main() -> None:
-    jc.use_all_cores()
     rng, x = np.random.default_rng(0), np.arange(100) / 10
     sizes = 1 + np.arange(DRAWS) % 6
     y, generating = map(np.array, zip(*(draw(rng, x, q) for q in sizes), strict=True))

@@ -42,7 +42,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    jc.use_all_cores()
     _, x, y, best = load(folder)
     results = {}
     print("effort   dtype    within 1 nat  beaten by 1 nat  worst nesting  seconds, cold")

@@ -23,7 +23,6 @@ def ours(texts, x, y, other, effort):
     import jaxcomp as jc
     from jaxcomp._bench.machine import machine
 
-    jc.use_all_cores()
     times = []
     for data in [other, *[(x, y)] * 3]:
         start = time.perf_counter()

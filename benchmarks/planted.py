@@ -18,7 +18,6 @@ def has(result: jc.Result, name: str, value: float, within: float) -> bool:
 
 
 def main() -> None:
-    jc.use_all_cores()
     rng, x = np.random.default_rng(0), np.arange(150.0)
     noise = jc.discover(x[:100], rng.normal(size=(100, 100)))
     print(f"White noise is reported as noise: {sum(r.best.kernel == jc.WN for r in noise)} of 100")

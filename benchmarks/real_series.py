@@ -38,7 +38,6 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=list(PUBLISHED))
     args = parser.parse_args()
-    jc.use_all_cores()
     print("series             n      RMSE  /accuracy  /interpretability  seconds, cold  structure")
     ratios = []
     for name in args.names:

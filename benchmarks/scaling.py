@@ -32,7 +32,6 @@ def search(cores, count, repeats, effort="default"):
     import jaxcomp as jc
     from jaxcomp._bench import timing, workload
 
-    jc.use_all_cores()
     small = 2 if jax.default_backend() == "cpu" else count  # It shares the batch's programs.
     jc.search(*workload.series(small, 100, seed=2), jc.COMPOSITIONS)
     x, y = workload.series(count, 100, seed=1)

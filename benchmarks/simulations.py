@@ -25,7 +25,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-import jaxcomp as jc
 from jaxcomp import experiments as ex
 
 EXPERIMENTS = ["1a", "1b", "2a", "2b", "3", "4", "5", "6", "7", "8"]
@@ -147,7 +146,6 @@ def main() -> None:
     parser.add_argument("--inference")
     parser.add_argument("--participants", type=int)
     given = parser.parse_args()
-    jc.use_all_cores()
     given.out.mkdir(parents=True, exist_ok=True)
     settings = {
         name: value for name in ("inference", "participants") if (value := vars(given)[name])

@@ -5,7 +5,6 @@ python benchmarks/structure_recovery.py [--draws 40] [--noise 0.1] [--seed 0] [-
 
 import argparse
 
-import jaxcomp as jc
 from jaxcomp import experiments as ex
 
 
@@ -16,7 +15,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot")
     arguments = parser.parse_args()
-    jc.use_all_cores()
 
     found = ex.recover_structures(
         draws=arguments.draws, noise=arguments.noise, seed=arguments.seed, progress=True

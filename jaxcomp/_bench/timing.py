@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +24,7 @@ class Ready(NamedTuple):
 
     name: str
     run: Callable[[], Pytree]
-    output: Pytree
+    output: Pytree  # the first team's
     compile_seconds: float
     memory: int  # bytes on each device, by the compiler's count
 
@@ -41,16 +42,22 @@ def best_of(run: Callable[[], Pytree], budget: float, least: int = 3) -> float:
 
 def prepare(name: str, function: Callable[..., Pytree], args: Pytree, shared: int = 0) -> Ready:
     """The devices split the first axis of all but the first `shared` arguments."""
-    where = devices.hardware()
-    args = jax.block_until_ready((*args[:shared], *jax.device_put(args[shared:], where.split)))
-    start = time.perf_counter()
-    compiled = where.jit(function, name, shared).lower(*args).compile()
-    compile_seconds = time.perf_counter() - start
+    teams, calls, seconds = devices.hardware().teams, [], []
+    for i, team in enumerate(teams):
+        share = jax.tree.map(lambda a, i=i: np.split(a, len(teams))[i], args[shared:])
+        own = *jax.device_put(args[:shared], team.whole), *jax.device_put(share, team.split)
+        start = time.perf_counter()
+        compiled = team.jit(function, name, shared).lower(*own).compile()
+        seconds.append(time.perf_counter() - start)
+        calls.append(partial(compiled, *own))
+
+    def run() -> list[Pytree]:
+        return [call() for call in calls]
+
     use = compiled.memory_analysis()
     assert use is not None
     memory = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
-    output = jax.block_until_ready(compiled(*args))
-    return Ready(name, lambda: compiled(*args), output, compile_seconds, memory)
+    return Ready(name, run, jax.block_until_ready(run())[0], seconds[0], memory)
 
 
 def in_turns(functions: Sequence[Ready], pace: Pace) -> np.ndarray:

@@ -10,7 +10,6 @@ import click
 import jax
 from tqdm import tqdm
 
-import jaxcomp
 from jaxcomp._cli import ending
 from jaxcomp._runtime import store
 from jaxcomp._support.options import as_flags
@@ -66,4 +65,3 @@ def main() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := store.folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jaxcomp.use_all_cores()

@@ -1,5 +1,6 @@
-"""Where programs run: the mesh of devices, and block sizes that suit it."""
+"""Where programs run: teams of devices, and block sizes that suit it."""
 
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
+from jaxcomp._runtime.clients import cpu_devices
 from jaxcomp._support.numerics import Pytree, power_of_two
 
 _GROUPS = Path("/sys/fs/cgroup")
@@ -36,8 +38,18 @@ class Hardware(NamedTuple):
         return (self.devices[0].memory_stats() or {}).get("bytes_limit") or _UNSTATED_MEMORY
 
     @property
+    def teams(self) -> list["Hardware"]:
+        """The devices of each client. Only those can form a mesh, and run one program together."""
+        groups = itertools.groupby(self.devices, lambda device: device.client)
+        return [Hardware(tuple(team)) for _, team in groups]
+
+    @property
     def mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), ("lanes",))
+
+    @property
+    def whole(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
 
     @property
     def split(self) -> NamedSharding:
@@ -72,7 +84,8 @@ class Hardware(NamedTuple):
         return jax.jit(sharded, compiler_options=self.compiler_options)
 
     def replicate(self, table: Pytree) -> Pytree:
-        return jax.device_put(table, NamedSharding(self.mesh, PartitionSpec()))
+        """A table that every device can read. A CPU's read it where it is."""
+        return table if self.cpu else jax.device_put(table, self.whole)
 
     def chunk(self, n: int, batch: int) -> int:
         """How many series are fitted together. Few sizes, so that batches share compilations."""
@@ -98,8 +111,14 @@ class Hardware(NamedTuple):
         return 1024 if self.cpu else max(1024, 8 * width)
 
 
-def hardware() -> Hardware:
-    return Hardware(tuple(jax.local_devices()))
+def hardware(need: int = 1) -> Hardware:
+    """The local accelerators, or as many cores as can each have the bytes that they need."""
+    if (given := jax.local_devices())[0].platform == "cpu":
+        count = min(len(given) if _counted() else cores(), max(_host_memory() // need, 1))
+        # JAX does not promise a way to start clients. Its own devices are slower, but as right.
+        with suppress(ImportError, TypeError):
+            return Hardware(cpu_devices(count))
+    return Hardware(tuple(given))
 
 
 def widest_dtype() -> str:
@@ -114,7 +133,7 @@ def cores() -> int:
 
 
 def use_all_cores() -> None:
-    """Make each CPU core a JAX device, so that searches use them all.
+    """Make each CPU core a JAX device, for your own `shard_map`. Searches use them all anyway.
 
     Call it before anything else runs on JAX. It changes nothing on a GPU or TPU, or if the number
     of CPU devices has been set already.
@@ -124,8 +143,7 @@ def use_all_cores() -> None:
         >>> jc.search(x, y, [LIN, LIN + PER]).best.kernel
         LIN+PER
     """
-    flags = os.environ.get("XLA_FLAGS", "")
-    if jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags:
+    if _counted():
         return
     try:
         jax.config.update("jax_num_cpu_devices", cores())
@@ -134,6 +152,12 @@ def use_all_cores() -> None:
             "JAX has already started, so its devices are fixed. Call jaxcomp.use_all_cores() at "
             "the top of the program, before any array is made."
         ) from error
+
+
+def _counted() -> bool:
+    """Whether the user has said how many CPU devices there are."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    return jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags
 
 
 @contextmanager

@@ -25,50 +25,53 @@ class Program(NamedTuple):
     capacity: int  # lanes in one device's queue
 
     def staged(
-        self, table: Pytree, lanes: Pytree, tag: str = ""
+        self, table: Pytree, lanes: Pytree, team: int = 0, tag: str = ""
     ) -> tuple[jax.stages.Wrapped, Pytree]:
-        """The jitted program, and the shapes of its arguments for lanes like these."""
+        """The jitted program for one team, and the shapes of its arguments for lanes like these."""
 
         def on_device(table: Pytree, lanes: Pytree, count: jax.Array) -> Pytree:
             return self.function(self.plan, table, lanes, count[0])
 
-        jitted = self.hardware.jit(on_device, self.function.__name__ + tag, shared=1)
-        return jitted, self._shapes(table, lanes)
+        own = self.hardware.teams[team]
+        jitted = own.jit(on_device, self.function.__name__ + tag, shared=1)
+        return jitted, self._shapes(own, table, lanes)
 
     def compiled(self, table: Pytree, lanes: Pytree) -> Future:
-        """The program, to come. It is loaded, or traced here and compiled on another thread."""
-        leaves, structure = jax.tree.flatten(self._shapes(table, lanes)[:2])
+        """The teams' copies, to come: loaded, or traced here and compiled on another thread."""
+        leaves, structure = jax.tree.flatten(self._shapes(self.hardware.teams[0], table, lanes)[:2])
         return _compile(self, structure, tuple(leaves))
 
     def start(self, table: Pytree, lanes: Pytree) -> Callable[[int], np.ndarray]:
         """Start the lanes, dealt round the devices. The function returned waits for an output."""
-        run, many, calls = self.compiled(table, lanes).result(), len(self.hardware.devices), []
-        total = len(jax.tree.leaves(lanes)[0])
+        copies, size = self.compiled(table, lanes).result(), len(self.hardware.teams[0].devices)
+        total, many, calls = len(jax.tree.leaves(lanes)[0]), size * len(copies), []
         rounds = -(-total // (many * self.capacity))
         for part in slices(total, -(-total // rounds)):
-            counts = [len(range(part.start + d, part.stop, many)) for d in range(many)]
-            queues = jax.tree.map(partial(self._deal, part), lanes)
-            calls.append((sum(counts), run(table, queues, np.array(counts, np.int32))))
-        return lambda i: np.concatenate([self._gather(n, outputs[i]) for n, outputs in calls])
+            places = [np.arange(part.start + d, part.stop, many) for d in range(many)]
+            for run, team in zip(copies, slices(many, size), strict=True):
+                if (counts := np.array([*map(len, places[team])], np.int32)).any():
+                    queues = jax.tree.map(partial(self._deal, places[team]), lanes)
+                    calls.append((places[team], run(table, queues, counts)))
+        return lambda i: self._gather(total, [(places, outputs[i]) for places, outputs in calls])
 
-    def _deal(self, part: slice, lanes: np.ndarray) -> np.ndarray:
-        many, rest = len(self.hardware.devices), lanes.shape[1:]
-        queues = np.zeros((many, self.capacity, *rest), lanes.dtype)
-        for device, queue in enumerate(queues):
-            own = lanes[part][device::many]
-            queue[: len(own)] = own
-        return queues.reshape(many * self.capacity, *rest)
+    def _deal(self, places: list[np.ndarray], lanes: np.ndarray) -> np.ndarray:
+        queues = np.zeros((len(places), self.capacity, *lanes.shape[1:]), lanes.dtype)
+        for queue, own in zip(queues, places, strict=True):
+            queue[: len(own)] = lanes[own]
+        return queues.reshape(len(places) * self.capacity, *lanes.shape[1:])
 
-    def _gather(self, count: int, output: jax.Array) -> np.ndarray:
-        many, rest = len(self.hardware.devices), output.shape[1:]
-        queues = np.asarray(output).reshape(many, self.capacity, *rest)[:, : -(-count // many)]
-        return queues.swapaxes(0, 1).reshape(-1, *rest)[:count]
+    def _gather(self, total: int, calls: list[tuple[list[np.ndarray], jax.Array]]) -> np.ndarray:
+        whole = np.empty((total, *calls[0][1].shape[1:]), calls[0][1].dtype)
+        for places, output in calls:
+            for own, queue in zip(places, np.split(np.asarray(output), len(places)), strict=True):
+                whole[own] = queue[: len(own)]
+        return whole
 
-    def _shapes(self, table: Pytree, lanes: Pytree) -> Pytree:
-        many, split, shaped = len(self.hardware.devices), self.hardware.split, jax.ShapeDtypeStruct
-        size = many * self.capacity
+    def _shapes(self, team: Hardware, table: Pytree, lanes: Pytree) -> Pytree:
+        many, whole, split = len(team.devices), team.whole, team.split
+        size, shaped = many * self.capacity, jax.ShapeDtypeStruct
         return (
-            jax.tree.map(lambda a: shaped(a.shape, a.dtype, sharding=a.sharding), table),
+            jax.tree.map(lambda a: shaped(a.shape, a.dtype, sharding=whole), table),
             jax.tree.map(lambda a: shaped((size, *a.shape[1:]), a.dtype, sharding=split), lanes),
             shaped((many,), np.int32, sharding=split),
         )
@@ -78,25 +81,39 @@ class Program(NamedTuple):
 def _compile(
     program: Program, structure: jax.tree_util.PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...]
 ) -> Future:
-    arguments = str(structure), str(shapes)
+    def lowered(team: int, tag: str = "") -> jax.stages.Lowered:
+        table, lanes = structure.unflatten(shapes)
+        jitted, args = program.staged(table, lanes, team, tag)
+        return jitted.lower(*args)
+
+    teams, arguments = program.hardware.teams, (str(structure), str(shapes))
     entry = store.entry(program.hardware, program.function, program.plan, arguments)
-    if entry and (loaded := entry.load()):
-        ready: Future = Future()
-        ready.set_result(loaded)
-        return ready
-    # A program out of JAX's cache is broken once it is saved again. A new name is never in there.
-    hidden = entry and jax.config.values["jax_compilation_cache_dir"]
-    tag = f"_{uuid.uuid4().hex[:12]}" if hidden else ""
-    table, lanes = structure.unflatten(shapes)
-    jitted, args = program.staged(table, lanes, tag)
-    return _compilers().submit(_build, jitted.lower(*args), entry)
+    if entry and (content := entry.read()) and (first := store.thaw(content, teams[0])):
+        return _compilers().submit(_copies, first, content, teams[1:])
+    # A program out of JAX's cache is broken once it is frozen. So either every team takes it from
+    # there, or it gets a new name, which is never in there.
+    if not entry and (len(teams) == 1 or jax.config.values["jax_compilation_cache_dir"]):
+        each = [*map(lowered, range(len(teams)))]
+        return _compilers().submit(lambda: [own.compile() for own in each])
+    return _compilers().submit(_build, lowered(0, f"_{uuid.uuid4().hex[:12]}"), entry, teams[1:])
 
 
-def _build(lowered: jax.stages.Lowered, entry: store.Entry | None) -> jax.stages.Compiled:
+def _build(
+    lowered: jax.stages.Lowered, entry: store.Entry | None, others: list[Hardware]
+) -> list[jax.stages.Compiled]:
     compiled = lowered.compile()
+    if not (content := store.freeze(compiled)):
+        return [compiled]
     if entry:
-        entry.save(compiled)
-    return compiled
+        entry.save(content)
+    return _copies(compiled, content, others)
+
+
+def _copies(
+    first: jax.stages.Compiled, content: bytes, others: list[Hardware]
+) -> list[jax.stages.Compiled]:
+    """A team that cannot have a copy is given no work."""
+    return [first, *filter(None, (store.thaw(content, team) for team in others))]
 
 
 @cache

@@ -10,6 +10,7 @@ import os
 import pickle
 import platform
 import sys
+import time
 import warnings
 from contextlib import suppress
 from functools import cache, partial
@@ -31,31 +32,41 @@ _FILES = ("*.program", ".*.program.*.partial", "jit_*-cache")
 
 
 class Entry(NamedTuple):
-    """The place of one program. Its file is a digest and then a pickle."""
+    """The place of one program. Its file is a digest and then what `freeze` gives."""
 
     path: Path
-    hardware: Hardware
 
-    def load(self) -> jax.stages.Compiled | None:
-        with suppress(Exception):  # Whatever is wrong, the program is compiled and saved afresh.
+    def read(self) -> bytes | None:
+        with suppress(OSError):
             content = self.path.read_bytes()
             if content[:32] == self._digest(content[32:]):
-                _start_lapack()
-                (code, inputs, outputs), devices = pickle.loads(content[32:]), self.hardware.devices
-                loaded = deserialize_and_load(code, inputs, outputs, devices[0].client, devices)
                 with suppress(OSError):
-                    os.utime(self.path)
-                return loaded
+                    os.utime(self.path, ns=(time.time_ns(),) * 2)  # Finer than a write's.
+                return content[32:]
         return None
 
-    def save(self, compiled: jax.stages.Compiled) -> None:
-        with suppress(Exception):  # A full disk, or a backend that cannot serialise.
-            content = pickle.dumps(serialize(compiled))
+    def save(self, content: bytes) -> None:
+        with suppress(OSError):
             write_atomically(self.path, self._digest(content) + content)
             _trim(self.path.parent)
 
     def _digest(self, content: bytes) -> bytes:
         return hashlib.sha256(self.path.name.encode() + content).digest()
+
+
+def freeze(compiled: jax.stages.Compiled) -> bytes | None:
+    """A program as bytes, unless the backend cannot give them or it calls back into Python."""
+    with suppress(Exception):
+        return pickle.dumps(serialize(compiled))
+    return None
+
+
+def thaw(content: bytes, team: Hardware) -> jax.stages.Compiled | None:
+    with suppress(Exception):  # Whatever is wrong, the program can be compiled afresh.
+        _start_lapack()
+        code, inputs, outputs = pickle.loads(content)
+        return deserialize_and_load(code, inputs, outputs, team.devices[0].client, team.devices)
+    return None
 
 
 def entry(hardware: Hardware, *parts: object) -> Entry | None:
@@ -67,8 +78,8 @@ def entry(hardware: Hardware, *parts: object) -> Entry | None:
     # Once the source is edited, there is no telling which version of it this process runs.
     if (place := folder()) is None or not _IMPORTED or _source() != _IMPORTED:
         return None
-    key = repr((described, _IMPORTED, _surroundings(hardware)))
-    return Entry(place / f"{hashlib.sha256(key.encode()).hexdigest()}.program", hardware)
+    key = repr((described, _IMPORTED, _surroundings(hardware.teams[0])))
+    return Entry(place / f"{hashlib.sha256(key.encode()).hexdigest()}.program")
 
 
 def folder() -> Path | None:

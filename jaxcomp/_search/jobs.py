@@ -94,14 +94,14 @@ def _check_memory(
     shapes: Iterable[chunks.Shape], trees: Sequence[Kernel], layouts: Layouts, float32: bool
 ) -> None:
     """Refuse at once a job that could not finish."""
-    room = devices.hardware().memory
     for n, cells in shapes:
         each = ((tree, layouts if isinstance(layouts, Layout) else layouts[tree]) for tree in trees)
         cases = [
             Case(tree, layout, n, cells, float32, whitens=True, exact=False)
             for tree, layout in each
         ]
-        if (need := max(choose(case).lane_bytes(case) for case in cases)) > room:
+        need = max(choose(case).lane_bytes(case) for case in cases)
+        if need > (room := devices.hardware(need).memory):
             raise ValueError(
                 f"Fitting up to {n:,} points needs about {need / 2**30:,.1f} GiB on each device, "
                 f"and each has {room / 2**30:,.1f} GiB. Average or thin the points, or use a "

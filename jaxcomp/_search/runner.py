@@ -18,6 +18,7 @@ from jaxcomp._fitting.limits import Limits, Rulebook
 from jaxcomp._fitting.newton import damped_newton
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel, Leaf
+from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.layout import Layout, pack
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import CYCLIC, PERIOD
@@ -252,7 +253,8 @@ class Runner:
         # A lane's output may be as long as the series, and a queue has room for all of them.
         long = self.chunk.shape.n > WHOLE
         capacity = 16 * plan.width if long else self.hardware.capacity(plan.width)
-        return Program(function, plan, self.hardware, capacity)
+        need = plan.solver.lane_bytes(Case(WN, plan.layout, self.chunk.shape.n, plan.cells))
+        return Program(function, plan, devices.hardware(need), capacity)
 
     def run(
         self,

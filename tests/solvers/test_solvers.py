@@ -74,7 +74,8 @@ def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, 
 
     here, own = np.asarray(found.value.theta)[: len(index)], slice(len(index))
     expected = oracle.log_likelihood(fit(here), points, y)
-    np.testing.assert_allclose([found.value.log_likelihood, scored.log_likelihood], expected, 1e-10)
+    close = 1e-8 if name == "semiseparable" else 1e-10  # Its RBF is an approximation.
+    np.testing.assert_allclose([found.value.log_likelihood, scored.log_likelihood], expected, close)
     inverse, slopes = np.linalg.inv(matrix(here)), oracle.differences(matrix, here)
     rows = slopes @ inverse @ y
     gradient = 0.5 * (slopes * inverse).sum((1, 2)) - 0.5 * rows @ inverse @ y
