@@ -16,8 +16,10 @@ from jaxcomp._data.grid import grid_of
 from jaxcomp._records.fits import Fits
 from jaxcomp._search.asking import Answer, Question, ask
 from jaxcomp._search.joint import PROBES
+from jaxcomp._support.numerics import slices
 
 _LEVELS = 8  # Places at which the trend is measured.
+_PHASES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +55,7 @@ def course(fits: Fits) -> Course:
             bool(term.degree and not term.white) or (curve and not term.window)
             for term, curve in zip(terms, curved, strict=True)
         ]
-        periods = [term.periods[0] for term in compress(terms, kept) if term.periods]
+        periods = [period for term in compress(terms, kept) for period in term.periods]
         period = min(max(periods, default=0), (last - first) / 2)
         # The level is a mean over one turn of any cycle that those terms have.
         turn = period * (np.arange(PROBES // _LEVELS) + 0.5) / (PROBES // _LEVELS)
@@ -87,7 +89,7 @@ def profiles(fits: Fits) -> list[Profile]:
     for cycle in listed:
         owners = {
             slot: [
-                term if _owner(term, listed, span) is cycle else None
+                term if cycle in [_owner(own, listed, span) for own in term.periods] else None
                 for term in _terms(fits, slot, x)
             ]
             for slot in slots
@@ -98,12 +100,18 @@ def profiles(fits: Fits) -> list[Profile]:
         leading = [term for term in next(iter(owners.values())) if term]
         start, end = min(term.start for term in leading), max(term.end for term in leading)
         turns = _turns(x[:, 0], cycle.period, start, end)
+        # Where it multiplies a faster cycle, each point is a mean over one turn of that.
+        periods = (own for terms in owners.values() for t in terms if t for own in t.periods)
+        fast = max((own for own in periods if own < cycle.period / _PHASES), default=0)
+        shifts = np.unique(fast * ((np.arange(_PHASES) + 0.5) / _PHASES - 0.5))
         questions = [
-            Question(0, slot, turn, list(map(bool, terms)))
+            Question(0, slot, turn + shift, list(map(bool, terms)))
             for turn in turns
             for slot, terms in owners.items()
+            for shift in shifts
         ]
-        answers, weights, swings = ask(fits, questions), [slots[slot] for slot in owners], []
+        asked, weights, swings = ask(fits, questions), [slots[slot] for slot in owners], []
+        answers = [_mean(asked[part]) for part in slices(len(asked), len(shifts))]
         # A product can carry a trend too: take out the line that joins the turn's two ends.
         count = len(turns[0]) - 1
         level = np.eye(count, count + 1)
@@ -131,14 +139,19 @@ def _terms(fits: Fits, slot: int, x: np.ndarray) -> list[Term]:
     return [term for own in factors if (term := summarise(own, x, fits.labels))]
 
 
-def _owner(term: Term, listed: tuple[Cycle, ...], span: float) -> Cycle | None:
-    """The cycle that a term has, or is a harmonic of."""
+def _owner(period: float, listed: tuple[Cycle, ...], span: float) -> Cycle | None:
+    """The cycle that has this period, or a multiple of it."""
     for multiple in range(1, 13):
-        for period in term.periods:
-            misses = [abs(span / period - multiple * span / cycle.period) for cycle in listed]
-            if min(misses) < (max(1, 0.05 * span / period) if multiple == 1 else 0.5):
-                return listed[int(np.argmin(misses))]
+        misses = [abs(span / period - multiple * span / cycle.period) for cycle in listed]
+        if min(misses) < (max(1, 0.05 * span / period) if multiple == 1 else 0.5):
+            return listed[int(np.argmin(misses))]
     return None
+
+
+def _mean(answers: list[Answer]) -> Answer:
+    """Its covariance is the most that it could be, since the answers' errors are alike."""
+    mean, covariance = (np.mean([answer[i] for answer in answers], 0) for i in (0, 1))
+    return answers[0]._replace(mean=mean, covariance=covariance)
 
 
 def _turns(x: np.ndarray, period: float, start: float, end: float) -> list[np.ndarray]:

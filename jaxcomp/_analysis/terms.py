@@ -83,6 +83,7 @@ def _main_period_first(periods: list[float], span: float) -> list[float]:
     periods = sorted(periods, key=lambda period: -period if 3 * period < span else period)
     for whole in periods[0] * np.arange(1, 5) if periods else ():
         counts = whole / np.array(periods)
-        if 3 * whole < span and counts.max() < 13 and abs(counts - counts.round()).max() < 0.03:
+        misses = abs(counts - counts.round().clip(1, 12))
+        if 3 * whole < span and misses.max() < 0.03:
             return [float(whole)]
     return periods

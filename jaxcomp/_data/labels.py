@@ -133,6 +133,12 @@ class Labels:
         lengths = [(unit, _SECONDS[unit] / _SECONDS[self.unit]) for unit in units]
         return next((pair for pair in lengths if length >= 1.9 * pair[1]), lengths[-1])
 
+    def roughly(self, length: float) -> str:
+        """A distance along x in a sentence, to one digit."""
+        unit, size = self.unit_for(length)
+        count = float(f"{length / size:.0e}")
+        return _count(count, unit) if unit else number(count)
+
     def duration(self, length: float) -> str:
         """A distance along x in a sentence, in the calendar unit that suits it."""
         if self.unit is None:

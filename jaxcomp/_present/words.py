@@ -39,7 +39,7 @@ def describe(fits: Fits) -> list[str]:
     lines += driven
     if slow.wandering >= ASSERTED:
         span = np.ptp(fitted.x)
-        pace = "slowly" if slow.length > span else f"over about {labels.duration(slow.length)}"
+        pace = "slowly" if slow.length > span else f"over about {labels.roughly(slow.length)}"
         lines.append(f"Its level also wanders {pace}{_chance(slow.wandering)}.")
     if lines or (slow.rate and slow.rate.clear):
         lines.insert(0, _trend(fits, slow, changed))

@@ -14,6 +14,7 @@ from scipy import stats
 import jaxcomp as jc
 from jaxcomp import plot
 from jaxcomp._analysis.forecast import planned_horizon
+from jaxcomp._analysis.shape import profiles
 from jaxcomp._cli import main
 from jaxcomp._data.labels import Driver
 from jaxcomp._fitting.odd import pursue
@@ -132,6 +133,23 @@ def test_oddities_that_keep_a_schedule_are_a_cycle():
     ends = X % 30 == 29
     np.testing.assert_array_equal(_on_schedule(X, ends | (X == 40)), ends)
     assert not _on_schedule(X, np.isin(X, [10, 20, 30, 31, 32, 77])).any()
+
+
+@pytest.mark.slow
+def test_both_cycles_of_a_product_are_described_and_its_trend_too():
+    x = np.arange(700.0)
+    slow, fast = np.sin(2 * np.pi * x / 300), np.sin(2 * np.pi * x / 7)
+    y = (
+        0.02 * x
+        + 3 * slow
+        + fast * (1 + slow / 2)
+        + 0.1 * np.random.default_rng(0).normal(size=700)
+    )
+    result = with_parameters(x, y, {"LIN+PER*PER": ([0.01, 1e-4, 30, 350, 300, 2, 7, 2], 0)})
+    assert sorted(cycle.period for cycle in result.cycles) == pytest.approx([7, 300])
+    swings = {round(own.cycle.period): own.swing.value for own in profiles(result._fits)}
+    assert swings == pytest.approx({300: 6, 7: 2 + slow[-4]}, rel=0.05)
+    assert "rises by 0.020" in result.describe()
 
 
 def test_a_series_that_rests_on_zero_is_not_forecast_below_it():
