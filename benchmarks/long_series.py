@@ -9,6 +9,8 @@ Times are warm, and are for the likelihood with its gradient unless they are `di
 """
 
 import argparse
+import itertools
+import math
 import resource
 import time
 from functools import partial
@@ -53,20 +55,21 @@ def by_tinygp(tree, params, x, y):
     from tinygp.kernels import quasisep
 
     def leaf(kind, own):
+        """As a sum of weighted kernels, since tinygp cannot scale a sum."""
         if kind != "PER":
             named = {"MAT12": "Exp", "MAT32": "Matern32", "MAT52": "Matern52"}
-            return getattr(quasisep, named[kind])(own["lengthscale"])
+            return [(1, getattr(quasisep, named[kind])(own["lengthscale"]))]
         z, phases = own["lengthscale"] ** -2, jnp.linspace(0, 2 * np.pi, 64, endpoint=False)
         weights = 2 * jnp.fft.rfft(jnp.exp(z * (jnp.cos(phases) - 1))).real / 64
-        waves = (weights[k] * quasisep.Cosine(own["period"] / k) for k in range(1, HARMONICS + 1))
-        return sum(waves, i0e(z) * quasisep.Exp(1e15))
+        waves = [(weights[k], quasisep.Cosine(own["period"] / k)) for k in range(1, HARMONICS + 1)]
+        return [*waves, (i0e(z), quasisep.Exp(1e15))]
 
     leaves = list(map(leaf, [one.kind.name for one in tree.leaves], params.factors))
     terms = []
     for variance, term in zip(params.variances, tree.terms, strict=True):
-        terms.append(variance * leaves[term[0]])
-        for i in term[1:]:
-            terms[-1] *= leaves[i]
+        for picks in itertools.product(*(leaves[i] for i in term)):
+            weights, (first, *rest) = zip(*picks, strict=True)
+            terms.append(math.prod(weights, start=variance) * math.prod(rest, start=first))
     kernel = sum(terms[1:], terms[0])
     process = GaussianProcess(kernel, x, diag=params.noise_variance, assume_sorted=True)
     return process.log_probability(y)
