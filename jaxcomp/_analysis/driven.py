@@ -8,17 +8,24 @@ import numpy as np
 
 from jaxcomp._analysis import prediction
 from jaxcomp._analysis.prediction import Prediction
-from jaxcomp._data.covariates import Covariates, as_columns, encode, look_up, refuse_gaps
+from jaxcomp._data.covariates import Covariates, as_columns, attach, encode, look_up, refuse_gaps
 from jaxcomp._data.inputs import gather, prepare
 from jaxcomp._data.labels import Dataset, is_dates
 from jaxcomp._data.series import Data
-from jaxcomp._records.fits import Fits
+from jaxcomp._records.fits import Fits, Settings
 from jaxcomp._search.asking import Answer, Question, ask
 from jaxcomp._search.joint import PROBES
 from jaxcomp._support.numerics import slices
 from jaxcomp._support.phrases import listing
 
 _AT_ONCE = 2000  # Questions, whose answers have a covariance matrix each.
+
+
+def unfitted(given: Dataset) -> Fits:
+    """A record of the data and their drivers, to check a request against before any search."""
+    data, _, labels = prepare(given, None)
+    labels, values = attach(data, labels, given.covariates, None)
+    return replace(Fits.blank(data, [], 1, Settings()), labels=labels, covariates=values)
 
 
 def given(fits: Fits, x: np.ndarray, covariates: Any) -> Fits:
@@ -58,12 +65,18 @@ def values_at(fits: Fits, x: np.ndarray) -> np.ndarray:
     return look_up(table.then(fits.ahead) if fits.ahead else table, fits.labels, x[..., 0])
 
 
+def required_at(fits: Fits, x: np.ndarray) -> np.ndarray:
+    """The same values, or an error that names those that are missing."""
+    values = values_at(fits, x)
+    remedy = f"Add rows with their values and no {fits.labels.y}, or in Python pass covariates=."
+    refuse_gaps(fits.labels, x[..., 0], np.isnan(values) & (fits.n > 0)[:, None, None], remedy)
+    return values
+
+
 def columns_at(fits: Fits, x: np.ndarray) -> np.ndarray:
     """Their designs (batch, m, p) there."""
-    values, fitted = values_at(fits, x), fits.weights.sum(1)[:, None, None] > 0
-    remedy = f"Add rows with their values and no {fits.labels.y}, or in Python pass covariates=."
-    refuse_gaps(fits.labels, x[..., 0], np.isnan(values) & fitted, remedy)
-    return np.array([design(own) for design, own in zip(fits.designs, values, strict=True)])
+    pairs = zip(fits.designs, required_at(fits, x), strict=True)
+    return np.array([design(own) for design, own in pairs])
 
 
 def as_dataset(fits: Fits, x: Any, y: Any, y_error: Any, covariates: Any) -> Dataset:

@@ -68,7 +68,7 @@ def planned_horizon(fits: Fits) -> int:
     own = [not driver.country for driver in fits.labels.drivers]
     if not any(own) or not (spare := int((fits.data.y.shape[1] - fits.n).max())):
         return 0
-    given = ~np.isnan(driven.values_at(fits, future(fits, spare))[..., own][fits.weights.any(1)])
+    given = ~np.isnan(driven.values_at(fits, future(fits, spare))[..., own][fits.n > 0])
     return int(np.flatnonzero(given.any(2).all(0)).max(initial=-1)) + 1
 
 
@@ -76,7 +76,7 @@ def reach(fits: Fits, horizon: int) -> int:
     """How many of so many steps ahead have values for all the drivers."""
     if not fits.driven:
         return horizon
-    values = driven.values_at(fits, future(fits, horizon))[fits.weights.any(1)]
+    values = driven.values_at(fits, future(fits, horizon))[fits.n > 0]
     return int(np.cumprod(~np.isnan(values).any((0, 2))).sum())
 
 

@@ -8,16 +8,19 @@ import numpy as np
 from click.core import ParameterSource
 
 from jaxcomp import _api
+from jaxcomp._analysis import driven
 from jaxcomp._analysis.backtest import check_room
 from jaxcomp._analysis.forecast import (
     check_level,
     check_one_column,
     check_request,
     default_horizon,
+    future,
     planned_horizon,
 )
 from jaxcomp._cli import discover, ending, outputs, source
 from jaxcomp._kernels.base import COMPOSITIONS
+from jaxcomp._records.fits import Fits
 from jaxcomp._result import Result, load
 from jaxcomp._support.text import as_text_cell
 
@@ -65,7 +68,7 @@ def forecast(**given: Any) -> None:
     result = outputs.fitted(_fit(given))
     outputs.save(result, given)
     fits, batched = result._fits, result._fits.batched
-    horizon = horizon or planned_horizon(fits) or default_horizon(fits.n)
+    horizon = _horizon(fits, given)
     table = result.forecast(
         horizon, level=level, quantiles=quantiles, samples=given["samples"], seed=given["seed"]
     )
@@ -86,6 +89,10 @@ def forecast(**given: Any) -> None:
     outputs.write(result, given | {"horizon": horizon})
 
 
+def _horizon(fits: Fits, given: dict[str, Any]) -> int:
+    return given["horizon"] or planned_horizon(fits) or default_horizon(fits.n)
+
+
 def _fit(given: dict[str, Any]) -> Result:
     if given["load"]:
         origin = click.get_current_context().get_parameter_source
@@ -98,6 +105,9 @@ def _fit(given: dict[str, Any]) -> Result:
         return result
     data = source.dataset(given)
     check_one_column(len(data.labels.x))
+    if data.covariates is not None:
+        blank = driven.unfitted(data)
+        driven.required_at(blank, future(blank, _horizon(blank, given)))
     if given["backtest"]:
         counts = np.atleast_1d((~np.isnan(data.y)).sum(-1))
         horizon = given["horizon"] or default_horizon(counts)

@@ -279,6 +279,14 @@ class TestDrivers:
         assert places == sorted(places) and places[-1] < page.index("PER(")
 
 
+def test_the_command_asks_for_future_covariates_before_it_searches(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxcomp._search.driven.search", lambda *_: pytest.fail("It searched."))
+    SHOP.to_csv(tmp_path / "shop.csv", index=False)
+    words = ["forecast", f"{tmp_path}/shop.csv", "--covariates=temp", "--y=sold", "--horizon=13"]
+    outcome = CliRunner().invoke(main, words)
+    assert outcome.exit_code == 2 and "temp" in outcome.stderr and "2024-05-12" in outcome.stderr
+
+
 def test_a_search_that_was_cut_short_says_so_everywhere(tmp_path):
     whole = with_parameters(X, 0.05 * X + NOISE[1], {"LIN": ([1, 0.0025, 59.5], 0)})
     jc.Result(replace(whole._fits, cut_short=np.ones(1, bool))).save(tmp_path / "cut.npz")
