@@ -1,6 +1,7 @@
 """Series whose uneven sampling shows a cycle below its usual gap, and the aliases of that cycle."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from jaxcomp._fitting.periods import REACH, Peaks
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import CYCLIC, SHAPE, Scales
+from jaxcomp._runtime import devices
 from jaxcomp._search.periodogram import fast_cycles, no_peaks
 from jaxcomp._search.runner import Runner, Task
 
 _PER_PERIOD = 8  # Spacings in the fastest of a series' cycles, once it has been resolved.
 _SAME = 0.5  # In cycles over the span.
+_THREADS = 8  # Each may hold an FFT of 100 MB.
 
 
 def resolve(runner: Runner) -> Runner:
@@ -27,17 +30,19 @@ def resolve(runner: Runner) -> Runner:
         for leaf in leaves
     ]
     lower, upper = np.concatenate(limits, -1)
-    found = []
-    for row, nyquist in enumerate(Scales(grid.spacing[:, 0]).nyquist):
-        seen = ~np.isnan(y[row])
-        scanned = min(nyquist, REACH / 2 * min(seen.sum(), runner.scout.chunk.shape.n))
+    nyquists, longest = Scales(grid.spacing[:, 0]).nyquist, runner.scout.chunk.shape.n
+
+    def peaks(row: int) -> Peaks:
+        if grid.found[row]:
+            return no_peaks()
+        seen, nyquist = ~np.isnan(y[row]), nyquists[row]
+        scanned = min(nyquist, REACH / 2 * min(seen.sum(), longest))
         usual = np.isclose(upper[row], nyquist).any()
         stated = None if usual else (max(lower[row].min(), 0.5), upper[row].max())
-        points = x[row, seen, 0], y[row, seen]
-        found.append(
-            no_peaks() if grid.found[row] else fast_cycles(*points, scanned, nyquist, stated)
-        )
-    fast = Peaks(*map(np.array, zip(*found, strict=True)))
+        return fast_cycles(x[row, seen, 0], y[row, seen], scanned, nyquist, stated)
+
+    with ThreadPoolExecutor(min(devices.cores(), _THREADS)) as pool:
+        fast = Peaks(*map(np.array, zip(*pool.map(peaks, runner.rows), strict=True)))
     if np.isnan(fast.frequency).all():
         return runner
     finest = 1 / (_PER_PERIOD * np.fmax.reduce(fast.frequency, 1, keepdims=True))

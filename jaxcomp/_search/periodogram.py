@@ -5,6 +5,7 @@ harmonics then ranks them. This only proposes starts: the fits decide.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -43,10 +44,15 @@ def fast_cycles(
     if size < 1e-12 or not (stated or rough or nyquist > scanned):
         return no_peaks()
     power, bar = _power(x, y / math.sqrt(n * size), fastest), math.log(fastest) + 4.5
-    fitted = -0.5 * n * math.log(max(1 - 2 * power.max() / n, 1e-9))
+    past = int(_OVER * scanned)
+    fitted = -0.5 * n * math.log(max(1 - 2 * power[past:].max() / n, 1e-9))
     # A sharp cycle spreads its power over its harmonics.
     stacked = sum(power[:: k + 1][: len(power) // _HARMONICS] for k in range(_HARMONICS))
-    if not stated and fitted < bar - 3 and np.max(stacked) < bar + 4.5:
+    if (
+        not stated
+        and fitted < bar - 2
+        and np.max(np.asarray(stacked)[past:], initial=0) < bar + 4.5
+    ):
         return no_peaks()
     # Where all x are multiples of one step, faster cycles repeat slower ones exactly.
     echoes = np.flatnonzero(_power(x, np.full(n, 1 / n), fastest)[_OVER * 4 :] > 0.93)
@@ -57,8 +63,8 @@ def fast_cycles(
     listed = listed[(listed >= slowest) & (listed <= fastest)]
     picks = np.random.default_rng(0).permutation(n)[:_FITTED]
     peaks = _ranked(x[picks], y[picks], listed) if len(listed) else no_peaks()
-    telling = stated or peaks.gain[0] * n / len(picks) > bar
-    return peaks if telling and (peaks.frequency > scanned).any() else no_peaks()
+    fast = peaks.gain[peaks.frequency > scanned] * n / len(picks)
+    return peaks if (fast > (-np.inf if stated else bar)).any() else no_peaks()
 
 
 def _power(x: np.ndarray, y: np.ndarray, fastest: float) -> np.ndarray:
@@ -71,8 +77,13 @@ def _power(x: np.ndarray, y: np.ndarray, fastest: float) -> np.ndarray:
     np.add.at(line, before.astype(int), y * (1 - share))
     np.add.at(line, before.astype(int) + 1, y * share)
     spectrum = fft.rfft(line)[: int(_OVER * fastest) + 1]
-    # Sharing a point between two cells is a filter, which this undoes.
-    return abs(spectrum) ** 2 / np.sinc(np.arange(len(spectrum), dtype="f4") / len(line)) ** 4
+    return (spectrum.real**2 + spectrum.imag**2) / _filter(len(line))[: len(spectrum)]
+
+
+@lru_cache(maxsize=1)
+def _filter(length: int) -> np.ndarray:
+    """What sharing a point between two cells does to the power."""
+    return np.sinc(np.fft.rfftfreq(length).astype("f4")) ** 4
 
 
 def _summits(power: np.ndarray, slowest: float, fastest: float) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -192,19 +192,31 @@ class Runner:
 
     def scan(self, tasks: Sequence[Task]) -> list[periods.Peaks]:
         """Peaks (series, starts, peaks), with each task's θ as the background."""
-        (n, cells), span = self.chunk.shape, 1 / self.spacing.min()
-        size = cells or next((n * k for k in (2, 8) if span <= n * k - 1), periods.REACH * n + 1)
+        n, cells = self.chunk.shape
+        reaches = np.array([2 * n, 8 * n, periods.REACH * n + 1])
+        needs = np.searchsorted(reaches[:-1] - 1, 1 / self.spacing.min(1))
+        sizes = np.full(len(needs), cells) if cells else reaches[needs]
+        # Each series is scanned at its own size: one with a fast cycle must not slow the rest.
+        found = [self._scan(tasks, sizes == size, int(size)) for size in np.unique(sizes)]
+        peaks = [reduce(_either, parts) for parts in zip(*found, strict=True)]
+        return peaks if self.chunk.fast is None else list(map(self._with_fast, tasks, peaks))
+
+    def _scan(self, tasks: Sequence[Task], chosen: np.ndarray, size: int) -> list[periods.Peaks]:
+        n, cells = self.chunk.shape
+        tasks = [
+            task._replace(theta=np.where(chosen[task.rows, None, None], task.theta, np.nan))
+            for task in tasks
+        ]
         self.clock.affords(n, _count(tasks) * Clock.STEP * size // n)
 
         def plan(task: Task) -> Plan:
             flat = np.all(periods.Probe(*np.asarray(task.options).T).angle == periods.FLAT)
-            chosen = self.plan(task.tree, whitens=not flat or n <= _DENSE_SCAN)
-            width = 1 if self.hardware.cpu else power_of_two(chosen.width * n // (8 * size))
-            on_grid = cells if self.is_linear(task.tree) else chosen.cells
-            return chosen._replace(cells=on_grid, scan_size=size, width=width)
+            usual = self.plan(task.tree, whitens=not flat or n <= _DENSE_SCAN)
+            width = 1 if self.hardware.cpu else power_of_two(usual.width * n // (8 * size))
+            on_grid = cells if self.is_linear(task.tree) else usual.cells
+            return usual._replace(cells=on_grid, scan_size=size, width=width)
 
-        found = self._run(programs.scan, tasks, plan, lambda _: no_peaks())
-        return found if self.chunk.fast is None else list(map(self._with_fast, tasks, found))
+        return self._run(programs.scan, tasks, plan, lambda _: no_peaks())
 
     def _with_fast(self, task: Task, scanned: periods.Peaks) -> periods.Peaks:
         """With the periodogram's peaks too, unless the background has a cycle at one of them."""
@@ -346,6 +358,12 @@ def _rulebook(trees: tuple[Kernel, ...], columns: int, settings: Settings) -> Ru
         prior=settings.prior,
         proper=settings.criterion == "evidence",
     )
+
+
+def _either(one: periods.Peaks, other: periods.Peaks) -> periods.Peaks:
+    """Of two scans of different series, the one that was made."""
+    blank = np.isnan(one.frequency)
+    return periods.Peaks(*(np.where(blank, b, a) for a, b in zip(one, other, strict=True)))
 
 
 def _count(tasks: Sequence[Task]) -> int:

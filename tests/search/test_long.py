@@ -5,8 +5,10 @@ import oracle
 import pytest
 
 import jaxcomp as jc
+from jaxcomp._bench import workload
 from jaxcomp._search import clock
 from jaxcomp._search.periodogram import fast_cycles
+from jaxcomp._search.runner import Runner
 
 
 def nightly(seed, hours, n=60):
@@ -34,6 +36,27 @@ def test_the_periodogram_proposes_nothing_in_noise_or_past_a_common_step():
     t, noise = nightly(1, hours=0)
     found = peaks_of(t, np.sin(2 * np.pi * t / 3.7) + 0.3 * noise)
     assert found[0] == pytest.approx(3.7, 1e-3) and np.nanmin(found) >= 2
+
+
+def test_a_slow_cycle_brings_no_fast_rivals_from_the_noise():
+    x, y = workload.series(52, 100, uneven=True, seed=3)
+    assert sum(np.isfinite(peaks_of(*series)).any() for series in zip(x, y, strict=True)) <= 1
+
+
+@pytest.mark.slow
+def test_a_fast_cycle_changes_nothing_for_the_rest_of_its_batch(monkeypatch):
+    t, noise = nightly(0, hours=12)
+    y = np.sin(2 * np.pi * t / [[0.61], [150], [90]]) + 0.3 * noise
+    scanned, scan = {}, Runner._scan
+
+    def noted(self, tasks, chosen, size):
+        scanned[size] = chosen.tolist()
+        return scan(self, tasks, chosen, size)
+
+    monkeypatch.setattr(Runner, "_scan", noted)
+    found = jc.search(t, y, ["PER"])
+    assert [one.cycles[0].period for one in found] == pytest.approx([0.61, 150, 90], 0.02)
+    assert scanned[max(scanned)] == [True, False, False]
 
 
 @pytest.mark.slow
