@@ -25,7 +25,8 @@ def unfitted(given: Dataset) -> Fits:
     """A record of the data and their drivers, to check a request against before any search."""
     data, _, labels = prepare(given, None)
     labels, values = attach(data, labels, given.covariates, None)
-    return replace(Fits.blank(data, [], 1, Settings()), labels=labels, covariates=values)
+    blank = Fits.blank(data, [], 1, Settings())
+    return blank if values is None else replace(blank, labels=labels, covariates=values)
 
 
 def given(fits: Fits, x: np.ndarray, covariates: Any) -> Fits:

@@ -150,7 +150,8 @@ def _owner(period: float, listed: tuple[Cycle, ...], span: float) -> Cycle | Non
 
 def _mean(answers: list[Answer]) -> Answer:
     """Its covariance is the most that it could be, since the answers' errors are alike."""
-    mean, covariance = (np.mean([answer[i] for answer in answers], 0) for i in (0, 1))
+    mean = np.mean([answer.mean for answer in answers], 0)
+    covariance = np.mean([answer.covariance for answer in answers], 0)
     return answers[0]._replace(mean=mean, covariance=covariance)
 
 

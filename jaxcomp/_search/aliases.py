@@ -35,8 +35,8 @@ def resolve(runner: Runner) -> Runner:
     def peaks(row: int) -> Peaks:
         if grid.found[row]:
             return no_peaks()
-        seen, nyquist = ~np.isnan(y[row]), nyquists[row]
-        scanned = min(nyquist, REACH / 2 * min(seen.sum(), longest))
+        seen, nyquist = ~np.isnan(y[row]), float(nyquists[row])
+        scanned = min(nyquist, REACH / 2 * min(int(seen.sum()), longest))
         usual = np.isclose(upper[row], nyquist).any()
         stated = None if usual else (max(lower[row].min(), 0.5), upper[row].max())
         return fast_cycles(x[row, seen, 0], y[row, seen], scanned, nyquist, stated)
