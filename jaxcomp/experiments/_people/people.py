@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("LIN", "RBF", "PER", "MAT12", "MAT32", "MAT52")
 _ERRORS = (MAT12, MAT32)  # How a drawing may wander from a null model's curve.
-_PEOPLE, _AT_ONCE = 4096, 512
+_PEOPLE, _AT_ONCE, _POPULATIONS = 4096, 512, 16
 _MOST_CONDITIONS = 24
 _QUANTILES = {"estimate": 0.5, "lower": 0.025, "upper": 0.975}
 
@@ -184,15 +184,17 @@ class People:
     @cached_property
     def participants(self) -> pd.DataFrame:
         """The same for each participant's six traits, averaged over the conditions."""
+        data, people, each, beliefs = self._data, model.possible_people(_PEOPLE), [], []
         with computing("float64"):
-            people = model.possible_people(_PEOPLE)
-            each = model.traits(self._posterior.mode, self._data.cells, people)
-        tables = {}
+            # A person is judged beside the population, which is itself in doubt.
+            for parts in zip(*self._posterior.draws(_POPULATIONS), strict=True):
+                each.append(model.traits(population := Population(*parts), data.cells, people))
+                beliefs.append(data.beliefs(data.terms(population)))
+        tables, levels, weights = {}, list(_QUANTILES.values()), np.hstack(beliefs)
         for name in TRAITS:
-            values = np.broadcast_to(np.asarray(each[name]).mean(0), self._beliefs.shape)
-            levels = list(_QUANTILES.values())
-            found = np.quantile(values, levels, 1, weights=self._beliefs, method="inverted_cdf")
-            tables[name] = self._table(name, found, self._names)
+            values = np.hstack([np.asarray(own[name]).mean(0) for own in each])
+            found = [np.quantile(values, levels, weights=w, method="inverted_cdf") for w in weights]
+            tables[name] = self._table(name, np.transpose(found), self._names)
         return pd.concat(tables, names=["quantity"]).swaplevel().loc[self._names]
 
     def held_out(self, drawings: pd.DataFrame | None = None) -> HeldOut:
