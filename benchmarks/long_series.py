@@ -4,6 +4,7 @@
     python benchmarks/long_series.py growth              # one evaluation at ten times the points
     python benchmarks/long_series.py discover 2000 20000 # a day, a week and a year, hourly
     python benchmarks/long_series.py file page-views.csv # against dense evaluations
+    python benchmarks/long_series.py budget page-views.csv 3 6 12  # how time_budget is kept
 
 Times are warm, and are for the likelihood with its gradient unless they are `discover`'s.
 """
@@ -128,8 +129,20 @@ def file(path):
     print(f"one dense evaluation of it: {dense:.2f} s. discover takes {warm / dense:.1f} of them.")
 
 
+def budget(path, *allowed):
+    data = jc.read(path)
+    jc.discover(data)
+    for limit in map(float, allowed):
+        for _ in range(2):  # A search that is cut short may need programs of its own.
+            start = time.perf_counter()
+            found = jc.discover(data, time_budget=limit)
+        print(
+            f"{limit:g} s allowed, {time.perf_counter() - start:.1f} s taken: {found.best.kernel}"
+        )
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (solver, growth, discover, file)}
+    jobs = {job.__name__: job for job in (solver, growth, discover, file, budget)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("job", choices=jobs)
     parser.add_argument("arguments", nargs="*")

@@ -1,9 +1,10 @@
 """How often `search` reaches the best known optimum of each of the 13 compositions.
 
+    python benchmarks/optima.py          # simulated series that settled nothing
     python benchmarks/optima.py FOLDER
 
 FOLDER holds series.csv (series, x, y) and best_known.csv (series, kernel, log_likelihood), from
-any slow, thorough search.
+any slow, thorough search. Without it, the best known is the best of all three efforts.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcomp as jc
+from jaxcomp._bench import workload
 
 
 def load(folder: Path) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
@@ -38,11 +40,26 @@ def worst_nesting(result: jc.Result) -> float:
     return max((result.log_likelihood[:, j] - result.log_likelihood[:, i]).max() for i, j in pairs)
 
 
+def fresh(count: int) -> None:
+    for uneven in (False, True):
+        x, y = workload.series(count, 100, uneven, seed=1009)
+        found = {
+            effort: jc.search(x, y, jc.COMPOSITIONS, effort=effort).log_likelihood
+            for effort in ("low", "default", "high")
+        }
+        best = np.max(list(found.values()), 0)
+        shares = (f"{effort} {np.mean(own >= best - 1):.1%}" for effort, own in found.items())
+        print("uneven x" if uneven else "grid", "within 1 nat:", *shares, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    _, x, y, best = load(folder)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--count", type=int, default=52, help="simulated series of each kind")
+    given = parser.parse_args()
+    if not given.folder:
+        return fresh(given.count)
+    _, x, y, best = load(given.folder)
     results = {}
     print("effort   dtype    within 1 nat  beaten by 1 nat  worst nesting  seconds, cold")
     for effort, dtype in (
