@@ -220,7 +220,7 @@ def _summary(labels: Labels, rows: int, x: np.ndarray, wide: bool) -> str:
     if calendar := labels.calendar:
         step = labels.duration(calendar.step(x)).split(" (")[0]
         by_month = len(calendar.anchor.split()) == 31
-        text += ", by the day of the month" if by_month else f", in steps of {step}"
+        text += ", by the day of the month" if by_month else f", usually {step} apart"
         text += " on the local clock" * calendar.local
     if not wide:
         text += f"; y is {labels.y!r}"

@@ -48,6 +48,15 @@ def _undisguise(column: pd.Series, notes: list[str]) -> pd.Series:
     if not re.fullmatch(r"\d{5,}(\.\d+)?|\d+\.\d{1,4}", str(column.iloc[0]).strip()):
         return column
     text = as_text(column)
+    if text.str.fullmatch(rf"{_YEAR}\.(1[0-2]|[1-9])").all():
+        ends = set(text.str[5:])
+        if ends & {"11", "12"} and ends & set("23456789"):
+            # A spreadsheet saves October as .1, and then no format can tell it from January.
+            flag = f", or pass {option('date_format', '%Y.%m')}" if "10" in ends else "."
+            raise ValueError(
+                f"{where(column, int(text.str.len().argmax()))}, a month that reads as a decimal. "
+                f"Write months as 2015-01{flag}"
+            )
     text = text.str.replace(rf"^({_YEAR}\.1)$", r"\g<1>0", regex=True)
     for pattern, written in _DISGUISES.items():
         if re.fullmatch(pattern, text.iloc[0]) and text.str.fullmatch(pattern).all():

@@ -150,8 +150,10 @@ def warn_of_codes(column: pd.Series, values: np.ndarray) -> None:
 
 
 def _bare(cell: str) -> str:
-    """Without a currency or percent sign, and with a plain minus for −1 and accountants' (1)."""
+    """Without a currency or percent sign, and with a plain minus for −1, (1) and 1-."""
     cell = _SIGNS.sub("", cell, count=1).replace("−", "-")
+    if len(cell) > 1 and cell.endswith("-"):
+        return f"-{cell[:-1]}"
     return f"-{cell[1:-1]}" if cell.startswith("(") and cell.endswith(")") else cell
 
 
@@ -174,8 +176,12 @@ def _from_text(
             *dict.fromkeys([*(missing or ()), cell, *(c for c in cells if kind_of(c) == "text")])
         ]
         codes = codes if len(codes) <= 20 else [*(missing or ()), cell]
-        flag = "." if missing is None else f", or pass {option('missing', *codes)}"
-        raise ValueError(f"{where(column, position)}, which is not a number. Correct it{flag}")
+        flag = (
+            ""
+            if missing is None
+            else f" If it stands for no value, pass {option('missing', *codes)}"
+        )
+        raise ValueError(f"{where(column, position)}, which is not a number. Correct it.{flag}")
     signs = column.where(~gaps & (bare != column), "").str.extract(_SIGNS, expand=False)
     if signs.nunique() > 1:
         other = signs.notna() & (signs != signs.dropna().iloc[0])
