@@ -29,7 +29,9 @@ def fold(labels: Labels, x: np.ndarray, period: float) -> Fold:
         return Fold(season, hours, {hour: f"{hour:02}:00" for hour in range(0, 24, 6)})
     if season == "week":
         part = hours / 24 if labels.unit in ("hour", "second") else 0
-        return Fold(season, np.asarray(dates.day_of_week + part), dict(enumerate(calendar.day_abbr)))
+        return Fold(
+            season, np.asarray(dates.day_of_week + part), dict(enumerate(calendar.day_abbr))
+        )
     if season == "month":
         return Fold(season, np.asarray(dates.day), {day: str(day) for day in (1, 8, 15, 22, 31)})
     monthly = labels.unit == "year" and len(labels.natural_periods()) == 1

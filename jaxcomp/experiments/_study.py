@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -150,6 +151,7 @@ class Experiment(ABC):
     has_observers: ClassVar[bool] = True
     same_units: ClassVar[bool] = True  # Whether the figures are in the units of the published ones.
     baseline: ClassVar[float] = 0.0
+    centred: ClassVar[bool] = False  # Whether each function is taken about its own mean instead.
     most_noise: ClassVar[float] = 100.0
     storage_noise: ClassVar[float] = 0.0
     is_process: ClassVar[bool] = False  # Whether it has `play` in place of `respond`,
@@ -165,6 +167,14 @@ class Experiment(ABC):
 
     def in_units(self, model: Observers, trials: pd.DataFrame, stimuli: Any) -> Observers:
         """Observers for these trials, from ones whose noises are shares of the spread."""
+        if self.needs_stimuli and not self.centred:
+            level, spread = np.nanmean(stimuli.y), np.nanstd(stimuli.y)
+            if abs(level - model.baseline) > 3 * spread:
+                warnings.warn(
+                    f"The stimuli lie about {level:.3g}, but observers expect {model.baseline:g}. "
+                    "Standardise the stimuli, or give `analyse` their level as the baseline.",
+                    stacklevel=3,
+                )
         return _in_units(model, self.spread(trials, stimuli))
 
     def checked_noise(self, noise: float | None) -> float:

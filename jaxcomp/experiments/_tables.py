@@ -33,8 +33,10 @@ def read_table(
         raise ValueError(f"{path} is empty.")
     names = [name.lower() for name in rows[0][1]]
     if len(names) == 1:
+        other = f"pass {option('sep', ';')}" if sep == "," else f"leave out {option('sep')}"
         raise ValueError(
-            f"{path} has only one column. Save it with commas, or pass {option('sep', ';')}"
+            f"{path} has only one column when split at {sep!r}. Responses and stimuli share one "
+            f"separator. Save this file with {sep!r} or, if neither has it, {other}"
         )
     for line, row in rows:
         if len(row) != len(names):
@@ -85,8 +87,9 @@ def refuse_rows(bad: Any, cells: pd.Series, what: str, wanted: str) -> None:
         cell = cells.iloc[rows[0]]
         found = "nothing" if pd.isna(cell) is True else repr(str(cell)[:40])
         raise ValueError(
-            f"Row {cells.index[rows[0]] + 1} of the {what} has {found} under {cells.name!r}, "
-            f"where {wanted} belongs. Correct or remove it ({len(rows)} such in all)."
+            f"Row {cells.index[rows[0]] + 1} of the {what}, not counting the headings, has "
+            f"{found} under {cells.name!r}, where {wanted} belongs. "
+            f"Correct or remove it ({len(rows)} such in all)."
         )
 
 

@@ -220,6 +220,14 @@ def test_a_bad_cell_is_named(quick, name, column, cell, message):
         ex.analyse(name, responses, quick(name).stimuli)
 
 
+def test_stimuli_far_from_the_baseline_get_a_warning(quick):
+    study = quick("1a")
+    table = study.stimuli.to_frame()
+    raised = ex.Stimuli.from_frame(table.assign(y=table["y"] + 300))
+    with pytest.warns(UserWarning, match="observers expect 0"):
+        ex.analyse("1a", study.trials, raised)
+
+
 @pytest.mark.parametrize("name", ["1a", "3", "4", "8", "active", "diagnostic"])
 def test_one_trial_of_one_participant_gives_no_verdict(quick, name):
     study = ex.analyse(name, quick(name).trials.iloc[:1], quick(name).stimuli)

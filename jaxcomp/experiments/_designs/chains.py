@@ -56,7 +56,6 @@ class Chains(Experiment):
     )
     kernels: tuple[Any, ...] = jc.COMPOSITIONS
     shown = 0.7
-    centred = False
     published = {"rank_correlation": 0.91}
     claims = {
         "Choices follow the posterior.": lambda f: f["rank_correlation"],

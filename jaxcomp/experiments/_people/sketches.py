@@ -45,9 +45,10 @@ def read(
     drawings: pd.DataFrame, canvas: Canvas | None = None
 ) -> tuple[pd.DataFrame, Sequence[Sketch], Canvas]:
     """A row and a sketch for each drawing that has something to predict."""
-    table = drawings.assign(condition=drawings.get("condition", "all"))
-    columns = dict.fromkeys(_KEYS, str) | {"point": ("shown", "drawn"), "x": float, "y": float}
-    table = checked(table, columns, "drawings")
+    keys = [key for key in _KEYS if key != "condition" or key in drawings]
+    columns = dict.fromkeys(keys, str) | {"point": ("shown", "drawn"), "x": float, "y": float}
+    table = checked(drawings, columns, "drawings")
+    table = table.assign(condition=table.get("condition", "all"))
     x, y = table["x"], table["y"]
     canvas = canvas or Canvas(x.min(), x.max() - x.min(), y.mean(), y.std())
     if not (canvas.width > 0 and canvas.height > 0):
