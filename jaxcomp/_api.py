@@ -29,6 +29,7 @@ from jaxcomp._search.discover.defaults import grammar_rule, natural_cycles, spea
 from jaxcomp._search.discover.space import KERNELS, MAX_DEPTH
 from jaxcomp._search.jobs import Options
 from jaxcomp._search.lineage import EFFORTS
+from jaxcomp._search.reach import warn_of_periods
 from jaxcomp._support.checks import check_choice
 from jaxcomp._support.options import option
 
@@ -105,6 +106,7 @@ def search(
     data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
     _check_sign(data, labels, nonnegative)
+    warn_of_periods(data, labels, trees, settings.stated)
     fits = driven.search(data, others, labels, trees, settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
 
@@ -164,7 +166,7 @@ def discover(
     depth = MAX_DEPTH if max_depth is None else max_depth
     if not isinstance(depth, Integral):
         raise ValueError(f"max_depth is a whole number of base kernels; got {depth!r}.")
-    if time_budget is not None and not time_budget > 0:
+    if time_budget is not None and not (isinstance(time_budget, Real) and time_budget > 0):
         raise ValueError(f"time_budget is a positive number of seconds; got {time_budget!r}.")
     # A job that an earlier release began goes on as it began.
     begun = criterion is None and is_format_1(checkpoint)
@@ -175,6 +177,7 @@ def discover(
     _check_sign(data, labels, nonnegative)
     bayesian, stated = criterion == "evidence", settings.stated
     known = [PER(period=period) for period in _check_periods(periods)]
+    warn_of_periods(data, labels, [*bases, *known], stated)
     if bayesian:
         known += natural_cycles(data, labels.natural_periods(), stated) if PER in bases else []
         stated = extended(stated, grammar_rule(stated, known))

@@ -50,7 +50,11 @@ options = stacked(
         "--nonnegative/--no-nonnegative", default=None, help="Stop forecasts at 0, as for counts."
     ),
     click.option(
-        "--period", "periods", type=float, multiple=True, help="A cycle that you know of."
+        "--period",
+        "periods",
+        type=float,
+        multiple=True,
+        help="A known cycle: 1 for a year of months, 7 for a week of days.",
     ),
     click.option("--holidays", metavar="COUNTRY", help="Add its holidays, as in US or DE-BY."),
     click.option("--period-range", type=float, nargs=2, metavar="LOW HIGH", help="Where to look."),
@@ -58,7 +62,7 @@ options = stacked(
         "--param",
         multiple=True,
         metavar="NAME=BIAS",
-        help="As in period=12, RBF.lengthscale=5..50 or 'period=lognormal(12,0.1)'.",
+        help="As in period=7, RBF.lengthscale=5..50 or 'period=lognormal(7,0.1)'.",
     ),
     click.option("--tree-prior", multiple=True, metavar="TREE=P", help="As in LIN+PER=4."),
     click.option("--product-prior", type=float, metavar="P", help="For each * in a tree."),

@@ -156,8 +156,8 @@ def _to_log(data: Data, batched: bool, labels: Labels) -> Data:
         name = labels.ids[row] if labels.ids else f"series {row}" if batched else labels.y
         raise ValueError(
             f"A log scale needs positive values, but {name} is {data.y[row, i]:g} at "
-            f"{labels.place(data.x[row, i, 0])}. Leave out the log option, or mark that value as "
-            "missing."
+            f"{labels.place(data.x[row, i, 0])}. Leave out the log option: discover then weighs a "
+            "logarithm that takes zeros. If that value stands for a gap, mark it as missing."
         )
     errors = None if data.y_error is None else data.y_error / np.nan_to_num(data.y, nan=1)
     return Data(data.x, np.log(data.y), errors)

@@ -26,7 +26,7 @@ def as_series(
     if values.shape != points.shape[:1]:
         raise ValueError(
             f"x has {len(points)} points, so y must be ({len(points)},); got {values.shape}. "
-            "Use jax.vmap for a batch."
+            + ("Use jax.vmap for a batch." if values.ndim > 1 else "NaN marks a missing point.")
         )
     if errors and errors[0].shape not in ((), values.shape):
         raise ValueError(

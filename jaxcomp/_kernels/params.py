@@ -191,6 +191,8 @@ def has_role(leaf: Leaf, *roles: Role) -> bool:
 
 
 def check_columns(tree: Kernel, columns: int) -> None:
+    if not isinstance(tree, Kernel):
+        raise TypeError(f"Give a tree, such as LIN + PER or parse('LIN+PER'); got {tree!r}.")
     for leaf in tree.leaves:
         if leaf.column is not None and leaf.column >= columns:
             raise ValueError(

@@ -228,8 +228,8 @@ def _odds(
         odds = as_number(value)
         if odds is None or (isinstance(odds, float) and not 0 < odds < math.inf):
             raise ValueError(
-                f"The probability of {key} is a positive number; got {value!r}. To rule a tree "
-                "out, leave it out of the candidates or the kernels."
+                f"Each probability of a Prior is a positive number; got {value!r}. To rule "
+                "something out, give it a tiny one, such as 1e-30."
             )
         found[_ANY if key == _ANY else str(as_tree(key))] = odds
     return tuple(sorted(found.items()))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from scipy import optimize
 
@@ -124,3 +125,22 @@ def test_known_periods_and_a_range():
 def test_a_faulty_statement_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("dated", "tree", "options", "message"),
+    [
+        (True, PER(period=12), {}, "12 is longer than the series.* in years"),
+        (True, PER, {"period_range": (11, 14)}, "11 is longer than the series"),
+        (False, PER, {"periods": [1]}, "1 cannot be seen at steps of 2"),
+    ],
+)
+def test_a_period_in_the_wrong_unit_gets_a_warning(dated, tree, options, message):
+    x = pd.date_range("2010", periods=len(X), freq="MS") if dated else X
+    with pytest.warns(UserWarning, match=message):
+        jc.search(x, Y, tree, **options)
+
+
+def test_a_pure_function_says_how_to_turn_text_into_a_tree():
+    with pytest.raises(TypeError, match="parse"):
+        jc.fit("LIN+PER", X, Y)
