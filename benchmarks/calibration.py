@@ -107,7 +107,8 @@ def cycles(rng, count):
     }
     calls = {
         "discover": jc.discover,
-        "search": lambda x, y: jc.search(x, y, TREES, criterion="evidence"),
+        "search": lambda x, y: jc.search(x, y, criterion="evidence"),
+        "search of the 13": lambda x, y: jc.search(x, y, TREES, criterion="evidence"),
     }
     for name, call in calls.items():
         pairs = zip(call(x, sines), periods[:, 0], strict=True)

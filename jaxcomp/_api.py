@@ -18,7 +18,7 @@ from jaxcomp._grammar.bias import as_bias, split_list
 from jaxcomp._grammar.edits import with_period
 from jaxcomp._grammar.parsing import as_tree, as_trees
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import COMPOSITIONS, PER, SPECTRAL_MIXTURES
+from jaxcomp._kernels.base import COMPOSITIONS, MAT12, PER, SPECTRAL_MIXTURES
 from jaxcomp._kernels.prior import Prior, as_prior, extended
 from jaxcomp._records.checkpoint import is_format_1
 from jaxcomp._records.fits import Settings
@@ -34,6 +34,7 @@ from jaxcomp._support.checks import check_choice
 from jaxcomp._support.options import option
 
 MAX_PERIODS = 8
+_ROUGH = (MAT12, PER + MAT12)  # Without these, only a cycle can explain a random walk's jags.
 
 
 def search(
@@ -65,7 +66,8 @@ def search(
         x: (n,) or (n, columns); for a batch also (batch, n) or (batch, n, columns). It may hold
             dates. Without y, it is a pandas Series or DataFrame, or what `read` returns.
         y: (n,) or (batch, n). NaN is a missing point.
-        candidates: trees or their text. By default the 13 compositions, then SM(1) to SM(6).
+        candidates: trees or their text. By default the 13 compositions, then SM(1) to SM(6), and
+            with the evidence also MAT12 and PER+MAT12.
         criterion: "bic"; "evidence", which integrates out the parameters and the mean, so that the
             weights are probabilities; or "lml", the likelihood alone.
         center: remove the mean of y first, and add it back to predictions.
@@ -98,7 +100,8 @@ def search(
         <Result: LIN+PER wins, of 2 candidates>
     """
     _refuse_tracers("search", x, y, y_error)
-    trees = as_trees(COMPOSITIONS + SPECTRAL_MIXTURES if candidates is None else candidates)
+    usual = COMPOSITIONS + SPECTRAL_MIXTURES + (_ROUGH if criterion == "evidence" else ())
+    trees = as_trees(usual if candidates is None else candidates)
     settings = _settings("search", criterion, center, effort, prior, dtype, seed, period_range)
     settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
     known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]

@@ -15,6 +15,8 @@ from jaxcomp._search.repeat import layouts_of
 from jaxcomp._search.runner import Runner, Task
 from jaxcomp._support.numerics import power_of_two, slices
 
+_MOST_SKEW = 2  # A mean over its median.
+
 
 class Prediction(NamedTuple):
     """The posterior at some points.
@@ -113,13 +115,16 @@ def worthwhile(fits: Fits, weights: np.ndarray, least: float = 1e-12) -> np.ndar
 def in_users_units(fits: Fits, each: Prediction) -> Prediction:
     """The moments (batch, slots, m) of y, where the fits are of its logarithm.
 
-    The function is then the level about which observations scatter.
+    The function is then the level about which observations scatter. A wide log-normal's mean is set
+    by a tail that no data have shown, so it is held in where the search itself chose the logarithm.
     """
     if not fits.logs.any():
         return each
     with np.errstate(over="ignore", invalid="ignore"):
         level = np.exp(each.mean + each.variance / 2)
         stds = [level * np.sqrt(np.expm1(std**2)) for std in each[1:]]
+        chosen = ~np.isnan(fits.shift)[:, None, None]
+        level = np.where(chosen, np.minimum(level, _MOST_SKEW * np.exp(each.mean)), level)
         mean = level - np.nan_to_num(fits.shift)[:, None, None]
     return Prediction(*np.where(fits.logs[:, None, None], [mean, *stds], each))
 
