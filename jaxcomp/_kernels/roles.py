@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from math import log
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -28,7 +28,7 @@ class Transform(NamedTuple):
     """Between θ and a value on standard data. Each takes NumPy or jax.numpy first."""
 
     decode: Callable[[ModuleType, Array], Array]
-    encode: Callable[[ModuleType, Array], Array]
+    encode: Callable[[ModuleType, Any], Any]
 
 
 class Warp(IntEnum):
@@ -158,7 +158,7 @@ OFFSET = Role(
     cap=0.5,
     warp=Warp.TAN,
     neutral=1.5,
-    basin=0.6,
+    basin=0.3,
     starts=lambda s: (0, -1, 1, -1.35, 1.35) if s.brief else (0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
     scatter=lambda dice: math.pi * (dice.u - 0.5),
 )

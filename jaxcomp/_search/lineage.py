@@ -117,7 +117,7 @@ def fit_lineage(
                 if edge.parent and mixtures.is_mixture(edge.child):
                     plans[edge.child].append(mixtures.splits(edge, theta, runner.columns))
             run(plans, effort.first)
-    seen = dict.fromkeys(lineage, np.inf)
+    seen, zeros = dict.fromkeys(lineage, np.inf), revisits.zeros(runner.chunk.series)
     for turn in range(effort.revisits):
         # Only a fit that has moved since the last turn has anything new to offer.
         news = {
@@ -129,7 +129,7 @@ def fit_lineage(
             tree: [
                 revisits.overtones(tree, news[tree], spacing),
                 revisits.neighbours(tree, news[tree], runner.columns),
-                revisits.crossings(tree, news[tree], runner.columns),
+                revisits.crossings(tree, news[tree], runner.columns, zeros),
                 revisits.beats(tree, news[tree], spacing, effort.beats),
                 revisits.shaken(tree, fits[tree].theta, spacing, [seed, turn], effort.shakes),
                 *(

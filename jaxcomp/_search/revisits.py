@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jaxcomp._data.series import Series
 from jaxcomp._grammar.edits import Edge
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.params import Index, index_of, sources
@@ -17,6 +18,7 @@ _NUDGES = (-0.5, -0.25, -0.11, 0.11, 0.25, 0.5)  # In cycles over the span.
 _BEATS = (-1.5, -0.9, -0.4, 0.4, 0.9, 1.5)  # In cycles over the span, too.
 _SLOW = (1.52, 1.64, 1.77, 1.9, 2.05, 2.5)
 _SLOWEST = 1.4
+_PARTS = 4  # Of the span, in each of which zeros are sought.
 
 
 def overtones(tree: Kernel, theta: np.ndarray, spacing: np.ndarray) -> np.ndarray:
@@ -37,13 +39,32 @@ def overtones(tree: Kernel, theta: np.ndarray, spacing: np.ndarray) -> np.ndarra
     return _joined(theta, result)
 
 
-def crossings(tree: Kernel, theta: np.ndarray, columns: int) -> np.ndarray:
-    """The fit with a line that scales another kernel crossing zero elsewhere."""
+def zeros(series: Series[np.ndarray]) -> np.ndarray:
+    """Offsets (series, places) where y changes sign in earnest: its running sum turns there."""
+    x, y = series.x[..., 0], np.nan_to_num(series.y)
+    gap, drop = np.diff(x, append=x[:, -1:]), -np.diff(y, append=y[:, -1:])
+    roots = x + gap * np.clip(y / np.where(drop == 0, np.inf, drop), 0, 1)
+    part, total = np.minimum(x * _PARTS, _PARTS - 1).astype(int), y.cumsum(1)
+    turns = [
+        np.where(part == k, sign * total, -np.inf).argmax(1)
+        for k, sign in itertools.product(range(_PARTS), (1, -1))
+    ]
+    return OFFSET.transform.encode(np, np.take_along_axis(roots, np.stack(turns, 1), 1))
+
+
+def crossings(tree: Kernel, theta: np.ndarray, columns: int, signs: np.ndarray) -> np.ndarray:
+    """The fit with a line that scales another kernel crossing zero elsewhere.
+
+    In little noise the optima are narrow, and lie at the `zeros` of y, which are given as `signs`.
+    """
     index, result = index_of(tree, columns), []
     for place in index.of(OFFSET):
         if (index.entries[place].leaf,) not in tree.terms:
             result.append(_copies(theta, len(_CROSSINGS)))
             result[-1][..., place] = _CROSSINGS
+            if index.entries[place].column == 0:
+                result.append(_copies(theta, signs.shape[1]))
+                result[-1][..., place] = signs
     return _joined(theta, result)
 
 

@@ -1,5 +1,7 @@
 """Forecasts, backtests and updates, against the series' truth and against SciPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,6 +71,17 @@ def test_sample_paths_follow_the_mixture_and_hang_together(rivals):
 def test_requests_that_cannot_be_met(rivals, request_, message):
     with pytest.raises(ValueError, match=message):
         rivals().forecast(**request_)
+
+
+def test_the_mean_is_at_most_twice_the_median_where_the_search_chose_the_logarithm():
+    x = np.arange(20.0)
+    y = np.exp(np.sin(x))
+    asked = with_parameters(x, y, {"RBF": ([0.01, 4, 0.3], 0)}, log=True)
+    plain = with_parameters(x, y, {"RBF": ([0.01, 4, 0.3], 0)})._fits
+    chosen = jc.Result(replace(plain, shift=np.zeros(1), mean=asked._fits.mean))
+    median = np.exp(np.sin(x).mean())  # Far ahead, log y is normal with a variance of 4.01.
+    assert asked.predict([99.0]).mean == pytest.approx(median * np.exp(4.01 / 2), rel=1e-3)
+    assert chosen.predict([99.0]).mean == pytest.approx(2 * median, rel=1e-3)
 
 
 def test_a_log_scale_names_the_value_that_it_cannot_take():

@@ -86,9 +86,10 @@ def test_the_harmonics_of_a_mixture_are_one_cycle():
 
 
 @pytest.mark.slow
-def test_noise_and_random_walks_have_no_cycle():
+@pytest.mark.parametrize("call", [jc.discover, jc.search])
+def test_noise_and_random_walks_have_no_cycle(call):
     steps = np.random.default_rng(1).normal(size=(20, 120))
-    found = jc.discover(X, np.vstack([steps[:10], steps[10:].cumsum(1)]))
+    found = call(X, np.vstack([steps[:10], steps[10:].cumsum(1)]), criterion="evidence")
     assert sum(any(cycle.probability > 0.5 for cycle in one.cycles) for one in found) <= 1
 
 

@@ -50,3 +50,12 @@ def test_periods_reach_down_to_two_steps():
     y = np.cos(2 * np.pi * steps / periods[:, None]) + 0.2 * rng.normal(size=(3, 120))
     found = [one.best.params.factors[0]["period"] for one in jc.search(steps, y, ["PER"])]
     np.testing.assert_allclose(found, periods, rtol=0.01)
+
+
+def test_a_line_that_scales_a_curve_crosses_zero_where_the_series_does():
+    rng = np.random.default_rng(0)
+    zeros = rng.uniform(1, 9, (8, 1))
+    y = (X - zeros) * (3 + np.sin(X / 2 + rng.uniform(0, 7, (8, 1))))
+    found = jc.search(X, y + 0.01 * rng.normal(size=y.shape), "LIN*RBF", center=False)
+    offsets = [one.best.params.factors[0]["offset"] for one in found]
+    np.testing.assert_allclose(offsets, zeros[:, 0], atol=0.05)

@@ -1,8 +1,7 @@
 """Where a changepoint is worth trying, and in which trees."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -79,8 +78,9 @@ def edits(runner: Runner, space: Space, task: Task) -> Iterator[Task]:
             place, leaves = places[:, shape], child.terms[term]
             start[..., own.variances[term]] = np.log(sizes[:, shape] ** 2 + 1e-9)
             start[..., own.of(LOCATION, leaves=leaves)] = place[..., None]
-            encode: Callable[..., Any] = OFFSET.transform.encode
-            start[..., own.of(OFFSET, leaves=leaves)] = encode(np, place[..., None])
+            start[..., own.of(OFFSET, leaves=leaves)] = OFFSET.transform.encode(
+                np, place[..., None]
+            )
             if not shape:  # A bend looks much the same at any width.
                 start[..., own.of(WIDTH, leaves=leaves)] = np.log(runner.spacing[rows, None]) - 1.5
             yield Task(child, rows, np.where(worth[..., None] > _WORTH, start, np.nan))
