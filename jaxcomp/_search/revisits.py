@@ -43,7 +43,8 @@ def zeros(series: Series[np.ndarray]) -> np.ndarray:
     """Offsets (series, places) where y changes sign in earnest: its running sum turns there."""
     x, y = series.x[..., 0], np.nan_to_num(series.y)
     gap, drop = np.diff(x, append=x[:, -1:]), -np.diff(y, append=y[:, -1:])
-    roots = x + gap * np.clip(y / np.where(drop == 0, np.inf, drop), 0, 1)
+    share = y / np.where(drop == 0, np.nan, drop)
+    roots = np.where((share >= 0) & (share <= 1), x + gap * share, np.nan)
     part, total = np.minimum(x * _PARTS, _PARTS - 1).astype(int), y.cumsum(1)
     turns = [
         np.where(part == k, sign * total, -np.inf).argmax(1)
