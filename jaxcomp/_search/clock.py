@@ -32,12 +32,13 @@ class Clock:
             self.stopped += time.monotonic() - start
 
     @contextmanager
-    def timing(self, n: int, scores: int) -> Iterator[None]:
-        """Learn what a score costs, from some work of a known size."""
+    def timing(self, n: int, scores: int, at_most: bool = False) -> Iterator[None]:
+        """Learn what a score costs. Work that is `at_most` that size can only raise the cost."""
         start = self.now()
         yield
         if scores:
-            self.scores[n] = max((self.now() - start) / scores, self.scores.get(n, 0) / 2)
+            least = self.scores.get(n, 0) / (1 if at_most else 2)
+            self.scores[n] = max((self.now() - start) / scores, least)
 
     def affords(self, n: int, scores: int) -> float:
         """How many times there is time for so much work. If not once, the search is over."""
