@@ -174,7 +174,7 @@ class Runner:
         times = self.clock.affords(self.chunk.shape.n, 2 * Clock.STEP * _count(tasks))
         budget = Budget(int(min(steps, 2 * times - 2)), tolerance)
         tasks = [task._replace(options=budget) for task in tasks]
-        most = Clock.STEP * (budget.steps + 1) * _count(tasks)
+        most = Clock.STEP * (int(budget.steps) + 1) * _count(tasks)
         with self.clock.timing(self.chunk.shape.n, most, at_most=True):
             ends = self.run(programs.descend, tasks, _unfitted, optimizer=self._optimizer)
         unfinished = any((np.isfinite(end.loss) & ~end.converged).any() for end in ends)
