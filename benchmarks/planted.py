@@ -47,15 +47,6 @@ def main() -> None:
     daily = jc.discover(days, y)
     print(f"A week and a year: {daily.best.kernel}, periods {parameters(daily, 'period')}")
 
-    for name in ("airline", "mauna-loa"):
-        series = jc.load_example(name)
-        found, fixed = jc.discover(*series), jc.search(*series, jc.COMPOSITIONS)
-        print(
-            f"{name}: {found.best.kernel}, periods {np.round(parameters(found, 'period'), 4)}, "
-            f"BIC {fixed.best.bic - found.best.bic:.1f} below the best of the 13",
-            flush=True,
-        )
-
 
 if __name__ == "__main__":
     main()
