@@ -51,7 +51,10 @@ def test_saved_tables_give_the_same_analysis(quick, name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in MODELLED if name not in ("7", "8")])
 def test_the_analysis_recovers_the_generating_family(quick, name):
     found = ex.recover_families(quick(name), participants=24, noise=0.1, repeats=1)
-    np.testing.assert_array_equal(found.confusion, np.eye(4))
+    lost = found.draws.query("found != generating")[["generating", "found", "decisive"]]
+    # The functions of 1b have no trend, so there a straight line is hardly told from the mean.
+    allowed = {("linear", "mean", False)} if name == "1b" else set()
+    assert len(found.draws) == 4 and set(lost.itertuples(index=False, name=None)) <= allowed
 
 
 @pytest.mark.parametrize(("name", "null"), [("5", "last"), ("5", "lines"), ("diagnostic", "mean")])
