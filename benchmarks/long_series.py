@@ -101,10 +101,10 @@ def growth():
         print(f"{pair}: {1e3 * short:.0f} and {1e3 * long:.0f} ms, {long / short:.1f} times")
 
 
-def warm_discover(*data):
+def warm_discover(*data, **options):
     for _ in range(2):
         start = time.perf_counter()
-        found = jc.discover(*data)
+        found = jc.discover(*data, **options)
         yield time.perf_counter() - start
     yield found
 
@@ -133,12 +133,8 @@ def budget(path, *allowed):
     data = jc.read(path)
     jc.discover(data)
     for limit in map(float, allowed):
-        for _ in range(2):  # A search that is cut short may need programs of its own.
-            start = time.perf_counter()
-            found = jc.discover(data, time_budget=limit)
-        print(
-            f"{limit:g} s allowed, {time.perf_counter() - start:.1f} s taken: {found.best.kernel}"
-        )
+        _, warm, found = warm_discover(data, time_budget=limit)
+        print(f"{limit:g} s allowed, {warm:.1f} s taken: {found.best.kernel}")
 
 
 if __name__ == "__main__":

@@ -45,30 +45,3 @@ def test_advice_can_be_pasted(keyword, tmp_path):
 def test_tables_of_experiments_name_the_keyword():
     with pytest.raises(ValueError, match="decimal=','"):
         checked(pd.DataFrame({"x": ["1,5"]}), {"x": float}, "responses")
-
-
-def read(tmp_path, content, **options):
-    (path := tmp_path / "a.csv").write_text(content)
-    return jc.read(path, **options)
-
-
-@pytest.mark.parametrize("years", [2, 200])
-def test_months_with_no_leading_zero_are_not_decimals(tmp_path, years):
-    months = [f"{1900 + i // 12}.{i % 12 + 1},{i}\n" for i in range(12 * years)]
-    with pytest.raises(ValueError, match=re.escape("date_format='%Y.%m'")):
-        read(tmp_path, "date,v\n" + "".join(months))
-    data = read(tmp_path, "date,v\n" + "".join(months), date_format="%Y.%m")
-    assert data.y.tolist() == list(range(12 * years)) and len(set(data.x.ravel())) == 12 * years
-    with pytest.raises(ValueError, match=r"Write months as 2015-01\.$"):
-        read(tmp_path, "date,v\n" + "".join(months).replace(".10,", ".1,"))
-
-
-def test_decimal_commas_that_start_like_row_numbers(tmp_path):
-    content = "temp\n0,5\n1,3\n2,7\n2,1\n"
-    with pytest.raises(ValueError, match="under a single heading"):
-        read(tmp_path, content)
-    assert read(tmp_path, content, sep="none").y.tolist() == [0.5, 1.3, 2.7, 2.1]
-
-
-def test_a_trailing_minus_is_a_sign(tmp_path):
-    assert read(tmp_path, "x,y\n1,8.3-\n2,4.1\n3,2-\n").y.tolist() == [-8.3, 4.1, -2]

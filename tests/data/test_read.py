@@ -349,3 +349,25 @@ def test_a_long_file_is_read_by_pandas_if_it_is_clean(middle, monkeypatch):
 def test_errors_in_a_long_file_give_the_line(line):
     with pytest.raises(ValueError, match="Line 2100 has"):
         read(with_line(2100, line, LONG.to_csv(index=False)), id="shop")
+
+
+@pytest.mark.parametrize("years", [2, 200])
+def test_months_with_no_leading_zero_are_not_decimals(years):
+    months = [f"{1900 + i // 12}.{i % 12 + 1},{i}\n" for i in range(12 * years)]
+    with pytest.raises(ValueError, match=re.escape("date_format='%Y.%m'")):
+        read("date,v\n" + "".join(months))
+    data = read("date,v\n" + "".join(months), date_format="%Y.%m")
+    assert data.y.tolist() == list(range(12 * years)) and len(set(data.x.ravel())) == 12 * years
+    with pytest.raises(ValueError, match=r"Write months as 2015-01\.$"):
+        read("date,v\n" + "".join(months).replace(".10,", ".1,"))
+
+
+def test_decimal_commas_that_start_like_row_numbers():
+    content = "temp\n0,5\n1,3\n2,7\n2,1\n"
+    with pytest.raises(ValueError, match="under a single heading"):
+        read(content)
+    assert read(content, sep="none").y.tolist() == [0.5, 1.3, 2.7, 2.1]
+
+
+def test_a_trailing_minus_is_a_sign():
+    assert read("x,y\n1,8.3-\n2,4.1\n3,2-\n").y.tolist() == [-8.3, 4.1, -2]

@@ -48,7 +48,8 @@ def _undisguise(column: pd.Series, notes: list[str]) -> pd.Series:
     if not re.fullmatch(r"\d{5,}(\.\d+)?|\d+\.\d{1,4}", str(column.iloc[0]).strip()):
         return column
     text = as_text(column)
-    if text.str.fullmatch(rf"{_YEAR}\.(1[0-2]|[1-9])").all():
+    unpadded = rf"{_YEAR}\.(1[0-2]|[1-9])"
+    if re.fullmatch(unpadded, text.iloc[0]) and text.str.fullmatch(unpadded).all():
         ends = set(text.str[5:])
         if ends & {"11", "12"} and ends & set("23456789"):
             # A spreadsheet saves October as .1, and then no format can tell it from January.

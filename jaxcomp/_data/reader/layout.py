@@ -229,10 +229,12 @@ def _upright(rows: list[Row], notes: list[str]) -> list[Row]:
 def _headers(above: list[Row], body: list[Row], width: int, cells: Cells) -> list[Row]:
     """The rows that name the columns, the likeliest first."""
     filled = max(sum(map(bool, row)) for _, row in body[:50])
-    maybe_decimals = (cells.separator, cells.guessed, width) == (",", True, 2) and all(
-        kind_of(",".join(row)) == "number" for _, row in body
-    )
-    counted = [row[0] for _, row in body[:3]] in (list("123"), list("012")) and not maybe_decimals
+    counted = [row[0] for _, row in body[:3]] in (list("123"), list("012"))
+
+    def maybe_decimals() -> bool:
+        pairs = (cells.separator, cells.guessed, width) == (",", True, 2)
+        return pairs and all(kind_of(",".join(row)) == "number" for _, row in body)
+
     found = []
     for line, row in reversed(above[-4:]):
         if row[0].startswith("#") and row[0] != "#":
@@ -241,11 +243,11 @@ def _headers(above: list[Row], body: list[Row], width: int, cells: Cells) -> lis
             row = row[1:]
         if cells.spaced and len(row) == 1:
             row = row[0].split()
-        if len(row) == width - 1 and counted:
+        if len(row) == width - 1 and counted and not maybe_decimals():
             row = ["", *row]  # R and pandas leave the row numbers without a name.
         if (len(row) == width if cells.spaced else len(row) > 1 or width == 1) and any(row):
             found.append((line, row))
-    if above and not found and maybe_decimals:
+    if above and not found and maybe_decimals():
         raise ValueError(
             f"Line {body[0][0]} has {','.join(body[0][1])!r} under a single heading. Pass "
             f"{option('sep', ',')} if that is two columns, or {option('sep', 'none')} if it is one."

@@ -9,6 +9,7 @@ from jaxcomp._data.series import Data
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.base import PER
 from jaxcomp._kernels.prior import Prior, bias_of
+from jaxcomp._search.reach import FEWEST_STEPS, longest_x
 
 # What each base kernel multiplies a tree's probability by. "*" is any other.
 _LEAVES = {"*": 0.5, "LIN": 1.5, "MAT32": 1.0, "PER": 0.1, "BEFORE": 0.15, "AFTER": 0.15}
@@ -29,11 +30,10 @@ def grammar_rule(stated: Prior, known: Sequence[Leaf]) -> Prior:
 
 def natural_cycles(data: Data, periods: Sequence[float], stated: Prior) -> list[Leaf]:
     """Those of the calendar's periods that the longest series could show."""
-    row, bounds = int(np.isnan(data.y).sum(1).argmin()), bias_of(stated, PER, "period")
-    x = data.x[row, ~np.isnan(data.y[row]), 0]
-    if len(x) < 2 or data.x.shape[-1] > 1:
+    x, bounds = longest_x(data), bias_of(stated, PER, "period")
+    if len(x) < 2:
         return []
-    least, most = max(1.99 * spacing_of(x), bounds.low), min(np.ptp(x) / 1.2, bounds.high)
+    least, most = max(FEWEST_STEPS * spacing_of(x), bounds.low), min(np.ptp(x) / 1.2, bounds.high)
     return [PER(period=float(f"{period:.7g}")) for period in periods if least <= period <= most]
 
 
