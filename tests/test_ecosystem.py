@@ -26,7 +26,6 @@ pytestmark = pytest.mark.slow
 X = 2010 + np.arange(120)[:, None] / 12
 
 
-@pytest.mark.exhaustive
 def test_check_estimator():
     check_estimator(CompositionalRegressor(["LIN"], effort="low"), on_skip=None)
 

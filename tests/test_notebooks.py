@@ -21,7 +21,6 @@ def test_notebook_is_saved_with_its_outputs(path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JAXCOMP_QUICK", "1")

@@ -65,7 +65,6 @@ def test_the_trace_names_the_phases(run):
     assert {f"{phase}_grid_float64_n32" for phase in measure.PHASES} <= names
 
 
-@pytest.mark.exhaustive
 def test_a_search_is_timed_whole(tmp_path):
     words = ("--core", "toeplitz", "--dtype", "float64", "--series", 2, "--json")
     (row,) = json.loads(bench(*SMALL, *words, "--plot", tmp_path / "a.svg").stdout)["searches"]

@@ -49,7 +49,6 @@ def test_responses_as_spreadsheets_save_them(run, quick, tmp_path):
     assert found["observed"] == pytest.approx(quick("6").to_dict()["simulated"])
 
 
-@pytest.mark.exhaustive
 def test_2b_takes_a_users_dated_series_and_its_name_stays_text(run, tmp_path):
     months = pd.date_range("2001-01-01", periods=60, freq="MS")
     sales = 1e4 + np.sin(np.arange(60) * np.pi / 6) + np.arange(60) / 30

@@ -96,7 +96,6 @@ def test_equal_displays_are_fitted_once(y, percept):
     np.testing.assert_allclose(again.complete(NEW), percept.complete(NEW)[[2, 0, 2, 1, 0]], 0, 1e-6)
 
 
-@pytest.mark.exhaustive
 def test_the_papers_observer_predicts_each_trial_from_those_before_it():
     x = np.array([3.0, 9, 1, 6, 4, 8])
     y = np.array([BASELINE + 2 * x] * 2)

@@ -46,7 +46,6 @@ def test_a_cells_likelihood_is_that_of_the_drawing_given_the_dots():
     assert ratio == pytest.approx(joint - dots, abs=0.01)
 
 
-@pytest.mark.exhaustive
 def test_each_persons_traits_are_recovered_in_the_datas_units(simulated, people):
     truth = simulated[1] * [1, 1, 1, 10, 100, 1]
     for trait, least in {"noise": 0.8, "cycle": 0.6, "trend": 0.6}.items():
@@ -66,7 +65,6 @@ def test_each_persons_traits_are_recovered_in_the_datas_units(simulated, people)
     assert found.loc[["LIN", "RBF", "PER"], "estimate"].sum() == pytest.approx(1)
 
 
-@pytest.mark.exhaustive
 def test_the_prior_predicts_new_drawings_unless_they_follow_a_null(people):
     drawings = ex.simulate_people(16, 4, points=11, dots=5, trees=TREES, seed=1)[0]
     drawings = drawings.assign(x=1990 + 10 * drawings["x"], y=100 * drawings["y"])

@@ -9,11 +9,26 @@ import optax
 import oracle
 import pytest
 from jax.flatten_util import ravel_pytree
+from scipy.optimize import minimize
 
 import jaxcomp as jc
 from jaxcomp import AFTER, LIN, PER, RBF
 
 pytestmark = pytest.mark.slow
+
+
+def polished(params, x, y):
+    """The optimum of LIN + PER that is nearest to `params`, by SciPy."""
+    start, unravel = ravel_pytree(params)
+
+    def model(logs):
+        return oracle.as_json(LIN + PER, unravel(start * np.exp(logs)))
+
+    def loss(logs):
+        return -oracle.log_likelihood(model(logs), x, y)
+
+    slope = partial(oracle.differences, loss, h=1e-5)
+    return model(minimize(loss, np.zeros(len(start)), jac=slope, tol=1e-7).x)
 
 
 class TestFit:
@@ -23,7 +38,6 @@ class TestFit:
     y = 0.05 * x + np.sin(2 * np.pi * x / periods[:, None]) + noise
     y[1, 10:14] = np.nan
 
-    @pytest.mark.exhaustive
     def test_inside_jit_vmap_and_grad(self, dtype):
         def best(y):
             found = jc.fit(LIN + PER, self.x, y)
@@ -39,13 +53,14 @@ class TestFit:
             model = oracle.as_json(LIN + PER, params)
             likelihood = partial(oracle.log_likelihood, model, self.x)
             # At these optima the covariance's condition number leaves float32 two digits.
-            exact, expected = dtype == np.float64, oracle.differences(likelihood, y)
+            exact = dtype == np.float64
             assert found.log_likelihood[i] == pytest.approx(
                 likelihood(y), abs=1e-4 if exact else 0.3
             )
-            # These are the slopes at the parameters found. The fit's own are those at the optimum,
-            # which its last step may fall a little short of.
-            atol = (1e-3 if exact else 1e-2) * max(abs(likelihood(y)), *abs(expected))
+            # The fit's slopes are those at the optimum, which its last step falls short of.
+            optimum = polished(params, self.x, y) if exact else model
+            expected = oracle.differences(partial(oracle.log_likelihood, optimum, self.x), y)
+            atol = (1e-5 if exact else 1e-2) * max(abs(likelihood(y)), *abs(expected))
             np.testing.assert_allclose(slopes[i], expected, atol=atol)
             assert 0.05 < np.sqrt(params.noise_variance) < 0.15
 
@@ -85,7 +100,6 @@ class TestFit:
         lost = jc.fit(LIN + PER, self.x, y, prior=True, start=elsewhere, n_starts=1, steps=2)
         assert lost.params.factors[1]["period"] == pytest.approx(3.1, abs=0.2)
 
-    @pytest.mark.exhaustive
     def test_the_newton_step_can_be_chained(self, x64):
         chained = optax.chain(jc.damped_newton(), optax.scale(1.0))
         found = jc.fit(RBF, self.x, self.y[2], optimizer=chained)

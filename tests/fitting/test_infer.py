@@ -39,7 +39,6 @@ def test_a_batch_under_vmap_has_the_optima_of_search_and_the_predictions_of_nump
     np.testing.assert_allclose(predicted.mean[2], one.weights @ means, atol=1e-6)
 
 
-@pytest.mark.exhaustive
 def test_a_learner_in_a_scan_is_unsure_at_first_and_finds_a_cycle_that_shows_late():
     def seen(count):
         return jnp.where(count > X, Y[2], jnp.nan)
@@ -91,7 +90,6 @@ def test_gradients_through_a_fit_in_the_data_and_the_prior():
         assert exact[-1, 1] == pytest.approx(float(bound)) and abs(exact[2:4, 2]).min() > 1e-3
 
 
-@pytest.mark.exhaustive
 def test_gradients_of_the_evidence_the_weights_and_the_prediction():
     @differentiated
     def found(p):

@@ -39,7 +39,7 @@ for mix in mixes:
 
 
 @pytest.mark.parametrize(
-    "everything", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.exhaustive])]
+    "everything", [False, pytest.param(True, marks=pytest.mark.slow)]
 )
 def test_a_mix_of_trees_and_functions_ends(everything):
     words = [sys.executable, "-c", f"EVERYTHING = {everything}\n{MIX}"]

@@ -58,14 +58,12 @@ def search(count, **options):
     return jc.search(*workload.series(count, 16), CANDIDATES, **options).log_likelihood
 
 
-@pytest.mark.exhaustive
 def test_three_devices_give_the_result_of_one(tmp_path):
     setup = "assert len(jax.devices('cpu')) == 3"
     finish(start(setup, tmp_path / "out.npy", 7, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu"))
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), search(7), rtol=1e-9)
 
 
-@pytest.mark.exhaustive
 def test_two_unlike_hosts_share_the_series_and_both_get_every_result(tmp_path):
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))

@@ -68,7 +68,6 @@ def run(folder, monkeypatch, compilations):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_second_process_traces_nothing_even_if_jax_had_cached_the_programs(folder, tmp_path):
     def script(**environment):
         environment |= {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax")}

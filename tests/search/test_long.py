@@ -77,7 +77,6 @@ def test_aliases_that_the_data_cannot_tell_apart_share_the_probability():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_long_uneven_series_is_fitted_on_all_its_points():
     rng = np.random.default_rng(0)
     x = np.sort(rng.uniform(0, 400, 1200))

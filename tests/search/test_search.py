@@ -116,7 +116,6 @@ def test_the_callers_precision_does_not_matter(batch):
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_an_optimiser_of_ones_own(batch, optimizer):
     result = jc.search(X, Y[0], [RBF, LIN + PER], optimizer=optimizer)
     oracle.assert_likelihoods(result, X, Y[0])
@@ -156,7 +155,6 @@ def test_several_columns():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_the_further_building_blocks():
     trees = ["LIN+LIN*WN", "CONST+AFTER", "MAT12*BEFORE+PER*AFTER", "MAT32", "MAT52", "RQ"]
     walk = np.cumsum(NOISE[1])
