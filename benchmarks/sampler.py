@@ -24,7 +24,6 @@ from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._search import chunks
 from jaxcomp._search.runner import Runner, Task
-from jaxcomp._support.compiler import one_by_one
 
 PARTICLES, MOVES = 500, 12
 _gram = jax.jit(jc.gram, static_argnums=0)
@@ -78,9 +77,7 @@ def _log_evidence(plan, key, table, lane, particles, bounds):
         return jnp.where(inside, -objective.limits.surprise(jnp.clip(theta, *bounds)), -jnp.inf)
 
     def log_likelihood(theta):
-        score = one_by_one(plan.solver.score)(
-            objective.covariance(jnp.clip(theta, *bounds)), points
-        )
+        score = plan.solver.evaluate(objective.covariance(jnp.clip(theta, *bounds)), points).score
         return jnp.nan_to_num(score.log_likelihood(points.n), nan=-1e30, neginf=-1e30)
 
     def temper(carry):

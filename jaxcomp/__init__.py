@@ -18,7 +18,6 @@ from jaxcomp._data.inputs import read
 from jaxcomp._fitting.fit import Fit, fit, init_params
 from jaxcomp._fitting.infer import Belief, infer
 from jaxcomp._fitting.newton import damped_newton
-from jaxcomp._gp.conditioning import Posterior
 from jaxcomp._gp.likelihood import log_marginal_likelihood
 from jaxcomp._gp.posterior import (
     gram,
@@ -53,6 +52,7 @@ from jaxcomp._kernels.prior import Prior
 from jaxcomp._records.fits import Status
 from jaxcomp._result import Candidate, Result, load
 from jaxcomp._runtime.devices import use_all_cores
+from jaxcomp._solvers.conditioning import Posterior
 
 __all__ = [
     "AFTER",

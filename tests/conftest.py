@@ -22,6 +22,16 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcomp._native import library
+
+
+@pytest.fixture
+def native():
+    """The native core, loaded. If it should be there and is not, the test fails."""
+    if os.environ.get(library.SWITCH) == "0" or jax.default_backend() != "cpu":
+        pytest.skip("This run is on the JAX path.")
+    assert library.build(), "Install jaxcomp with a C++ compiler, or set JAXCOMP_NATIVE=0."
+
 
 @pytest.fixture
 def x64():

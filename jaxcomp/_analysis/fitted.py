@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxcomp._data.series import Frame
 from jaxcomp._fitting.coordinates import total_variance
-from jaxcomp._gp.conditioning import Conditioned
 from jaxcomp._gp.posterior import condition
 from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.base import WN
@@ -18,6 +17,7 @@ from jaxcomp._kernels.params import Params, index_of
 from jaxcomp._records.fits import Fits
 from jaxcomp._runtime import devices
 from jaxcomp._search.chunks import bucket
+from jaxcomp._solvers.conditioning import Conditioned
 from jaxcomp._support.numerics import Pytree, slices
 
 

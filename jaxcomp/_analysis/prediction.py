@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcomp._gp.conditioning import Conditioned, Posterior
 from jaxcomp._records.fits import Fits
 from jaxcomp._runtime import devices
 from jaxcomp._search import chunks
@@ -13,6 +12,7 @@ from jaxcomp._search.placing import as_tasks
 from jaxcomp._search.programs import Lane, Plan, lanewise
 from jaxcomp._search.repeat import layouts_of
 from jaxcomp._search.runner import Runner, Task
+from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._support.numerics import power_of_two, slices
 
 _MOST_SKEW = 2  # A mean over its median.
@@ -170,5 +170,5 @@ def _over_parameters(each: Posterior) -> tuple[np.ndarray, ...]:
 @lanewise
 def posteriors(plan: Plan, lane: Lane) -> Posterior:
     objective = plan.objective(lane)
-    known = Conditioned.by(plan.solver, objective.covariance(lane.theta), objective.points)
+    known = plan.solver.condition(objective.covariance(lane.theta), objective.points)
     return known.predict(objective.inputs(lane.extra))

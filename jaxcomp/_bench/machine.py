@@ -13,6 +13,7 @@ from typing import Any
 import jax
 from threadpoolctl import threadpool_info
 
+from jaxcomp._native import library
 from jaxcomp._runtime import devices
 
 _PACKAGE = Path(__file__).parents[1]
@@ -39,6 +40,7 @@ def machine() -> dict[str, Any]:
             "cores": devices.cores(),
             "blas": max((pool["num_threads"] for pool in pools), default=None),
         },
+        "native": library.build(),
         "commit": commit(),
     }
 

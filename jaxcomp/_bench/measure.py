@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxcomp._data.series import Data
 from jaxcomp._fitting.objective import Evaluation
 from jaxcomp._kernels.base import COMPOSITIONS, LIN, PER, RBF
 from jaxcomp._kernels.layout import enclosing
+from jaxcomp._native import call
 from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._runtime.blocks import map_lanes
@@ -25,13 +26,16 @@ from jaxcomp._search import chunks
 from jaxcomp._search.programs import Lane, Lanes, Plan, Table
 from jaxcomp._search.runner import Runner, Task
 from jaxcomp._solvers.chooser import SOLVERS
-from jaxcomp._solvers.interface import Case
+from jaxcomp._solvers.interface import Case, Phase
+from jaxcomp._solvers.native import Native
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.numerics import Pytree
 from jaxcomp._support.progress import progress_bar
 
-FORMAT = 1
+FORMAT = 2
 TREE = LIN + RBF * PER  # Every solver can take it.
-PHASES = ("gram", "cholesky", "solves", "gradient")
+PHASES: tuple[Phase, ...] = get_args(Phase)
+PATHS = ("native", "jax")
 # The command and its records have their own names for two of the solvers.
 _NAMES = {"lattice": "grid", "dense": "pairwise"}
 CORES = {_NAMES.get(name, name): solver for name, solver in SOLVERS.items()}
@@ -42,6 +46,18 @@ class Trial(NamedTuple):
     dtype: str
     n: int
     lanes: int  # on all devices together
+    path: str = "jax"
+
+    @property
+    def solver(self) -> Solver:
+        if self.path == "jax":
+            return CORES[self.core]
+        return Native(fastest=next(m for m in call.METHODS if m == CORES[self.core].name))
+
+    @property
+    def served(self) -> bool:
+        exists = self.path == "jax" or CORES[self.core].name in call.METHODS
+        return exists and self.solver.suited(self.case) is not None
 
     @property
     def batch(self) -> int:
@@ -56,7 +72,7 @@ class Trial(NamedTuple):
     @property
     def memory(self) -> int:
         """Roughly the bytes on a device, if it takes all its lanes at once."""
-        return self.batch * CORES[self.core].lane_bytes(self.case)
+        return self.batch * self.solver.cost(self.case).bytes
 
 
 def plan(
@@ -65,17 +81,18 @@ def plan(
     sizes: Sequence[int],
     batches: Sequence[int],
     sweep: bool,
+    paths: Sequence[str] = PATHS,
 ) -> list[Trial]:
     """Every combination. With no batches, the lanes depend on the case alone, not the device."""
     where, trials = devices.hardware(), []
     if "float64" in dtypes and devices.widest_dtype() != "float64":
         raise ValueError("This device has no float64. Use --dtype float32.")
-    for core, dtype, n in itertools.product(cores, dtypes, sizes):
-        if CORES[core].serves(Trial(core, dtype, n, 1).case):
-            usual = int(np.clip(2**23 // n**2, 16 if CORES[core].matrix_free else 2, 4096))
+    for core, dtype, n, path in itertools.product(cores, dtypes, sizes, paths):
+        if Trial(core, dtype, n, 1, path).served:
+            usual = int(np.clip(2**23 // n**2, 16 if core == "toeplitz" else 2, 4096))
             given = [batch * len(where.devices) for batch in batches]
             counts = given or ([max(usual // 8, 1), usual, 8 * usual] if sweep else [usual])
-            first, *more = (Trial(core, dtype, n, count) for count in counts)
+            first, *more = (Trial(core, dtype, n, count, path) for count in counts)
             trials += [first, *(trial for trial in more if given or trial.memory <= where.memory)]
     for trial in (trial for trial in trials if trial.memory > where.memory):
         raise ValueError(
@@ -83,7 +100,11 @@ def plan(
             f"GiB, and a device has {where.memory / 2**30:,.0f}. Lower --batch or --n."
         )
     if not trials:
-        raise ValueError("That solver needs float64. Add --dtype float64, or another --core.")
+        raise ValueError(
+            "No solver takes that case. In JAX the Toeplitz solver needs float64. The native core "
+            "has to be installed and switched on, and takes up to 1,024 points on a CPU. Change "
+            "--dtype, --core, --path or --n."
+        )
     return list(dict.fromkeys(trials))
 
 
@@ -112,13 +133,14 @@ def evaluation(trial: Trial, peak: float, pace: Pace) -> dict[str, Any]:
         plan, table, lanes = _lanes(trial, trial.dtype, trial.lanes)
         queues = _dealt(lanes, plan.width)
 
-        def prepare(phase: str) -> timing.Ready:
+        def prepare(phase: Phase) -> timing.Ready:
             def program(table: Table, lanes: Lanes) -> Pytree:
                 one, fetch = partial(_until, phase, plan), partial(plan.fetch, table)
                 mine = jnp.sum(lanes.series >= 0, dtype=jnp.int32)
                 return map_lanes(one, fetch, lanes, mine, plan.width)
 
-            name = "{}_{}_{}_n{}".format(phase, *trial)
+            name = f"{phase}_{trial.core}_{trial.dtype}_n{trial.n}"
+            name += "_native" if trial.path == "native" else ""
             return timing.prepare(name, program, (table, queues), shared=1)
 
         programs = [*map(prepare, PHASES)]
@@ -129,7 +151,7 @@ def evaluation(trial: Trial, peak: float, pace: Pace) -> dict[str, Any]:
         timed = figure("microseconds", 1e6 * repeats) | {"microseconds": 1e6 * middle}
         return timed | {"gflops": gflops, "of_peak": gflops / peak}
 
-    middle, flops = np.median(times, 0), CORES[trial.core].flops(trial.n)
+    middle, flops = np.median(times, 0), trial.solver.cost(trial.case).flops
     phases = zip(PHASES, _phases(middle).tolist(), _phases(times).T, flops, strict=True)
     return {
         **trial._asdict(),
@@ -162,8 +184,8 @@ def _dealt(lanes: Lanes, width: int) -> Lanes:
 
 def _lanes(trial: Trial, dtype: str, count: int) -> tuple[Plan, Table, Lanes]:
     """Lanes of the tree on 13 series in turn, each with its own parameters."""
-    solver, case = CORES[trial.core], trial.case
-    x, y = workload.series(13, trial.n, uneven=not solver.needs_grid)
+    solver, case = trial.solver, trial.case
+    x, y = workload.series(13, trial.n, uneven=not case.cells)
     groups = {chunks.Shape(case.n, case.cells): np.arange(13)}
     chunk = next(chunks.cut(Data(x[..., None], y), groups, center=False))
     runner, rows = (
@@ -178,15 +200,12 @@ def _lanes(trial: Trial, dtype: str, count: int) -> tuple[Plan, Table, Lanes]:
     return plan._replace(width=width), runner.table, lanes
 
 
-def _until(phase: str, plan: Plan, lane: Lane) -> Pytree:
-    objective, solver, theta = plan.objective(lane), plan.solver, lane.theta
+def _until(phase: Phase, plan: Plan, lane: Lane) -> Pytree:
+    objective, theta = plan.objective(lane), lane.theta
     if phase == PHASES[-1]:
         return objective.evaluate(theta)
-    points = objective.points
-    made = gram = solver.gram(objective.covariance(theta), points, objective.directions(theta))
-    if phase != PHASES[0]:
-        made = gram, (factor := solver.factorise(gram, points))
-        made = (gram, solver.substitute(gram, factor, points)) if phase == "solves" else made
+    covariance, directions = objective.covariance(theta), objective.directions(theta)
+    made = plan.solver.until(phase, covariance, objective.points, directions)
     return sum(jnp.sum(part.real) for part in jax.tree.leaves(made))
 
 

@@ -36,19 +36,17 @@ def _searches(records: dict[str, Record], ax: Any) -> None:
 
 
 def _times(records: dict[str, Record], ax: Any) -> None:
-    colours: dict[tuple[str, str], str] = {}
+    colours: dict[str, str] = {}
     for style, (letter, record) in zip(("o-", "s--"), records.items(), strict=False):
         fastest = _fastest(record)
-        for key in dict.fromkeys((row["core"], row["dtype"]) for row in fastest):
-            rows = sorted(
-                (r for r in fastest if (r["core"], r["dtype"]) == key), key=lambda r: r["n"]
-            )
+        for key in dict.fromkeys(map(_name, fastest)):
+            rows = sorted((r for r in fastest if _name(r) == key), key=lambda r: r["n"])
             ax.errorbar(
                 [row["n"] for row in rows],
                 *_with_errors(rows, "microseconds"),
                 fmt=style,
                 color=colours.setdefault(key, f"C{len(colours)}"),
-                label=" ".join([*key, letter]).strip(),
+                label=f"{key} {letter}".strip(),
             )
     sizes = sorted({row["n"] for record in records.values() for row in record["evaluations"]})
     ax.set(xscale="log", yscale="log", xlabel="points", ylabel="µs for an evaluation")
@@ -59,7 +57,7 @@ def _times(records: dict[str, Record], ax: Any) -> None:
 
 def _shares(records: dict[str, Record], ax: Any) -> None:
     rows = _fastest([record for record in records.values() if record["evaluations"]][-1])
-    names, left = [f"{r['core']} {r['dtype']} n={r['n']}" for r in rows], np.zeros(len(rows))
+    names, left = [f"{_name(r)} n={r['n']}" for r in rows], np.zeros(len(rows))
     for name, colour in zip(PHASES, ("#b8c4d0", "#28486b", "#e0a030", "#6f9bc4"), strict=True):
         share = [100 * row["phases"][name]["share"] for row in rows]
         ax.barh(names, share, left=left, label=name, color=colour)
@@ -73,8 +71,13 @@ def _shares(records: dict[str, Record], ax: Any) -> None:
 def _fastest(record: Record) -> list[Record]:
     """Each case of evaluation, at its best number of lanes."""
     rows = record["evaluations"]
-    table = pd.DataFrame(rows, columns=["core", "dtype", "n", "microseconds"])
-    return [rows[i] for i in sorted(table.groupby(["core", "dtype", "n"])["microseconds"].idxmin())]
+    case = ["core", "dtype", "n", "path"]
+    table = pd.DataFrame(rows, columns=[*case, "microseconds"])
+    return [rows[i] for i in sorted(table.groupby(case)["microseconds"].idxmin())]
+
+
+def _name(row: Record) -> str:
+    return f"{row['path']} {row['core']} {row['dtype']}"
 
 
 def _with_errors(rows: list[Record], name: str) -> tuple[np.ndarray, np.ndarray]:

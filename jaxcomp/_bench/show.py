@@ -22,6 +22,7 @@ def load(path: Path) -> Record:
         if not newer:
             for row in record["evaluations"]:
                 row.setdefault("lanes", row["batch"] * record["machine"]["devices"])
+                row.setdefault("path", "jax")
             text(record), _conditions(record)  # They read every field that a comparison needs.
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
@@ -40,14 +41,17 @@ def text(record: Record) -> str:
     )
     wholes = [
         _key(row, "evaluations")
-        | {"µs": _figure(row, "microseconds"), "GFLOP/s": _number(row["gflops"])}
+        | {"path": row["path"], "µs": _figure(row, "microseconds")}
+        | {"over JAX": _over_jax(row, record), "GFLOP/s": _number(row["gflops"])}
         | {"of peak": f"{row['of_peak']:.0%}"}
         | _costs(row)
         | {"error": f"{row['value_error']:.0e}", "gradient error": f"{row['gradient_error']:.0e}"}
         for row in record["evaluations"]
     ]
     parts = [
-        _key(row, "evaluations") | {name: _phase(row["phases"][name]) for name in PHASES}
+        _key(row, "evaluations")
+        | {"path": row["path"]}
+        | {name: _phase(row["phases"][name]) for name in PHASES}
         for row in record["evaluations"]
     ]
     searches = [
@@ -63,6 +67,21 @@ def text(record: Record) -> str:
         ("Its phases: share of the time, GFLOP/s, and fraction of the peak", parts),
         ("The search for the 13 compositions", searches),
     )
+
+
+def _over_jax(row: Record, record: Record) -> str:
+    """How many times as fast a native evaluation is as the same on the JAX path."""
+    twins = (other for other in record["evaluations"] if other["path"] != row["path"] == "native")
+    times = (t["microseconds"] for t in twins if _key(t, "evaluations") == _key(row, "evaluations"))
+    return next((f"{time / row['microseconds']:.1f}×" for time in times), "")
+
+
+def as_shipped(rows: list[Record]) -> list[Record]:
+    """Without the evaluations on the JAX path that were made natively too."""
+    cases = [(row.get("core"), row["dtype"], row["n"]) for row in rows]
+    native = {case for case, row in zip(cases, rows, strict=True) if row.get("path") == "native"}
+    pairs = zip(cases, rows, strict=True)
+    return [row for case, row in pairs if row.get("path") != "jax" or case not in native]
 
 
 def comparison(first: Record, second: Record) -> str:
@@ -86,7 +105,7 @@ def _compared(part: str, *records: Record) -> list[Record]:
     power = -1 if unit == "µs" else 1  # of the figure, in a speed
     cases: dict[tuple[Any, ...], tuple[list[Record], list[Record]]] = {}
     for side, record in enumerate(records):
-        for row in record[part]:
+        for row in as_shipped(record[part]):
             cases.setdefault(tuple(row[key] for key in keys), ([], []))[side].append(row)
     rows = []
     for case, sides in cases.items():
@@ -112,6 +131,8 @@ def _notes(a: Record, b: Record, field: str, amount: str) -> list[str]:
     )
     same = a[amount] == b[amount]
     notes = [] if same else ["other work"]
+    if a.get("path") != b.get("path"):
+        notes.append(f"only {'A' if a['path'] == 'native' else 'B'} is native")
     if max(lows) <= min(highs):
         notes.append("within the noise")
     elif not all(ranges):
@@ -128,6 +149,7 @@ def _conditions(record: Record) -> Record:
     found = {"work": f"a {_work(record)} of {record['kernel']}", "timing": _statistic(record)}
     found |= {f"the version of {name}": value for name, value in machine["versions"].items()}
     found |= {name: machine.get(name) for name in ("commit", "driver", "threads", "flags")}
+    found["the native core"] = machine.get("native") or "none"
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -148,7 +170,8 @@ def title(record: Record) -> str:
     device = f"{machine['devices']} × {machine['device']} ({machine['backend']})"
     commit = machine.get("commit") or ""
     built = f", commit {commit[:7]}{commit[40:]}" if commit else ""
-    return printable(f"{device}, jax {machine['versions']['jax']}{built}")
+    native = f", the {machine['native']} native core" if machine.get("native") else ""
+    return printable(f"{device}, jax {machine['versions']['jax']}{native}{built}")
 
 
 def _sections(head: str, *tables: tuple[str, list[Record]]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 import jax
 
-from jaxcomp._bench.measure import CORES
+from jaxcomp._bench.measure import CORES, PATHS
 from jaxcomp._bench.timing import Pace
 from jaxcomp._cli import ending
 from jaxcomp._data.validation import MAX_POINTS
@@ -28,6 +28,7 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--batch", type=click.IntRange(1), multiple=True, help="Lanes on each device.")
 @click.option("--dtype", type=click.Choice(_DTYPES), multiple=True)
 @click.option("--core", type=click.Choice(list(CORES)), multiple=True)
+@click.option("--path", type=click.Choice(PATHS), multiple=True, help="By default, both.")
 @click.option("--series", type=click.IntRange(0, 100_000), help="Series to search; 0 for none.")
 @click.option("--seconds", type=click.FloatRange(0, 60), default=0.1, help="For each repeat.")
 @click.option("--repeats", type=click.IntRange(1, 1000), default=5, help="Of each timing.")
@@ -40,7 +41,7 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 def bench(**given: Any) -> None:
     """Time the likelihood, its phases and the search on this machine.
 
-    Repeat --n, --batch, --dtype or --core to sweep it.
+    Repeat --n, --batch, --dtype, --core or --path to sweep it.
     """
     from jaxcomp._bench import show
 
@@ -95,6 +96,7 @@ def _measure(given: dict[str, Any]) -> dict[str, Any]:
         given["n"] or ([32 << k for k in range(7)] if full else [32, 128, 512]),
         given["batch"],
         sweep=full,
+        paths=given["path"] or PATHS,
     )
     # A search runs millions of small operations, more than a trace can hold.
     usual = [] if trace else [64, 1024] if full else [64]

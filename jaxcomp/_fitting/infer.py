@@ -17,7 +17,6 @@ from jaxcomp._fitting.laplace import laplace
 from jaxcomp._fitting.limits import FOLLOWS, Rulebook
 from jaxcomp._fitting.rounds import Budget, Entrant, Field
 from jaxcomp._gp.arguments import as_observed, as_series
-from jaxcomp._gp.conditioning import Conditioned, Posterior
 from jaxcomp._gp.posterior import as_new_points
 from jaxcomp._grammar.parsing import as_trees
 from jaxcomp._grammar.trees import Kernel
@@ -26,6 +25,7 @@ from jaxcomp._kernels.layout import enclosing, pack
 from jaxcomp._kernels.params import Params, check_columns, index_of
 from jaxcomp._kernels.prior import Prior, as_data, filled, free_parameters, symmetries
 from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._solvers.interface import Case
 from jaxcomp._support.checks import check_choice
 
@@ -214,7 +214,7 @@ def _predict(belief: Belief, new: Array) -> Posterior:
 
     def one(row: tuple[Array, Array]) -> Posterior:
         covariance = Covariance(layout, layout.unpack(row[0]), row[1])
-        return Conditioned.by(solver, covariance, points).predict(new)
+        return solver.condition(covariance, points).predict(new)
 
     packed = np.array([pack(layout, tree) for tree in book.trees])
     weights = belief.weights[:, None]

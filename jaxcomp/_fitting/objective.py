@@ -15,7 +15,8 @@ from jaxcomp._fitting.limits import Limits
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout, Structure
 from jaxcomp._kernels.roles import NOISE, OFF, VARIANCE, Role
-from jaxcomp._solvers.interface import Points, Score, Solver
+from jaxcomp._solvers.interface import Points, Score
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.compiler import matmul, stored
 
 
@@ -40,6 +41,7 @@ class Objective(NamedTuple):
     structure: Structure
     series: Series
     limits: Limits
+    live: Array | bool = True  # See `Points`.
 
     @property
     def frame(self) -> Frame | None:
@@ -61,7 +63,7 @@ class Objective(NamedTuple):
     @property
     def points(self) -> Points:
         x, y, known_noise, grid = self.series[:4]
-        points = Points.of(self.inputs(x), y, known_noise)
+        points = Points.of(self.inputs(x), y, known_noise)._replace(live=self.live)
         if not self.solver.needs_grid:
             return points
         spacing = grid.spacing[0] * (1 if self.frame is None else self.frame.scale[0])
@@ -81,22 +83,21 @@ class Objective(NamedTuple):
 
     def value(self, theta: Array) -> Value:
         theta = self.tied(theta)
-        return self._profile(theta, self.solver.score(self.covariance(theta), self.points))[0]
+        return self._profile(theta, self._score(theta))[0]
 
     def evaluate(self, theta: Array) -> Evaluation:
         points, limits, theta = self.points, self.limits, self.tied(theta)
-        solution, (slope, rows) = self.solver.derivatives(
-            self.covariance(theta), points, self.directions(theta)
+        found = self.solver.evaluate(
+            self.covariance(theta), points, self.directions(theta), curvature=True
         )
+        slope, pull, information = found.gradient, found.pull, found.information
         if self.layout.sharing:
             gather = jax.nn.one_hot(self.structure.leaders, len(theta), dtype=theta.dtype, axis=0)
-            slope, rows = matmul(gather, slope), matmul(gather, rows)
-        with jax.named_scope("curvature"):
-            rows = stored(jnp.where(points.seen, rows, 0))
-            information = solution.information(rows)
-        value, scale = self._profile(theta, solution.score)
+            slope, pull = matmul(gather, slope), matmul(gather, pull)
+            information = matmul(matmul(gather, information), gather.T)
+        value, scale = self._profile(theta, found.score)
         # Scaling C divides the data's half of the gradient, and the curvature, by the scale.
-        slope += 0.5 * (1 / scale - 1) * matmul(rows, solution.alpha)
+        slope += 0.5 * (1 / scale - 1) * pull
         gradient = jax.grad(self._penalty)(value.theta) - slope
         curvature = information * (0.5 / scale) + jnp.diag(
             limits.precision * limits.warped(value.theta)[1] ** 2
@@ -110,8 +111,7 @@ class Objective(NamedTuple):
 
     def log_likelihood(self, theta: Array) -> Array:
         """At θ as it is, with no change of scale."""
-        points = self.points
-        return self.solver.score(self.covariance(self.tied(theta)), points).log_likelihood(points.n)
+        return self._score(self.tied(theta)).log_likelihood(self.points.n)
 
     def loss(self, theta: Array) -> Array:
         """The same."""
@@ -124,6 +124,9 @@ class Objective(NamedTuple):
         # An unused term gets no variance, and an unused socket a harmless 1.
         unused = jnp.where(self.layout.index.mask(VARIANCE), -1e3, 1).astype(theta.dtype)
         return stored(jnp.where(places < 0, unused, own))
+
+    def _score(self, theta: Array) -> Score:
+        return self.solver.evaluate(self.covariance(theta), self.points).score
 
     def _values(self, theta: Array) -> Array:
         own, extra = self.placed(theta), jitter(theta.dtype == jnp.float32)

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._kernels.roles import ROOT12
+from jaxcomp._solvers.interface import Lags
 from jaxcomp._support.numerics import A
 
 PEAKS = 8
@@ -63,8 +64,9 @@ def scan(objective: Objective, size: int, theta: Array, probe: Probe, rows: Arra
     elif not objective.cells:
         finer, spacing = _FINER, jnp.maximum(spacing, 1 / jnp.minimum(size - 1, REACH * n))
         cells = jnp.where(seen, jnp.round(x / spacing * finer), 0).astype(jnp.int32)
-    solution = objective.solver.solve(objective.covariance(theta), points)
-    sums = solution.lag_sums(jnp.where(seen, weight, 0), cells, size * finer)
+    lags = Lags(jnp.where(seen, weight, 0), cells, size * finer)
+    solution = objective.solver.evaluate(objective.covariance(theta), points, lags=lags)
+    sums = solution.lag_sums
     rows = jnp.stack([solution.alpha * weight, seen.astype(y.dtype)])
     if cells is not None:
         rows = jnp.zeros((2, size * finer), y.dtype).at[:, cells].add(rows)

@@ -24,6 +24,7 @@ from jaxcomp._kernels.layout import Layout, enclosing, pack
 from jaxcomp._kernels.roles import CYCLIC, FREQUENCY, OFFSET, ROLES
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.numerics import Either, Pytree
 
 
@@ -64,20 +65,21 @@ class Field(NamedTuple):
         packed = np.array([pack(layout, tree) for tree in book.trees])
         return Entrant(packed, np.array(codes), proposals.traits_of(book.trees, book.columns))
 
+    @property
+    def solver(self) -> Solver:
+        return choose(Case(self.book.trees[0], self.layout, len(self.series.y)))
+
     def objective(self, entrant: Entrant, theta: Array) -> Objective:
         layout, series = self.layout, self.series
-        structure, case = (
-            layout.unpack(entrant.structure),
-            Case(self.book.trees[0], layout, len(series.y)),
-        )
+        structure = layout.unpack(entrant.structure)
         own = limits.of_lane(
             layout, structure, series.grid.spacing, self.rows, entrant.codes, theta
         )
-        return Objective(layout, choose(case), 0, structure, series, own)
+        return Objective(layout, self.solver, 0, structure, series, own)
 
     def each(self, function: Callable[..., Pytree], *rows: Pytree) -> Pytree:
         """`function(entrant, *row)` for each tree."""
-        return _map(function, jax.tree.map(jnp.asarray, self.entrants), *rows)
+        return _map(self.solver, function, jax.tree.map(jnp.asarray, self.entrants), *rows)
 
 
 def search(field: Field, theta: Array, budget: Budget) -> Outcome[Array]:
@@ -114,11 +116,11 @@ def search(field: Field, theta: Array, budget: Budget) -> Outcome[Array]:
                 rest = budget.scored - 3
                 turns = 3 + (seen * rest + np.arange(rest)) % (len(starts) - 3)
                 starts = jnp.vstack([starts[:3], starts[turns]])
-            scored = _map(partial(_score, field, entrant), jnp.vstack([held, starts]))
+            scored = _map(field.solver, partial(_score, field, entrant), jnp.vstack([held, starts]))
             # The fit in hand is among them, so no round ends worse than it began.
             chosen = _distinct(entrant.traits, scored, budget.tried)
             if budget.trial_steps:
-                tried = _map(partial(descend, entrant, budget.trial_steps), chosen)
+                tried = _map(field.solver, partial(descend, entrant, budget.trial_steps), chosen)
                 chosen = tried.theta[tried.loss.argmin(), None]
             return descend(entrant, budget.steps, chosen[0])
 
@@ -127,9 +129,9 @@ def search(field: Field, theta: Array, budget: Budget) -> Outcome[Array]:
     return lax.fori_loop(0, budget.rounds, one_round, descent.unstarted(theta))
 
 
-def _map(function: Callable[..., Pytree], *rows: Pytree) -> Pytree:
-    """A loop on a CPU, whose cache holds one lane's matrices, and a batch elsewhere."""
-    if jax.default_backend() == "cpu":
+def _map(solver: Solver, function: Callable[..., Pytree], *rows: Pytree) -> Pytree:
+    """A batch or, where XLA would form each lane's matrices on a CPU, a loop."""
+    if jax.default_backend() == "cpu" and solver.name != "native":
         return lax.map(lambda row: function(*row), rows)
     return jax.vmap(function)(*rows)
 

@@ -17,8 +17,10 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import alone
 from jaxcomp._kernels.params import Params
-from jaxcomp._solvers.chooser import EXACT_UP_TO, SOLVERS, choose
-from jaxcomp._solvers.interface import Case, Points, Score, Solver
+from jaxcomp._solvers.chooser import EXACT_UP_TO, SOLVERS, choose_in_jax
+from jaxcomp._solvers.interface import Case, Points, Score
+from jaxcomp._solvers.native import Native
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.compiler import in_every_lane, one_by_one
 
 Core = Literal["auto", "dense", "reference"]
@@ -93,14 +95,14 @@ def _by_autodiff(tree: Kernel, inputs: _Inputs) -> Array:
 
 
 def _score(solver: Solver, covariance: Covariance, points: Points) -> Array:
-    return _density(solver.score(covariance, points), points)
+    return _density(solver.evaluate(covariance, points).score, points)
 
 
 def _gradient(solver: Solver, covariance: Covariance, points: Points) -> tuple[Array, ...]:
     """The likelihood, and its derivatives in the parameters and in y."""
     directions = jnp.eye(len(covariance.values), dtype=points.y.dtype)
-    solution, found = solver.derivatives(covariance, points, directions)
-    return _density(solution.score, points), found.gradient, -solution.alpha
+    found = solver.evaluate(covariance, points, directions)
+    return _density(found.score, points), found.gradient, -found.alpha
 
 
 def _density(score: Score, points: Points) -> Array:
@@ -109,6 +111,25 @@ def _density(score: Score, points: Points) -> Array:
 
 
 def _solve(
+    function: Callable[[Solver, Covariance, Points], _Output], plan: _Plan, inputs: _Inputs
+) -> _Output:
+    """By the native core, which sees for itself whether x is on a grid, or else in JAX."""
+    case, in_jax = plan.case, partial(_solve_in_jax, function, plan)
+    native = Native(fastest="dense" if case.whitens else "toeplitz")
+    if choose_in_jax(case._replace(cells=0)).linear or not native.suited(case):
+        return in_jax(inputs)
+
+    def natively(inputs: _Inputs) -> _Output:
+        covariance = Covariance(*alone(case.tree, inputs.x.shape[1]), inputs.values)
+        errors = 0 if inputs.y_error is None else inputs.y_error
+        # It never reads a missing point, so none has to be moved.
+        points = Points.of(inputs.x, inputs.y, jnp.zeros_like(inputs.y) + errors**2)
+        return function(native, covariance, points)
+
+    return lax.platform_dependent(inputs, cpu=natively, default=in_jax)
+
+
+def _solve_in_jax(
     function: Callable[[Solver, Covariance, Points], _Output], plan: _Plan, inputs: _Inputs
 ) -> _Output:
     """By the solver of the best case if the data bear it out, and by the general one if not."""
@@ -124,7 +145,7 @@ def _solve(
                 solver, Covariance(*alone(case.tree, x.shape[1]), inputs.values), points
             )
 
-        return run if solver.matrix_free else one_by_one(run)
+        return run if solver.cost(case).matrix_free else one_by_one(run)
 
     def accurately(solver: Solver) -> Callable[[_Inputs], _Output]:
         covariance = Covariance(*alone(case.tree, inputs.x.shape[1]), inputs.values)
@@ -133,9 +154,9 @@ def _solve(
             return by(solver)
         return partial(lax.cond, in_every_lane(holds), by(solver), by(SOLVERS["dense"]))
 
-    best, general = choose(case), choose(case._replace(cells=0))
+    best, general = choose_in_jax(case), choose_in_jax(case._replace(cells=0))
     checks = [is_regular(line)] if plan.traced and best != general else []
-    if best != choose(case._replace(even_noise=False)):
+    if best != choose_in_jax(case._replace(even_noise=False)):
         checks.append(~jnp.any(jnp.isnan(inputs.y)))
     if not checks:
         return accurately(best)(inputs)

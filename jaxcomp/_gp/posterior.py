@@ -16,13 +16,11 @@ from jaxcomp._gp.arguments import (
     as_series,
     mean_at,
 )
-from jaxcomp._gp.conditioning import Conditioned, Posterior, draw
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.params import Index, Params
-from jaxcomp._solvers.chooser import EXACT_UP_TO, choose
-from jaxcomp._solvers.interface import Case, Points
-from jaxcomp._solvers.semiseparable import Semiseparable
-from jaxcomp._solvers.smoothing import Joined
+from jaxcomp._kernels.params import Params
+from jaxcomp._solvers.chooser import EXACT_UP_TO, choose, choose_in_jax
+from jaxcomp._solvers.conditioning import Conditioned, Posterior
+from jaxcomp._solvers.interface import Case
 
 
 def gram(tree: Kernel, params: Params, x1: ArrayLike, x2: ArrayLike | None = None) -> Array:
@@ -120,13 +118,10 @@ def sample_prior(
     points = as_points(*as_floats(x))
     covariance = as_covariance(tree, params, points)
     n, float32 = len(points), points.dtype != jnp.float64
-    solver = choose(Case(tree, covariance.layout, n, float32=float32, exact=n <= EXACT_UP_TO))
-    if isinstance(solver, Semiseparable):
-        nothing = Points.of(points[:0], points[:0, 0], points[:0, 0])
-        own = covariance if noisy else covariance.at(covariance.values.at[Index.noise].set(0))
-        return Joined.of(solver, own, nothing, points).draw(key, n_samples, noisy)
-    spread = covariance.signal(points[:, None], points[None])
-    return mean_at(mean, points) + draw(key, covariance, points, spread, n_samples, noisy)
+    solver = choose_in_jax(
+        Case(tree, covariance.layout, n, float32=float32, exact=n <= EXACT_UP_TO)
+    )
+    return mean_at(mean, points) + solver.draw(key, covariance, points, n_samples, noisy)
 
 
 def sample_posterior(
@@ -201,7 +196,7 @@ def condition(
     # A search's fits, which come with a level, are read by the solver that made them.
     exact = n <= EXACT_UP_TO and level is None
     case = Case(tree, covariance.layout, n, 0, float32, even_noise=False, whitens=True, exact=exact)
-    return Conditioned.by(choose(case), covariance, points)
+    return choose(case).condition(covariance, points)
 
 
 def as_new_points(x_new: ArrayLike, x: Array) -> Array:

@@ -19,21 +19,22 @@ def take(table: Pytree, index: Array) -> Pytree:
 
 def map_lanes(
     one: Callable[[Pytree], Pytree],
-    fetch: Callable[[Pytree], Pytree],
+    fetch: Callable[[Pytree, Array], Pytree],
     lanes: Pytree,
     count: Array,
     width: int,
 ) -> Pytree:
-    """`one(fetch(lane))` for the first `count` lanes."""
+    """`one(fetch(lane, live))` for the first `count` lanes. Spare places are not live."""
     one, fetch = jax.jit(one), jax.jit(fetch)  # Traced once, for the shapes and for the loop.
-    shapes = jax.eval_shape(lambda: one(fetch(jax.tree.map(lambda a: a[0], lanes))))
+    shapes = jax.eval_shape(lambda: one(fetch(jax.tree.map(lambda a: a[0], lanes), count > 0)))
 
     def zeros(size: int) -> Pytree:
         return jax.tree.map(lambda s: jnp.zeros((size, *s.shape), s.dtype), shapes)
 
     def block(i: Array, results: Pytree) -> Pytree:
-        index = jnp.minimum(i * width + jnp.arange(width, dtype=jnp.int32), count - 1)
-        fetched = _vectorise(fetch, width)(take(lanes, index))
+        index = i * width + jnp.arange(width, dtype=jnp.int32)
+        block = take(lanes, jnp.minimum(index, count - 1))
+        fetched = _vectorise(fetch, width)(block, index < count)
         outputs = _fenced(count, _vectorise(one, width), lambda _: zeros(width), fetched)
         write = partial(lax.dynamic_update_slice_in_dim, start_index=i * width, axis=0)
         return jax.tree.map(write, results, outputs)
@@ -46,20 +47,20 @@ def iterate_lanes(
     init: Callable[[Pytree], Pytree],
     advance: Callable[[Pytree, Pytree], Pytree],
     verdict: Callable[[Pytree, Pytree], tuple[Array, Pytree]],
-    fetch: Callable[[Pytree], Pytree],
+    fetch: Callable[[Pytree, Array], Pytree],
     lanes: Pytree,
     count: Array,
     width: int,
 ) -> Pytree:
-    """From `init(lane)`, repeat `advance(fetch(lane), state)` until a lane is done.
+    """From `init(lane)`, repeat `advance(fetch(lane, live), state)` until a lane is done.
 
     `verdict(lane, state)` says whether it is, and gives its result. A lane that is done gives its
     place in the block to the next in line.
     """
     capacity = len(jax.tree.leaves(lanes)[0])
 
-    def load(lane: Pytree, fresh: Array, state: Pytree) -> Pytree:
-        return fetch(lane), jax.tree.map(partial(jnp.where, fresh), init(lane), state)
+    def load(lane: Pytree, live: Array, fresh: Array, state: Pytree) -> Pytree:
+        return fetch(lane, live), jax.tree.map(partial(jnp.where, fresh), init(lane), state)
 
     def unfinished(carry: Pytree) -> Array:
         issued, current, done, _, _ = carry
@@ -70,7 +71,7 @@ def iterate_lanes(
         current = jnp.where(fresh, issued + jnp.cumsum(fresh, dtype=jnp.int32) - 1, current)
         # Idle places repeat the last lane, since garbage can be slow to compute with.
         block = take(lanes, jnp.minimum(current, count - 1))
-        loaded = _vectorise(load, width)(block, fresh, states)
+        loaded = _vectorise(load, width)(block, current < count, fresh, states)
         states = _fenced(count, _vectorise(advance, width), lambda _, s: s, *loaded)
         done, found = jax.vmap(verdict)(block, states)
         done &= current < count

@@ -100,7 +100,7 @@ def _check_memory(
             Case(tree, layout, n, cells, float32, whitens=True, exact=False)
             for tree, layout in each
         ]
-        need = max(choose(case).lane_bytes(case) for case in cases)
+        need = max(choose(case).cost(case).bytes for case in cases)
         if need > (room := devices.hardware(need).memory):
             raise ValueError(
                 f"Fitting up to {n:,} points needs about {need / 2**30:,.1f} GiB on each device, "

@@ -77,7 +77,8 @@ def joints(plan: Plan, lane: Lane) -> Joint:
     new, split = objective.inputs(new[:, None]), 1 + len(lane.extra)
     part = whole.at(whole.values * jnp.append(jnp.clip(objective.placed(kept), 0, 1), level))
     rows = jnp.concatenate([points.y[None], lane.extra, part.signal(points.x[None], new[:, None])])
-    products = plan.solver.solve(whole, points).information(jnp.where(points.seen, rows, 0))
+    solution = plan.solver.condition(whole, points).solution
+    products = solution.information(jnp.where(points.seen, rows, 0))
     return Joint(
         mean=products[0, split:],
         covariance=part.signal(new[:, None], new[None]) - products[split:, split:],

@@ -16,7 +16,7 @@ from jaxcomp._fitting.limits import Limits
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._kernels.layout import Layout, Structure
 from jaxcomp._runtime.blocks import iterate_lanes, map_lanes, take
-from jaxcomp._solvers.interface import Solver
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.numerics import Pytree
 
 
@@ -51,6 +51,7 @@ class Lane(NamedTuple):
     options: Array
     extra: Array
     rows: Array  # the series' whole table of limits
+    live: Array | bool
 
 
 class Plan(NamedTuple):
@@ -63,7 +64,7 @@ class Plan(NamedTuple):
     optimizer: optax.GradientTransformation | None = None
     scan_size: int = 0
 
-    def fetch(self, table: Table, lane: Pytree) -> Lane:
+    def fetch(self, table: Table, lane: Pytree, live: Array | bool = True) -> Lane:
         (series, rows, extra), structure = (
             take(table, lane.series),
             self.layout.unpack(lane.structure),
@@ -71,10 +72,18 @@ class Plan(NamedTuple):
         own = limits.of_lane(
             self.layout, structure, series.grid.spacing, rows, lane.codes, lane.theta
         )
-        return Lane(structure, series, own, lane.theta, lane.options, extra, rows)
+        return Lane(structure, series, own, lane.theta, lane.options, extra, rows, live)
 
     def objective(self, lane: Lane) -> Objective:
-        return Objective(self.layout, self.solver, self.cells, *lane[:3])
+        return Objective(
+            self.layout,
+            self.solver,
+            self.cells,
+            lane.structure,
+            lane.series,
+            lane.limits,
+            lane.live,
+        )
 
 
 def lanewise(one: Callable[[Plan, Lane], Pytree]) -> Callable[..., Pytree]:
@@ -102,8 +111,8 @@ def scan(plan: Plan, lane: Lane) -> periods.Peaks[Array]:
 @lanewise
 def oddities(plan: Plan, lane: Lane) -> odd.Oddities[Array]:
     objective = plan.objective(lane)
-    points = objective.points
-    return odd.pursue(plan.solver.solve(objective.covariance(lane.theta), points), points)
+    known = plan.solver.condition(objective.covariance(lane.theta), objective.points)
+    return odd.pursue(known.solution, known.points)
 
 
 def descend(plan: Plan, table: Table, lanes: Lanes, count: Array) -> tuple[Array, ...]:

@@ -30,8 +30,9 @@ from jaxcomp._search.chunks import WHOLE, Chunk, Shape
 from jaxcomp._search.clock import Clock
 from jaxcomp._search.periodogram import no_peaks
 from jaxcomp._search.programs import Budget, Lanes, Plan, Table
-from jaxcomp._solvers.chooser import SOLVERS, choose
-from jaxcomp._solvers.interface import Case, Solver
+from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.interface import Case
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.numerics import Pytree, power_of_two
 
 Layouts = Mapping[Kernel, Layout] | Layout
@@ -123,7 +124,7 @@ class Runner:
 
     def is_linear(self, tree: Kernel) -> bool:
         """Whether the tree can be fitted in linear time."""
-        return SOLVERS["semiseparable"].serves(self._case(tree))
+        return choose(self._case(tree)._replace(cells=0)).linear
 
     def upload(self, table: Pytree) -> Pytree:
         def padded(a: np.ndarray) -> np.ndarray:
@@ -214,9 +215,10 @@ class Runner:
         def plan(task: Task) -> Plan:
             flat = np.all(periods.Probe(*np.asarray(task.options).T).angle == periods.FLAT)
             usual = self.plan(task.tree, whitens=not flat or n <= _DENSE_SCAN)
-            width = 1 if self.hardware.cpu else power_of_two(usual.width * n // (8 * size))
-            on_grid = cells if self.is_linear(task.tree) else usual.cells
-            return usual._replace(cells=on_grid, scan_size=size, width=width)
+            width = power_of_two(usual.width * n // (8 * size))
+            if self.hardware.cpu:  # Its spectra fill the cache, but the native core needs a bundle.
+                width = max(usual.width // 8, 1) if usual.solver.name == "native" else 1
+            return usual._replace(cells=cells, scan_size=size, width=width)
 
         return self._run(programs.scan, tasks, plan, lambda _: no_peaks())
 
@@ -244,8 +246,8 @@ class Runner:
     ) -> Plan:
         case = self._case(tree, whitens, descends=optimizer is not None)
         solver = solver or choose(case)
-        sizes = solver.cache_lanes(case), solver.lane_bytes(case)
-        width = self.hardware.width(*sizes, solver.matrix_free, self.chunk.capacity)
+        cost = solver.cost(case)
+        width = self.hardware.width(cost.lanes, cost.bytes, cost.matrix_free, self.chunk.capacity)
         return Plan(case.layout, solver, case.cells * solver.needs_grid, width, optimizer)
 
     def _case(self, tree: Kernel, whitens: bool = False, descends: bool = False) -> Case:
@@ -261,13 +263,14 @@ class Runner:
             whitens=whitens,
             exact=False,
             care="sketch" if self.sketched else "descend" if descends and loose else "report",
+            cpu=self.hardware.cpu,
         )
 
     def program(self, function: Callable[..., Pytree], plan: Plan) -> Program:
         # A lane's output may be as long as the series, and a queue has room for all of them.
         long = self.chunk.shape.n > WHOLE
         capacity = 16 * plan.width if long else self.hardware.capacity(plan.width)
-        need = plan.solver.lane_bytes(Case(WN, plan.layout, self.chunk.shape.n, plan.cells))
+        need = plan.solver.cost(Case(WN, plan.layout, self.chunk.shape.n, plan.cells)).bytes
         return Program(function, plan, devices.hardware(need), capacity)
 
     def run(

@@ -1,17 +1,26 @@
 """Which solver takes a problem."""
 
 from jaxcomp._solvers.dense import Dense
-from jaxcomp._solvers.interface import Case, Solver
+from jaxcomp._solvers.interface import Case
 from jaxcomp._solvers.lattice import Lattice
+from jaxcomp._solvers.native import Native
 from jaxcomp._solvers.reference import Reference
 from jaxcomp._solvers.semiseparable import Semiseparable
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._solvers.toeplitz import Toeplitz
 
-# The fastest first. The dense solver serves every case, so the reference is taken by name alone.
+# The solvers in JAX, the fastest first. The dense one serves every case, so the reference is taken
+# by name alone.
 _ORDER: tuple[Solver, ...] = (Toeplitz(), Semiseparable(), Lattice(), Dense(), Reference())
 SOLVERS = {solver.name: solver for solver in _ORDER}
 EXACT_UP_TO = 4096  # Up to here the pure functions can afford to fall back on the dense solver.
 
 
 def choose(case: Case) -> Solver:
-    return next(solver for solver in SOLVERS.values() if solver.serves(case)).suited(case)
+    """The native core where it serves, unless a solver in JAX takes linear time."""
+    in_jax = choose_in_jax(case)
+    return in_jax if in_jax.linear else Native(elsewhere=in_jax).suited(case) or in_jax
+
+
+def choose_in_jax(case: Case) -> Solver:
+    return next(filter(None, (solver.suited(case) for solver in _ORDER)))

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcomp._kernels.covariance import Covariance
-from jaxcomp._solvers.cholesky import CholeskySolver, Rooted
-from jaxcomp._solvers.interface import Case, Derivatives, Points
+from jaxcomp._solvers.cholesky import CholeskySolver, Rooted, cached_lanes
+from jaxcomp._solvers.interface import Case, Cost, Points
+from jaxcomp._solvers.phased import Derivatives
 from jaxcomp._support.compiler import matmul
 
 
@@ -21,8 +22,17 @@ class Pairs(NamedTuple):
 class Dense(CholeskySolver[Pairs]):
     name = "dense"
 
-    def serves(self, case: Case) -> bool:
-        return True
+    def suited(self, case: Case) -> "Dense":
+        return self
+
+    def cost(self, case: Case) -> Cost:
+        n, layout = case.n, case.layout
+        return Cost(
+            bytes=8 * n**2 * (5 + 2 * len(layout.sockets) + len(layout.index)),
+            lanes=cached_lanes(case),
+            matrix_free=False,
+            flops=(20 * n**2, 2 * n**3 / 3, 2 * n**2, n**3 / 3 + 40 * n**2),
+        )
 
     def gram(self, covariance: Covariance, points: Points, directions: Array | None) -> Pairs:
         return Pairs(covariance, covariance.leaves(points.x[:, None], points.x[None]), directions)
@@ -57,12 +67,6 @@ class Dense(CholeskySolver[Pairs]):
             + level * sensitivity.sum(),
             matmul(into, rows) + noise * solution.alpha + level[:, None] * solution.alpha.sum(),
         )
-
-    def lane_bytes(self, case: Case) -> int:
-        return 8 * case.n**2 * (5 + 2 * len(case.layout.sockets) + len(case.layout.index))
-
-    def flops(self, n: int) -> tuple[float, float, float, float]:
-        return 20 * n**2, 2 * n**3 / 3, 2 * n**2, n**3 / 3 + 40 * n**2
 
 
 def _leaf_slope(covariance: Covariance, place: int, x: Array) -> Array:

@@ -1,20 +1,19 @@
 """What every solver takes and gives. C is the covariance of the observations, and α = C⁻¹y."""
 
 import math
-from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout
-from jaxcomp._support.numerics import power_of_two
+from jaxcomp._support.numerics import Either
 
 # What the answer is for: to try starts on a sketch, to find an optimum, or to be reported.
 Care = Literal["sketch", "descend", "report"]
+# Of an evaluation with derivatives, in order.
+Phase = Literal["gram", "cholesky", "solves", "gradient"]
 
 
 class Case(NamedTuple):
@@ -27,9 +26,10 @@ class Case(NamedTuple):
     float32: bool = False
     even_noise: bool = True  # Error bars are all alike, and missing points only pad the end.
     serial: bool = True  # The device can take n steps one after another without idling.
-    whitens: bool = False  # The caller needs `Solution.whiten`, or weights in `lag_sums`.
+    whitens: bool = False  # The caller needs `Solution.whiten`, or `Lags` with weights.
     exact: bool = True  # No kernel may be approximated, however closely.
     care: Care = "report"
+    cpu: bool | None = None  # Whether it runs on one; None if that is only known at lowering.
 
 
 class Points(NamedTuple):
@@ -41,6 +41,7 @@ class Points(NamedTuple):
     known_noise: Array  # (n,)
     lags: Array | None = None  # (cells,): on a grid, the distance of each cell from the first
     cells: Array | None = None  # (n,): each point's cell, unless the grid is full
+    live: Array | bool = True  # If not, nothing will be made of the answer, and it may be skipped.
 
     @classmethod
     def of(cls, x: Array, y: Array, known_noise: Array) -> "Points":
@@ -63,6 +64,25 @@ class Score(NamedTuple):
         return -0.5 * (self.quadratic + self.log_det + n * math.log(2 * math.pi))
 
 
+class Lags(NamedTuple):
+    """How to sum C⁻¹ by lag, with its rows and columns times `weights`."""
+
+    weights: Array  # (n,)
+    cells: Array | None  # (n,): each point's place on a grid; None for 0 to n − 1
+    size: int  # lags
+
+
+class Evaluated(NamedTuple):
+    """The score, and what else was asked for, or None. V has a row (∂C) α for each direction."""
+
+    score: Score
+    alpha: Either = None
+    gradient: Either = None  # (P,): of the log likelihood
+    pull: Either = None  # (P,): V α, which is twice the data's half of the gradient
+    information: Either = None  # (P, P): V C⁻¹ Vᵀ, of which the curvature is made
+    lag_sums: Either = None
+
+
 class Solution(Protocol):
     """C factorised and solved for y. Rows are (m, n), with 0 at the missing points."""
 
@@ -78,86 +98,11 @@ class Solution(Protocol):
     def whiten(self, rows: Array) -> Array:
         """rows L⁻ᵀ, where C = LLᵀ and L is lower triangular."""
 
-    def lag_sums(self, weights: Array, cells: Array | None, size: int) -> Array:
-        """The sum at each of `size` lags of C⁻¹, with its rows and columns times `weights`."""
 
+class Cost(NamedTuple):
+    """Of one lane."""
 
-class Derivatives(NamedTuple):
-    """Along each of P directions in the parameters."""
-
-    gradient: Array  # (P,): of the log likelihood
-    rows: Array  # (P, n): (∂C) α, of which the curvature is made
-
-
-Gram = TypeVar("Gram")
-Factor = TypeVar("Factor")
-Solved = TypeVar("Solved", bound=Solution)
-
-
-class Solver(ABC, Generic[Gram, Factor, Solved]):
-    """A solver states when it serves, and gives the four phases of an evaluation."""
-
-    name: ClassVar[str]
-    needs_grid: ClassVar[bool] = False
-    matrix_free: ClassVar[bool] = False  # It never holds n × n numbers, so lanes vectorise well.
-
-    @abstractmethod
-    def serves(self, case: Case) -> bool: ...
-
-    @abstractmethod
-    def gram(self, covariance: Covariance, points: Points, directions: Array | None) -> Gram:
-        """C in the solver's own form, with what it needs for derivatives along `directions`."""
-
-    @abstractmethod
-    def factorise(self, gram: Gram, points: Points) -> Factor: ...
-
-    @abstractmethod
-    def substitute(self, gram: Gram, factor: Factor, points: Points) -> Solved: ...
-
-    @abstractmethod
-    def differentiate(self, gram: Gram, solution: Solved, points: Points) -> Derivatives: ...
-
-    @abstractmethod
-    def lane_bytes(self, case: Case) -> int:
-        """An upper estimate of the working memory of one lane in float64."""
-
-    @abstractmethod
-    def flops(self, n: int) -> tuple[float, float, float, float]:
-        """The textbook count of each phase, whatever the code really does."""
-
-    def suited(self, case: Case) -> "Solver":
-        """This solver, with any settings of its own chosen for a case that it serves."""
-        return self
-
-    def holds(self, covariance: Covariance, points: Points) -> Array | None:
-        """Whether it is as accurate as it should be at these values; None if it always is."""
-        return None
-
-    def cache_lanes(self, case: Case) -> int:
-        """How many lanes a CPU core should take at once."""
-        return min(16, power_of_two(8192 // case.n**2))
-
-    def score(self, covariance: Covariance, points: Points) -> Score:
-        return self.solve(covariance, points).score
-
-    def solve(self, covariance: Covariance, points: Points) -> Solved:
-        gram = self.gram(covariance, points, None)
-        return self.substitute(gram, self.factorise(gram, points), points)
-
-    def derivatives(
-        self, covariance: Covariance, points: Points, directions: Array
-    ) -> tuple[Solved, Derivatives]:
-        """Each of the `directions` (P, values) may move any variances, and one leaf."""
-        with jax.named_scope("gram"):
-            gram = self.gram(covariance, points, directions)
-        with jax.named_scope("cholesky"):
-            factor = self.factorise(gram, points)
-        with jax.named_scope("solves"):
-            solution = self.substitute(gram, factor, points)
-        with jax.named_scope("gradient"):
-            return solution, self.differentiate(gram, solution, points)
-
-
-def fold(one_sided: Array) -> Array:
-    """From the sum of each upper diagonal of a symmetric matrix, the sum at each lag."""
-    return jnp.where(jnp.arange(one_sided.shape[-1]) == 0, one_sided, 2 * one_sided)
+    bytes: int  # an upper estimate of its working memory in float64
+    lanes: int  # how many a CPU core should take at once
+    matrix_free: bool  # It never holds n × n numbers, so XLA vectorises lanes well.
+    flops: tuple[float, float, float, float]  # the textbook count of each `Phase`

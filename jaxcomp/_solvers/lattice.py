@@ -7,8 +7,9 @@ from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.tables import Tables, can_tabulate, tabulate
-from jaxcomp._solvers.cholesky import CholeskySolver, Rooted, sum_by_lag
-from jaxcomp._solvers.interface import Case, Derivatives, Points
+from jaxcomp._solvers.cholesky import CholeskySolver, Rooted, cached_lanes, sum_by_lag
+from jaxcomp._solvers.interface import Case, Cost, Points
+from jaxcomp._solvers.phased import Derivatives
 from jaxcomp._support.compiler import apart, matmul, stored
 
 Tabulated = tuple[Tables, Tables | None, Array]  # C, its derivatives, and the groups in use
@@ -18,8 +19,18 @@ class Lattice(CholeskySolver[Tabulated]):
     name = "lattice"
     needs_grid = True
 
-    def serves(self, case: Case) -> bool:
-        return case.cells > 0 and can_tabulate(case.layout)
+    def suited(self, case: Case) -> "Lattice | None":
+        return self if case.cells > 0 and can_tabulate(case.layout) else None
+
+    def cost(self, case: Case) -> Cost:
+        n, layout = case.n, case.layout
+        tables = 16 * case.cells * layout.parameters * layout.groups
+        return Cost(
+            bytes=8 * (n * n * (6 + 2 * layout.groups) + 2 * n * case.cells + tables),
+            lanes=cached_lanes(case),
+            matrix_free=False,
+            flops=(3 * n**2, 2 * n**3 / 3, 2 * n**2, n**3 / 3 + 6 * n**2),
+        )
 
     def gram(self, covariance: Covariance, points: Points, directions: Array | None) -> Tabulated:
         assert points.lags is not None
@@ -62,14 +73,6 @@ class Lattice(CholeskySolver[Tabulated]):
         for group, wanted in enumerate(used):
             total = lax.cond(wanted, partial(add, group), Derivatives, *total)
         return total
-
-    def lane_bytes(self, case: Case) -> int:
-        n, layout = case.n, case.layout
-        tables = 16 * case.cells * layout.parameters * layout.groups
-        return 8 * (n * n * (6 + 2 * layout.groups) + 2 * n * case.cells + tables)
-
-    def flops(self, n: int) -> tuple[float, float, float, float]:
-        return 3 * n**2, 2 * n**3 / 3, 2 * n**2, n**3 / 3 + 6 * n**2
 
 
 def _spread(table: Array, cells: Array | None) -> Array:

@@ -4,19 +4,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.cholesky import Rooted
 from jaxcomp._solvers.dense import Dense, Pairs
-from jaxcomp._solvers.interface import Derivatives, Points, Score
+from jaxcomp._solvers.interface import Points, Score
+from jaxcomp._solvers.phased import Derivatives
 from jaxcomp._support.compiler import matmul
 
 
 class Reference(Dense):
     name = "reference"
 
-    def score(self, covariance: Covariance, points: Points) -> Score:
+    def score(self, gram: Pairs, points: Points) -> Score:
         """Unlike the other solvers', this can be differentiated, to any order."""
-        return self.solve(covariance, points).score
+        return self.substitute(gram, self.factorise(gram, points), points).score
 
     def differentiate(self, gram: Pairs, solution: Rooted, points: Points) -> Derivatives:
         def matrix(values: Array) -> Array:

@@ -1,15 +1,17 @@
 """Posteriors at m points in O(n + m): they join the n observations as points that are not seen."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers import sweeps
+from jaxcomp._solvers.conditioning import Conditioned
 from jaxcomp._solvers.interface import Points
-from jaxcomp._solvers.semiseparable import Listed, Semiseparable
+from jaxcomp._solvers.listed import Fineness, Listed, Swept
 from jaxcomp._solvers.sweeps import Blocks, Factor, Inverse, Modes, Step
 from jaxcomp._support.compiler import matmul
 
@@ -21,12 +23,10 @@ class Joined(NamedTuple):
     n: int
 
     @classmethod
-    def of(
-        cls, solver: Semiseparable, covariance: Covariance, points: Points, new: Array
-    ) -> "Joined":
+    def of(cls, fineness: Fineness, covariance: Covariance, points: Points, new: Array) -> "Joined":
         blank = Points.of(new, jnp.full(len(new), jnp.nan, new.dtype), jnp.zeros_like(new[:, 0]))
         both = Points(*map(jnp.concatenate, zip(points[:4], blank[:4], strict=True)))  # type: ignore[arg-type]
-        return cls(solver.gram(covariance, both, None), len(points.y))
+        return cls(Listed.of(fineness, covariance, both, None), len(points.y))
 
     def marginals(self, rows: Array, term: Array | None = None) -> tuple[Array, Array]:
         """The means (k, m) given each row of observations (k, n), and the variance (m,).
@@ -85,3 +85,35 @@ class Joined(NamedTuple):
     def _variances(self) -> Array:
         x = self.listed.points.x
         return self.listed.covariance.signal(x, x)
+
+
+class Smoothed(Conditioned):
+    """A conditioned process that answers with no array of n × m numbers."""
+
+    solution: Swept
+
+    def parts(self, new: Array) -> tuple[Array, Array]:
+        covariance, joined, y = self.covariance, self._joined(new), self.points.y[None]
+        means, variances = lax.map(
+            partial(joined.marginals, y), jnp.arange(len(covariance.is_signal))
+        )
+        prior = jnp.stack(
+            covariance.terms(covariance.params.variances, covariance.leaves(new, new))
+        )
+        return means[:, 0], jnp.where(covariance.is_signal[:, None], variances, prior)
+
+    def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:
+        # A draw from the prior, moved by the posterior mean of what it misses of y.
+        joined = self._joined(new)
+        old, fresh = jnp.split(joined.draw(key, count, noisy), [joined.n], 1)
+        return fresh + joined.marginals(self.points.y - old)[0]
+
+    def _precisions(self) -> Array:
+        return self.solution.precisions()
+
+    def _function(self, new: Array) -> tuple[Array, Array]:
+        means, variance = self._joined(new).marginals(self.points.y[None])
+        return means[0], variance
+
+    def _joined(self, new: Array) -> Joined:
+        return Joined.of(self.solution.listed.fineness, self.covariance, self.points, new)

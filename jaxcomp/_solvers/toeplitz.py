@@ -16,9 +16,11 @@ from jax import Array, lax
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.tables import Tables, can_tabulate, tabulate
-from jaxcomp._solvers.interface import Case, Derivatives, Points, Score, Solver, fold
+from jaxcomp._solvers.interface import Case, Cost, Points, Score
+from jaxcomp._solvers.phased import Derivatives, Phased
 from jaxcomp._solvers.semiseparable import Semiseparable
 from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.numerics import fold
 
 _LONGEST = 2048  # Past this the semiseparable solver is faster.
 
@@ -69,15 +71,26 @@ class Filtered(NamedTuple):
         return fold(_convolution(plain - self.gain * update - sum(rest), n)[:n])
 
 
-class Toeplitz(Solver[tuple[Parts, Parts | None], Recursion, Filtered]):
+class Toeplitz(Phased[tuple[Parts, Parts | None], Recursion, Filtered]):
     name = "toeplitz"
-    needs_grid = matrix_free = True
+    needs_grid = True
 
-    def serves(self, case: Case) -> bool:
+    def suited(self, case: Case) -> "Toeplitz | None":
         # The recursion is too ill-conditioned for float32.
         suits = case.cells == case.n and case.even_noise and case.serial and not case.float32
-        suits &= case.n <= _LONGEST or not Semiseparable().serves(case)
-        return suits and not case.whitens and can_tabulate(case.layout) and _is_toeplitz(case.tree)
+        suits &= case.n <= _LONGEST or not Semiseparable().suited(case)
+        suits &= not case.whitens and can_tabulate(case.layout)
+        return self if suits and _is_toeplitz(case.tree) else None
+
+    def cost(self, case: Case) -> Cost:
+        n, fft = case.n, 5 * case.n * math.log2(2 * case.n)
+        return Cost(
+            bytes=8 * n * 16 * (case.layout.parameters + 4),
+            # Wide layouts serve `discover`, whose batches often have only a few lanes.
+            lanes=2 if case.layout.groups > 2 else 16 if n <= 256 else 4,
+            matrix_free=True,
+            flops=(20 * n, 4 * n**2, 13 * fft, 4 * fft),
+        )
 
     def gram(
         self, covariance: Covariance, points: Points, directions: Array | None
@@ -130,17 +143,6 @@ class Toeplitz(Solver[tuple[Parts, Parts | None], Recursion, Filtered]):
         pull = 0.5 * (alpha * along - solved)
         moves = slopes.weight[:, None] * envelope + 2 * weight * slopes.envelope
         return Derivatives(gradient + jnp.sum(moves * pull, 1), rows)
-
-    def cache_lanes(self, case: Case) -> int:
-        # Wide layouts serve `discover`, whose batches often have only a few lanes.
-        return 2 if case.layout.groups > 2 else 16 if case.n <= 256 else 4
-
-    def lane_bytes(self, case: Case) -> int:
-        return 8 * case.n * 16 * (case.layout.parameters + 4)
-
-    def flops(self, n: int) -> tuple[float, float, float, float]:
-        fft = 5 * n * math.log2(2 * n)
-        return 20 * n, 4 * n**2, 13 * fft, 4 * fft
 
 
 @lru_cache(maxsize=1 << 16)

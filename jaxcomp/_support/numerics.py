@@ -29,6 +29,11 @@ def power_of_two(most: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
+def fold(one_sided: Array) -> Array:
+    """From the sum of each upper diagonal of a symmetric matrix, the sum at each lag."""
+    return jnp.where(jnp.arange(one_sided.shape[-1]) == 0, one_sided, 2 * one_sided)
+
+
 @jax.custom_jvp
 @jax.jit
 def sin_cos_pi(t: Array) -> tuple[Array, Array]:

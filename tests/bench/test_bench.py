@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -12,8 +13,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from jaxcomp._bench import machine, measure
+from jaxcomp._bench import machine, measure, show
 from jaxcomp._cli import main
+from jaxcomp._native import library
 from jaxcomp._runtime import devices
 from jaxcomp._search.programs import Lanes
 
@@ -38,9 +40,17 @@ def run(tmp_path_factory):
 
 def test_the_record_is_consistent(run):
     folder, printed, record = run
-    rows = {(row["core"], row["dtype"]): row for row in record["evaluations"]}
-    assert set(rows) == {("toeplitz", "float64"), ("grid", "float64"), ("grid", "float32")}
-    for (_, dtype), row in rows.items():
+    rows = {(row["path"], row["core"], row["dtype"]): row for row in record["evaluations"]}
+    in_jax = {
+        ("jax", "toeplitz", "float64"),
+        ("jax", "grid", "float64"),
+        ("jax", "grid", "float32"),
+    }
+    native = {*product(["native"], ["toeplitz", "grid"], ["float64", "float32"])}
+    assert set(rows) == in_jax | (native if library.build() else set())
+    assert record["machine"]["native"] == library.build()
+    assert printed.count("× ") == 1 + 3 * bool(library.build())  # The title has one.
+    for (_, _, dtype), row in rows.items():
         assert sum(phase["share"] for phase in row["phases"].values()) == pytest.approx(1)
         assert row["of_peak"] == pytest.approx(row["gflops"] / record["peak_gflops"][dtype])
         fastest, slowest = row["microseconds_range"]
@@ -78,7 +88,10 @@ def test_a_search_is_timed_whole(tmp_path):
 
 def test_two_files_are_compared(run, tmp_path):
     folder, _, record = run
-    rows = [row | {"microseconds": row["microseconds"] / 4} for row in record["evaluations"][:2]]
+    rows = [
+        row | {"microseconds": row["microseconds"] / 4}
+        for row in show.as_shipped(record["evaluations"])[:2]
+    ]
     (tmp_path / "b.json").write_text(json.dumps(record | {"evaluations": rows}))
     files = ("--compare", folder / "a.json", tmp_path / "b.json")
     printed = bench(*files, "--plot", tmp_path / "both.svg").stdout
@@ -98,7 +111,7 @@ def test_two_files_are_compared(run, tmp_path):
     ("arguments", "message"),
     [
         (("--n", 20_000, "--batch", 100_000), "GiB"),
-        (("--core", "toeplitz", "--dtype", "float32"), "needs float64"),
+        (("--core", "toeplitz", "--dtype", "float32", "--path", "jax"), "needs float64"),
         (("--plot", "a.bmp"), ".png"),
         (("--output", "no/such/folder/a.json"), "cannot write"),
     ],
@@ -127,6 +140,7 @@ def test_a_comparison_says_what_it_cannot_vouch_for(run, tmp_path):
     old["machine"]["versions"]["jax"] = "0.0.1"
     mixed = compared(old, timed(10, 12))
     assert all(words in mixed for words in ("in work:", "of jax: 0.0.1 in A", "noise unknown"))
+    assert ("only B is native" in mixed) == bool(library.build())
 
 
 def test_every_device_is_given_the_same_work(monkeypatch):
@@ -135,7 +149,7 @@ def test_every_device_is_given_the_same_work(monkeypatch):
     for count, cpu in (1, True), (3, True), (8, False):
         monkeypatch.setattr(devices.Hardware, "cpu", cpu)
         monkeypatch.setattr(devices, "hardware", partial(devices.Hardware, (None,) * count))
-        plans.append(measure.plan(["grid", "pairwise"], ["float64"], [32, 2048], [], sweep=True))
+        plans.append(measure.plan(["grid", "pairwise"], ["float64"], [32, 2048], [], True, ["jax"]))
         queues = measure._dealt(Lanes(*[np.arange(7)] * 5), 2).series.reshape(count, -1)
         assert sorted(queues[queues >= 0]) == [*range(7)] and queues.shape[1] % 2 == 0
         assert (np.diff(np.int8(queues >= 0)) <= 0).all()  # The real lanes come first.

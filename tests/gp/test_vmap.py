@@ -38,9 +38,7 @@ for mix in mixes:
 """
 
 
-@pytest.mark.parametrize(
-    "everything", [False, pytest.param(True, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_mix_of_trees_and_functions_ends(everything):
     words = [sys.executable, "-c", f"EVERYTHING = {everything}\n{MIX}"]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}

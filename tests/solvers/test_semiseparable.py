@@ -6,11 +6,10 @@ import oracle
 import pytest
 
 import jaxcomp as jc
-from jaxcomp._gp.conditioning import Conditioned
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import alone, enclosing
 from jaxcomp._kernels.params import index_of
-from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.chooser import choose, choose_in_jax
 from jaxcomp._solvers.interface import Case, Points
 from jaxcomp._solvers.semiseparable import Semiseparable
 
@@ -43,7 +42,7 @@ def test_the_likelihood_is_within_a_hundredth_of_a_nat_for_each_1000_points(text
     @jax.jit
     def ours(values, x, y):
         points = Points.of(x[:, None], y, 0 * y)
-        return solver.score(Covariance(*alone(tree, 1), values), points).log_likelihood(N)
+        return solver.evaluate(Covariance(*alone(tree, 1), values), points).score.log_likelihood(N)
 
     for own in RANGES[text]:
         for noise in (1.0, 1e-3):
@@ -63,7 +62,7 @@ def test_posteriors_parts_and_draws_are_the_dense_ones(x64):
 
     def ask(solver, values, x, y):
         covariance, m = Covariance(*alone(tree, 1), values), new[:, None]
-        known = Conditioned.by(solver, covariance, Points.of(x[:, None], y, errors**2))
+        known = solver.condition(covariance, Points.of(x[:, None], y, errors**2))
         draws = known.sample(jax.random.key(0), m, 4000, False)
         return known.predict(m), known.leave_one_out(), known.parts(m), draws
 
@@ -99,4 +98,4 @@ def test_a_cycle_too_sharp_for_the_modes_falls_back_on_the_dense_solver(x64):
 )
 def test_the_chooser_takes_it_where_it_is_faster(text, known, name):
     tree = jc.parse(text)
-    assert choose(Case(tree, enclosing((tree,), 1), exact=False, **known)).name == name
+    assert choose_in_jax(Case(tree, enclosing((tree,), 1), exact=False, **known)).name == name

@@ -14,8 +14,9 @@ from jaxcomp._kernels.roles import FREQUENCY, OFFSET, PERIOD
 from jaxcomp._records.fits import Settings
 from jaxcomp._search import chunks
 from jaxcomp._search.runner import Runner, Task
-from jaxcomp._solvers.chooser import SOLVERS, choose
+from jaxcomp._solvers.chooser import SOLVERS, choose, choose_in_jax
 from jaxcomp._solvers.interface import Case
+from jaxcomp._solvers.native import Native
 from jaxcomp._solvers.semiseparable import Semiseparable
 
 N = 71  # Odd, and long enough for a Cholesky solver to split its matrices twice.
@@ -33,15 +34,16 @@ CASES = [
     ("reference", "uneven", "LIN*RBF"),
     ("semiseparable", "uneven", "LIN*PER+RBF+AFTER+LIN*WN"),
 ]
+NATIVE = [("native", inputs, text) for _, inputs, text in CASES]
 
 
 def test_every_solver_has_a_case_here():
     assert {name for name, _, _ in CASES} == set(SOLVERS)
 
 
-@pytest.mark.parametrize(("name", "inputs", "text"), CASES)
+@pytest.mark.parametrize(("name", "inputs", "text"), CASES + NATIVE)
 @pytest.mark.slow
-def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, x64):
+def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, x64, request):
     tree, x = jc.parse(text), INPUTS[inputs]
     y = 0.2 * x + np.sin(4 * x) + 0.2 * np.random.default_rng(0).normal(size=len(x))
     data, index = Data(x[None, :, None], y[None]), index_of(tree, 1)
@@ -52,9 +54,11 @@ def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, 
     # These make a leaf exactly 0 somewhere: a line at the middle point, a wave at every other lag.
     theta[index.of(OFFSET)], theta[index.of(FREQUENCY)] = 0, (N - 1) / 4
     lanes = runner.lanes(layout, Task(tree, runner.rows, theta[None, None]), np.ones((1, 1), bool))
-    solver = Semiseparable((32,), tolerance=1e-12) if name == "semiseparable" else SOLVERS[name]
-    plan = runner.plan(tree, solver=solver)
-    assert (plan.cells > runner.chunk.shape.n) == (inputs == "gaps")
+    if name == "native":
+        request.getfixturevalue("native")
+    solvers = SOLVERS | {"semiseparable": Semiseparable((32,), tolerance=1e-12), "native": Native()}
+    plan = runner.plan(tree, solver=solvers[name])
+    assert (runner.chunk.shape.cells > runner.chunk.shape.n) == (inputs == "gaps")
 
     @jax.jit
     def evaluate(table, lane):
@@ -96,4 +100,20 @@ def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, 
     ],
 )
 def test_the_chooser_takes_the_fastest_that_is_exact(text, known, name):
-    assert choose(Case(jc.parse(text), enclosing(jc.COMPOSITIONS, 1), 64, **known)).name == name
+    assert (
+        choose_in_jax(Case(jc.parse(text), enclosing(jc.COMPOSITIONS, 1), 64, **known)).name == name
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "known", "name"),
+    [
+        ("LIN*PER", {"n": 64}, "native"),
+        ("LIN*PER", {"n": 64, "float32": True, "whitens": True}, "native"),
+        ("LIN*PER", {"n": 64, "cpu": False}, "dense"),
+        ("LIN*PER", {"n": 768, "exact": False}, "semiseparable"),
+        ("LIN*PER", {"n": 2000}, "dense"),
+    ],
+)
+def test_the_native_core_takes_what_it_is_faster_at(text, known, name, native):
+    assert choose(Case(jc.parse(text), enclosing(jc.COMPOSITIONS, 1), **known)).name == name

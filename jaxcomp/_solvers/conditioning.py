@@ -1,17 +1,14 @@
 """A process conditioned on observations, by any solver."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcomp._kernels.covariance import Covariance
-from jaxcomp._solvers.cholesky import cholesky
-from jaxcomp._solvers.interface import Points, Solution, Solver
-from jaxcomp._solvers.semiseparable import Semiseparable, Swept
-from jaxcomp._solvers.smoothing import Joined
+from jaxcomp._solvers.interface import Points, Solution
+from jaxcomp._solvers.lapack import cholesky
 from jaxcomp._support.compiler import matmul, stored
 
 
@@ -42,11 +39,6 @@ class Conditioned(NamedTuple):
     points: Points
     solution: Solution
 
-    @classmethod
-    def by(cls, solver: Solver, covariance: Covariance, points: Points) -> "Conditioned":
-        kind = _Smoothed if isinstance(solver, Semiseparable) else cls
-        return kind(covariance, points, solver.solve(covariance, points))
-
     def predict(self, new: Array) -> Posterior:
         mean, variance = self._function(new)
         return Posterior(mean, variance, variance + self.covariance.noise(new))
@@ -57,7 +49,9 @@ class Conditioned(NamedTuple):
         leaves = covariance.leaves(new[:, None], self.points.x[None])
         cross = jnp.stack(covariance.terms(variances * covariance.is_signal, leaves))
         prior = jnp.stack(covariance.terms(variances, covariance.leaves(new, new)))
-        return jax.vmap(self._marginals)(jnp.where(self.points.seen, cross, 0), prior)
+        cross = jnp.where(self.points.seen, cross, 0).reshape(prior.size, len(self.points.y))
+        mean, variance = self._marginals(cross, prior.ravel())
+        return mean.reshape(prior.shape), variance.reshape(prior.shape)
 
     def level(self) -> Array:
         """The posterior mean of the unknown mean."""
@@ -93,41 +87,9 @@ class Conditioned(NamedTuple):
         return stored(jnp.where(self.points.seen, cross, 0))
 
     def _marginals(self, cross: Array, prior: Array) -> tuple[Array, Array]:
-        white = self.solution.whiten(cross)
-        mean = matmul(white, self.solution.whiten(self.points.y))
-        return mean, jnp.maximum(prior - jnp.sum(white**2, -1), 0)
-
-
-class _Smoothed(Conditioned):
-    """The same answers, with no array of n × m numbers."""
-
-    solution: Swept
-
-    def parts(self, new: Array) -> tuple[Array, Array]:
-        covariance, joined, y = self.covariance, self._joined(new), self.points.y[None]
-        means, variances = lax.map(
-            partial(joined.marginals, y), jnp.arange(len(covariance.is_signal))
-        )
-        prior = jnp.stack(
-            covariance.terms(covariance.params.variances, covariance.leaves(new, new))
-        )
-        return means[:, 0], jnp.where(covariance.is_signal[:, None], variances, prior)
-
-    def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:
-        # A draw from the prior, moved by the posterior mean of what it misses of y.
-        joined = self._joined(new)
-        old, fresh = jnp.split(joined.draw(key, count, noisy), [joined.n], 1)
-        return fresh + joined.marginals(self.points.y - old)[0]
-
-    def _precisions(self) -> Array:
-        return self.solution.precisions()
-
-    def _function(self, new: Array) -> tuple[Array, Array]:
-        means, variance = self._joined(new).marginals(self.points.y[None])
-        return means[0], variance
-
-    def _joined(self, new: Array) -> Joined:
-        return Joined.of(self.solution.listed.solver, self.covariance, self.points, new)
+        both = self.solution.whiten(jnp.vstack([self.points.y, cross]))
+        white_y, white = both[0], both[1:]
+        return matmul(white, white_y), jnp.maximum(prior - jnp.sum(white**2, -1), 0)
 
 
 def draw(
