@@ -6,7 +6,8 @@ A score is the likelihood. A step adds the gradient and the curvature. Each time
 `jit(vmap(...))` call, divided by its lanes, and the best of several rounds. Every lane has its own
 parameters and its own y. `--against` runs another program between the rounds, and sets its best
 times beside these. For each size it prints `n=20`, and then `dense score 1.0 step 2.0` and the same
-for `lattice` and `toeplitz`, in µs. Each size here is set beside the largest of its that is no larger.
+for `lattice` and `toeplitz`, in µs.
+Each size here is set beside the largest of its that is no larger.
 """
 
 import argparse

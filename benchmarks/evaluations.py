@@ -1,42 +1,58 @@
-"""One likelihood with its gradient, batched, in float64 on one core.
+"""`jit(vmap(value_and_grad(log_marginal_likelihood)))` against its peers, in float64.
 
-    python benchmarks/evaluations.py
+    python benchmarks/evaluations.py [--all-cores]
 
-The baselines are `vmap` of autodiff through `cholesky`, twice: with the kernels as textbooks write
-them, and with jaxcomp's own tuned kernels (core="reference"). The floor is LAPACK's potrf + potri.
-Contenders take turns, and each keeps its best time over rounds and batch sizes.
+The peers are the textbook's JAX code, tinygp and GPJax, which all differentiate through `cholesky`.
+Every lane has its own parameters and its own y. Contenders take turns on one core, or on all, and
+each keeps its best time over rounds and batch sizes. All must give the same value and gradient.
 """
 
 import math
 import os
+import sys
+import time
 from functools import partial
 
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads fight XLA's.
+if "--all-cores" not in sys.argv:
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-import jax  # noqa: E402
-import jax.numpy as jnp  # noqa: E402
-import numpy as np  # noqa: E402
-from scipy.linalg import lapack  # noqa: E402
+import jax
+import jax.numpy as jnp
+import numpy as np
+from peer_fits import with_gpjax, with_tinygp
 
-import jaxcomp as jc  # noqa: E402
-from jaxcomp._bench import timing, workload  # noqa: E402
-from jaxcomp._bench.machine import machine  # noqa: E402
-from jaxcomp._kernels.params import index_of  # noqa: E402
+import jaxcomp as jc
+from jaxcomp._bench import timing, workload
+from jaxcomp._bench.machine import machine
 
 STATIONARY, GROWING = jc.RBF * jc.PER, jc.LIN * jc.RBF * jc.PER
-CASES = [  # Each with its batch sizes, and whether the baselines run too.
-    ("Toeplitz", STATIONARY, 100, False, (8, 64), True),
-    ("Toeplitz", STATIONARY, 500, False, (4,), True),
-    ("Toeplitz", STATIONARY, 1000, False, (4,), False),
-    ("dense, grid", GROWING, 100, False, (8, 64), True),
-    ("dense, grid", GROWING, 1000, False, (2,), False),
-    ("dense, uneven", GROWING, 100, True, (8, 64), True),
+CASES = [  # Each with whether x is uneven, and its batch sizes.
+    (GROWING, 20, True, (16, 128, 1024)),
+    (GROWING, 100, True, (8, 64, 256)),
+    (GROWING, 100, False, (8, 64)),
+    (STATIONARY, 100, False, (8, 64)),
+    (GROWING, 100, True, (1,)),
+    (GROWING, 500, True, (1,)),
+    (STATIONARY, 500, False, (4,)),
 ]
 
 
-def textbook(tree, params, x, y):
+def as_params(tree, theta):
+    """θ is the peers': the logarithm of each parameter, but for a line's offset."""
+    noise, variance, *_, length, period, shape = jnp.exp(theta)
+    line = ({"offset": theta[2]},) * (tree == GROWING)
+    others = {"lengthscale": length}, {"period": period, "lengthscale": shape}
+    return jc.Params(variance[None], line + others, noise)
+
+
+def ours(tree, theta, x, y):
+    return jc.log_marginal_likelihood(tree, as_params(tree, theta), x, y)
+
+
+def textbook(tree, theta, x, y):
+    params, d = as_params(tree, theta), x[:, None] - x
     *line, smooth, cycle = params.factors
-    d = x[:, None] - x
     k = params.variances[0] * jnp.exp(-0.5 * (d / smooth["lengthscale"]) ** 2)
     k *= jnp.exp(-2 * (jnp.sin(jnp.pi * d / cycle["period"]) / cycle["lengthscale"]) ** 2)
     if line:
@@ -46,44 +62,47 @@ def textbook(tree, params, x, y):
     return -0.5 * (white @ white + len(x) * math.log(2 * math.pi)) - jnp.log(jnp.diag(lower)).sum()
 
 
+CONTENDERS = {
+    "jaxcomp": ours,
+    "textbook": textbook,
+    "tinygp": with_tinygp.log_likelihood,
+    "GPJax": with_gpjax.log_likelihood,
+}
+
+
 def batched(function, tree, x, y, batch):
-    """The call, warmed up, and the first lane's value and gradient."""
-    both = jax.value_and_grad(lambda params, y: function(tree, params, x, y))
-    args = jax.device_put(
-        (index_of(tree, 1).unflatten(workload.values(tree, batch)), np.tile(y, (batch, 1)))
-    )
-    run = partial(jax.jit(jax.vmap(both)), *args)
-    return run, np.hstack([a[0] for a in jax.tree.leaves(run())])
-
-
-def floor(n):
-    matrix = np.asfortranarray(np.eye(n) + 1.0)
-    return lambda: lapack.dpotri(lapack.dpotrf(matrix, lower=1, clean=0)[0], 1, overwrite_c=1)[1]
+    """The call, warmed up; the first lane's value and gradient; and the seconds to compile it."""
+    typical = np.array([-2.3, 0, *[0.5] * (tree == GROWING), -1.2, -1.8, 0])
+    theta = typical + np.random.default_rng(0).uniform(-0.2, 0.2, (batch, len(typical)))
+    both = jax.vmap(jax.value_and_grad(partial(function, tree)), (0, None, 0))
+    args, start = jax.device_put((theta, x, y[:batch])), time.perf_counter()
+    run = partial(jax.jit(both).lower(*args).compile(), *args)
+    seconds = time.perf_counter() - start
+    return run, np.hstack([part[0] for part in run()]), seconds
 
 
 def main():
     jax.config.update("jax_enable_x64", True)
-    print(machine())
-    baselines = {
-        "textbook": textbook,
-        "reference": partial(jc.log_marginal_likelihood, core="reference"),
-    }
-    for label, tree, n, uneven, batches, compare in CASES:
-        (x,), (y,) = workload.series(1, n, uneven)
-        functions = {"jaxcomp": jc.log_marginal_likelihood, **(baselines if compare else {})}
-        runs, values = [("LAPACK", 1, floor(n))], []
-        for name, function in functions.items():
+    print(machine(), "\nµs for each lane, with the ratio to jaxcomp and the seconds to compile")
+    for tree, n, uneven, batches in CASES:
+        x, y = workload.series(max(batches), n, uneven)
+        runs, values, compiling = [], [], {}
+        for name, function in CONTENDERS.items():
             for batch in batches:
-                run, value = batched(function, tree, x, y, batch)
+                run, value, compiling[name] = batched(function, tree, x[0], y, batch)
                 runs.append((name, batch, run))
                 values.append(value)
-        np.testing.assert_allclose(values, [values[0]] * len(values), rtol=1e-7)
-        best = dict.fromkeys([*functions, "LAPACK"], math.inf)
+        # GPJax adds a jitter of its own.
+        np.testing.assert_allclose(values, [values[0]] * len(values), rtol=1e-3, atol=1e-3)
+        best = dict.fromkeys(CONTENDERS, math.inf)
         for name, batch, run in runs * 4:
-            best[name] = min(best[name], 1e6 * timing.best_of(run, 0.1, least=1) / batch)
-        mine = best.pop("jaxcomp")
-        others = "; ".join(f"{name} {t:,.0f} ({t / mine:.2f}×)" for name, t in best.items())
-        print(f"{label}, n = {n}: {mine:,.1f} µs; {others}", flush=True)
+            best[name] = min(best[name], 1e6 * timing.best_of(run, 0.05, least=1) / batch)
+        times = (
+            f"{name} {t:,.1f} ({t / best['jaxcomp']:.1f}×, {compiling[name]:.1f} s)"
+            for name, t in best.items()
+        )
+        label = f"{tree}, {n} {'uneven points' if uneven else 'on a grid'}, {max(batches)} lanes"
+        print(f"{label}: {'; '.join(times)}", flush=True)
 
 
 if __name__ == "__main__":

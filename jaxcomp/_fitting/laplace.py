@@ -9,7 +9,7 @@ from jax.scipy import special as traced
 
 from jaxcomp._fitting.limits import Limits
 from jaxcomp._kernels.roles import FAR
-from jaxcomp._solvers.lapack import inverse_root
+from jaxcomp._solvers.triangular import inverse_root
 from jaxcomp._support.numerics import Either
 
 

@@ -260,9 +260,9 @@ class Cholesky {
 
   // Adds the panel at column j of a matrix, of which `matrix(i, k)` is a register.
   template <bool traced, class Matrix>
-  __attribute__((noinline, flatten)) void multiply(Image& image, int j, Matrix matrix,
-                                                   const Number* inverse,
-                                                   const Number* envelope) const {
+  __attribute__((noinline)) FLATTENED void multiply(Image& image, int j, Matrix matrix,
+                                                    const Number* inverse,
+                                                    const Number* envelope) const {
     const Number* const vector = image.vector;
     Vector *const along = image.along, down[S::breadth] = {}, trace[S::breadth] = {};
     const auto add_row = [&](int i, Vector sum) {

@@ -7,8 +7,13 @@
 #include <limits>
 #include <type_traits>
 
+#ifdef JAXCOMP_SANITIZED  // It would take minutes to compile.
+#define UNROLLED
+#define FLATTENED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
 #define FLATTENED __attribute__((flatten))
+#endif
 
 namespace jaxcomp {
 

@@ -45,14 +45,14 @@ class Workspace {
 
   // The tests give each array a block of its own, so that a sanitizer sees where it ends.
   __attribute__((noinline)) void open_block(size_t lines) {
-#ifdef JAXCOMP_EXACT_BLOCKS
-    room = lines;
-#else
-    for (room = 1 << 15; room < lines;) room *= 2;
-#endif
     if (blocks_used == blocks.size()) blocks.emplace_back();
     std::vector<Line>& block = blocks[blocks_used++];
-    if (block.size() != room) block = std::vector<Line>(room);
+#ifdef JAXCOMP_SANITIZED
+    block = std::vector<Line>(lines);
+#else
+    if (block.size() < lines) block = std::vector<Line>(std::max<size_t>(lines, 1 << 15));
+#endif
+    room = block.size();
   }
 };
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcomp._solvers import lapack
+from jaxcomp._solvers import triangular
 from jaxcomp._solvers.interface import Case, Points, Score
 from jaxcomp._solvers.phased import Gram, Phased
 from jaxcomp._support.compiler import apart, matmul, stored
@@ -33,7 +33,7 @@ class Rooted(NamedTuple):
 
     def inverse(self) -> Array:
         root, half = self.root, len(self.root) // 2
-        if half < lapack.LEAF:
+        if half < triangular.LEAF:
             return matmul(root, root.T)
         # By halves, the zeros of the root and the symmetry of the result save half the work.
         right = matmul(root[:, half:], root[half:, half:].T)
@@ -52,7 +52,7 @@ class CholeskySolver(Phased[Gram, Array, Rooted]):
         """C, with a row and a column of the identity for each missing point."""
 
     def factorise(self, gram: Gram, points: Points) -> Array:
-        return lapack.inverse_root(self.matrix(gram, points))
+        return triangular.inverse_root(self.matrix(gram, points))
 
     def substitute(self, gram: Gram, factor: Array, points: Points) -> Rooted:
         white = matmul(points.y, factor)
@@ -60,7 +60,7 @@ class CholeskySolver(Phased[Gram, Array, Rooted]):
         return Rooted(score, matmul(factor, white), factor)
 
     def score(self, gram: Gram, points: Points) -> Score:
-        white, diagonal = lapack.whiten(self.matrix(gram, points), points.y)
+        white, diagonal = triangular.whiten(self.matrix(gram, points), points.y)
         return Score(jnp.sum(white**2), 2 * jnp.sum(jnp.log(diagonal)))
 
 

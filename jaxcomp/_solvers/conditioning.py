@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.interface import Points, Solution
-from jaxcomp._solvers.lapack import cholesky
+from jaxcomp._solvers.triangular import cholesky
 from jaxcomp._support.compiler import matmul, stored
 
 

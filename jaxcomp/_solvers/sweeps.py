@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcomp._solvers.lapack import inverse_root
+from jaxcomp._solvers.triangular import inverse_root
 from jaxcomp._support.compiler import matmul, stored
 from jaxcomp._support.numerics import sin_cos_pi
 

@@ -8,6 +8,7 @@ import pytest
 
 MIX = """
 import jax, jax.numpy as jnp, numpy as np, jaxcomp as jc
+from jaxcomp._native import library
 x, key = np.linspace(0, 1, 30), jax.random.key(0)
 ys = np.random.default_rng(0).normal(size=(100, 30))
 trees = jc.LIN, jc.RBF, jc.PER
@@ -33,14 +34,16 @@ if EVERYTHING:
 for mix in mixes:
     run = jax.jit(mix).lower(ys).compile()
     calls = [line for line in run.as_text().splitlines() if 'target="lapack' in line]
-    assert calls and not any("[100," in line or "[4,25," in line for line in calls)
+    assert calls or (library.build() and "jaxcomp_evaluate" in run.as_text())
+    assert not any("[100," in line or "[4,25," in line for line in calls)
     assert all(np.isfinite(run(ys)).all() for _ in range(5))
 """
 
 
 @pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_mix_of_trees_and_functions_ends(everything):
+@pytest.mark.parametrize("native", ["0", "1"])
+def test_a_mix_of_trees_and_functions_ends(everything, native):
     words = [sys.executable, "-c", f"EVERYTHING = {everything}\n{MIX}"]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAXCOMP_NATIVE": native}
     done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr

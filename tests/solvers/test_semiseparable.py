@@ -99,3 +99,10 @@ def test_a_cycle_too_sharp_for_the_modes_falls_back_on_the_dense_solver(x64):
 def test_the_chooser_takes_it_where_it_is_faster(text, known, name):
     tree = jc.parse(text)
     assert choose_in_jax(Case(tree, enclosing((tree,), 1), exact=False, **known)).name == name
+
+
+@pytest.mark.slow
+def test_a_long_draw_from_the_prior_has_the_mean_that_was_given(x64):
+    params, x = jc.Params([1e-4], ({"lengthscale": 0.1},), 1e-4), np.linspace(0, 1, 5000)
+    draws = jc.sample_prior(jax.random.key(0), jc.MAT32, params, x, mean=lambda x: 7 * x)
+    np.testing.assert_allclose(draws[0], 7 * x, atol=0.1)
