@@ -27,6 +27,7 @@ enum Method { toeplitz, lattice, dense };  // The fastest first.
 template <class Real>
 struct Batch {
   int64_t lanes;
+  bool mapped;  // False outside any vmap, where there are no lanes to share a register with.
   int n, columns, basis_count, direction_count, row_count, term_count;
   Method fastest;  // that a lane may take
   bool gram_only;  // Stop once the covariance is made, for a benchmark to time that phase.

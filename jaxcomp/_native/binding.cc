@@ -53,6 +53,7 @@ class Arrays {
     require(columns > 0, "x");
     require(value_count > int64_t(terms) + basis_count, "values");
     return {int64_t(out[method].element_count()),
+            !axes.empty(),
             n,
             columns,
             basis_count,

@@ -20,7 +20,9 @@ class Evaluation {
   // Returns the lanes whose base was too near to singular to give an answer that can be trusted.
   Bundle run() {
     find_points();
-    const Number* const values = numbers(batch.values, int(batch.values.size));
+    Number* const values = points.workspace.template take<Number>(batch.values.size);
+    const Parts given = parts_of(batch.values);
+    for (int64_t k = 0; k < batch.values.size; k++) pick(given, k, values[k]);
     const Form form = {batch.slopes.size > 0, plan.method != dense, plan.split};
     Covariance<S> covariance(*plan.tree, values, points, form);
     for (int b = 0; b < plan.basis_count; b++) {
@@ -97,17 +99,30 @@ class Evaluation {
     return array.stride == 0 && array.starts.empty();
   }
 
-  Number* numbers(const Array<const Stored>& array, int count) const {
-    Number* const found = points.workspace.template take<Number>(count);
-    if (shared(array)) {
-      for (int k = 0; k < count; k++) found[k] = Real(array.data[k]) - Number{};
-      return found;
-    }
-    for (int lane = 0; lane < S::lanes; lane++) {
-      const Stored* const own = array[lane_at(lane)];
-      for (int k = 0; k < count; k++) S::in_lane(found[k], lane) = own[k];
-    }
+  struct Parts {
+    bool shared;
+    const Stored* of[S::lanes];
+  };
+
+  Parts parts_of(const Array<const Stored>& array) const {
+    Parts found = {shared(array), {}};
+    for (int lane = 0; lane < S::lanes; lane++) found.of[lane] = array[lane_at(lane)];
     return found;
+  }
+
+  // Each lane's k-th number. Returns whether any is other than 0.
+  bool pick(const Parts& parts, int64_t k, Number& found) const {
+    if (parts.shared) {
+      found = Real(parts.of[0][k]) - Number{};
+      return parts.of[0][k] != 0;
+    }
+    bool any = false;
+    UNROLLED for (int lane = 0; lane < S::lanes; lane++) {
+      const Real own = parts.of[lane][k];
+      S::set(found, lane, own);
+      any |= own != 0;
+    }
+    return any;
   }
 
   // The numbers of the points that are seen, and then zeros.
@@ -253,17 +268,19 @@ class Evaluation {
   void differentiate(Solver<S>& solver, const Covariance<S>& covariance) const {
     const Changes<S> changes = changes_of(solver, covariance);
     const int values = int(batch.values.size), count = batch.direction_count;
-    const Number* direction = numbers(batch.directions, count * values);
     Number* const slopes = points.workspace.template take<Number>(2 * count);
+    const Parts directions = parts_of(batch.directions);
     Rows rows;
     List<int> moving;  // The directions that have a row. The rest are padding.
     rows.reserve(count), moving.reserve(count);
-    for (int p = 0; p < count; p++, direction += values) {
+    for (int p = 0; p < count; p++) {
       Number *row = nullptr, trace{};
       for (int place = 0; place < values; place++) {
-        if (!changes.of[place].row || S::is_zero(direction[place])) continue;
-        row = points.add_multiple(row, direction[place], changes.of[place].row);
-        trace += direction[place] * changes.of[place].trace;
+        Number weight{};
+        if (!changes.of[place].row || !pick(directions, int64_t(p) * values + place, weight))
+          continue;
+        row = points.add_multiple(row, weight, changes.of[place].row);
+        trace += weight * changes.of[place].trace;
       }
       if (row) rows.push_back(row), moving.push_back(p);
       slopes[p] = row ? points.dot(row, alpha()) : Number{}, slopes[count + p] = trace;
@@ -275,9 +292,14 @@ class Evaluation {
     for (size_t p = 0; p < rows.size(); p++) {
       const Workspace::Scope temporary;
       const Number* const weighted = points.times(rows[p], precisions);
-      for (size_t q = 0; q <= p; q++) {
-        information[moving[p] * count + moving[q]] = information[moving[q] * count + moving[p]] =
-            points.dot(weighted, rows[q]);
+      for (size_t first = 0; first <= p; first += 4) {
+        with_constant<4>(int(p + 1 - first), [&](auto some) {
+          const auto products = points.template dots<some>(weighted, &rows[first]);
+          for (int k = 0; k < some; k++) {
+            const int q = moving[first + k];
+            information[moving[p] * count + q] = information[q * count + moving[p]] = products[k];
+          }
+        });
       }
     }
     put(batch.information, information);

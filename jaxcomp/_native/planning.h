@@ -134,11 +134,11 @@ class Planner {
     int basis_count = batch.basis_count;
     const Stored* const variances = batch.values[lane] + batch.first_basis_variance();
     while (basis_count && variances[basis_count - 1] == 0) basis_count--;
-    return sized({tree, method, false, true, 0, basis_count}, points.count);
+    const bool across = batch.mapped && points.count <= longest_across[method];
+    return sized({tree, method, across, true, 0, basis_count}, points.count);
   }
 
   static Plan sized(Plan plan, int count) {
-    plan.across = count <= longest_across[plan.method];
     plan.size = round_up(count, with_simd(plan, [](auto simd, auto) { return simd.height; }));
     return plan;
   }
@@ -170,14 +170,9 @@ class Planner {
       const int64_t lane = failed.lanes[k];
       const int count = int(std::count(batch.seen[lane], batch.seen[lane] + batch.n, true));
       const Plan whole = {bundle.plan.tree, dense, false, false, 0, bundle.plan.basis_count};
-      if (bundle.plan.split) evaluate({alone(whole, count), 1, {lane}});
+      if (bundle.plan.split) evaluate({sized(whole, count), 1, {lane}});
       else blank(lane, not_a_number);
     }
-  }
-
-  static Plan alone(Plan plan, int count) {
-    plan.size = round_up(count, Simd<Stored, false>::height);
-    return plan;
   }
 
   void blank(int64_t lane, Stored value) const {

@@ -110,13 +110,6 @@ struct Simd {
     return value;
   }
 
-  static bool is_zero(Number value) {
-    Word any = 0;
-    UNROLLED for (int lane = 0; lane < lanes; lane++)
-      any |= Bits(value - Vector{})[lane] << 1;
-    return !any;
-  }
-
   static Vector abs(Vector value) { return Vector(Bits(value) << 1 >> 1); }
 
   // 0 if it underflows, and NaN if it overflows.

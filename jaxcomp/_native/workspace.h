@@ -101,17 +101,20 @@ struct Points {
     return row([=](int i) { return S::load(first + i) * S::load(second + i); });
   }
 
-  Number dot(const Number* first, const Number* second) const {
-    typename S::Vector sums[S::breadth] = {};
+  template <int count>
+  std::array<Number, count> dots(const Number* first, const Number* const* others) const {
+    typename S::template Tile<count> sums{};
     for (int i = 0; i < padded; i += S::width) {
-      UNROLLED for (int b = 0; b < S::breadth; b++) {
-        sums[b] += S::load(first + i + b * S::points) * S::load(second + i + b * S::points);
-      }
+      S::template each<count>([&](int a, int b) {
+        sums[a][b] += S::load(first + i + b * S::points) * S::load(others[a] + i + b * S::points);
+      });
     }
-    UNROLLED for (int b = 1; b < S::breadth; b++)
-      sums[0] += sums[b];
-    return S::total(sums[0]);
+    std::array<Number, count> found{};
+    S::template each<count>([&](int a, int b) { found[a] += S::total(sums[a][b]); });
+    return found;
   }
+
+  Number dot(const Number* first, const Number* second) const { return dots<1>(first, &second)[0]; }
 
   // Adds a row to `sum` in place. If that is null, it stands for zeros, and the row is returned.
   template <class Formula>

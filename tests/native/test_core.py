@@ -1,6 +1,6 @@
 """The native core's every result against NumPy, and what it promises of lanes."""
 
-from functools import cache, partial
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -56,10 +56,12 @@ def lane(tree, values, x, y, known_noise=0.0, basis=None):
     return made if basis is None else made._replace(basis=basis)
 
 
-@partial(jax.jit, static_argnames="fastest")
-def everything(lane, directions, rows, weights, cells, fastest="toeplitz"):
+@jax.jit
+def everything(lane, directions, rows, weights, cells):
+    """Outside any vmap, and as one of a batch."""
     request = call.Request(True, directions, True, rows, (weights, cells, LAGS))
-    return call.evaluate(lane, request, fastest)
+    batch = jax.vmap(lambda y: call.evaluate(lane._replace(y=y), request))(lane.y[None])
+    return jax.tree.map(lambda a, b: jnp.stack([a, b[0]]), call.evaluate(lane, request), batch)
 
 
 @jax.jit
@@ -101,8 +103,8 @@ def assert_all_is_true(tree, values, x, y, known_noise, basis, rng, weights=None
             own = own[..., seen]
         # Derivatives are only as close as their differences.
         tolerance = max(close, 1e-5) if name in ("slopes", "information") else close
-        np.testing.assert_allclose(own, true, 0, tolerance * np.abs(true).max(), err_msg=name)
-    return call.METHODS[found.method]
+        np.testing.assert_allclose(own, [true] * 2, 0, tolerance * np.abs(true).max(), err_msg=name)
+    return call.METHODS[found.method[1]]
 
 
 @pytest.mark.parametrize("text", TREES)
@@ -196,7 +198,7 @@ def test_a_lane_gets_the_same_bits_whatever_its_neighbours(dtype):
     assert set(together.method.tolist()) == {0, 1, 2} and np.isfinite(together.score).all()
     assert_same(steps(rows(lanes, order)), rows(together, order))
     for i in range(40):
-        assert_same(step(rows(lanes, i)), rows(together, i))
+        assert_same(steps(rows(lanes, [i])), rows(together, [i]))
 
 
 def test_a_failure_or_a_lane_that_is_not_live_touches_no_other(dtype):
@@ -220,8 +222,8 @@ def test_lanes_may_share_any_operand_along_any_axis(x64):
         return step(rows(lanes, 0)._replace(values=values, y=y))
 
     crossed = jax.jit(jax.vmap(jax.vmap(one, (0, None)), (None, 0)))(lanes.values[:3], lanes.y[:4])
-    for i, j in np.ndindex(4, 3):
-        assert_same(rows(crossed, (i, j)), one(lanes.values[j], lanes.y[i]))
+    ys, values = np.indices((4, 3)).reshape(2, -1)
+    assert_same(rows(crossed, (ys, values)), jax.vmap(one)(lanes.values[values], lanes.y[ys]))
     assert jax.vmap(step)(rows(lanes, slice(0))).score.shape == (0, 2)
 
 
