@@ -3,7 +3,7 @@ site_description: Find the structure of a function from its points.
 site_dir: build/site
 exclude_docs: scripts/
 hooks: [docs/scripts/hooks.py]
-watch: [jaxcomp, notebooks, README.md, CONTRIBUTING.md]
+watch: [jaxcomp, notebooks, README.md, CONTRIBUTING.md, CHANGELOG.md]
 
 theme:
   name: material
@@ -56,6 +56,7 @@ nav:
       - saved-results.md
       - experiments.md
       - scaling.md
+      - native.md
   - Notebooks:
       - notebooks/quick-start.md
       - notebooks/inside-jax.md
@@ -76,4 +77,5 @@ nav:
   - Development:
       - architecture.md
       - CONTRIBUTING.md
+      - CHANGELOG.md
       - Licence: LICENSE.md

@@ -27,13 +27,13 @@ from jaxcomp._bench import timing, workload
 from jaxcomp._bench.machine import machine
 
 STATIONARY, GROWING = jc.RBF * jc.PER, jc.LIN * jc.RBF * jc.PER
-CASES = [  # Each with whether x is uneven, and its batch sizes.
+CASES = [  # Each with whether x is uneven, and its batch sizes. 0 is a call with no vmap.
     (GROWING, 20, True, (16, 128, 1024)),
     (GROWING, 100, True, (8, 64, 256)),
     (GROWING, 100, False, (8, 64)),
     (STATIONARY, 100, False, (8, 64)),
-    (GROWING, 100, True, (1,)),
-    (GROWING, 500, True, (1,)),
+    (GROWING, 100, True, (0,)),
+    (GROWING, 500, True, (0,)),
     (STATIONARY, 500, False, (4,)),
 ]
 
@@ -73,19 +73,21 @@ CONTENDERS = {
 def batched(function, tree, x, y, batch):
     """The call, warmed up; the first lane's value and gradient; and the seconds to compile it."""
     typical = np.array([-2.3, 0, *[0.5] * (tree == GROWING), -1.2, -1.8, 0])
-    theta = typical + np.random.default_rng(0).uniform(-0.2, 0.2, (batch, len(typical)))
-    both = jax.vmap(jax.value_and_grad(partial(function, tree)), (0, None, 0))
-    args, start = jax.device_put((theta, x, y[:batch])), time.perf_counter()
+    theta = typical + np.random.default_rng(0).uniform(-0.2, 0.2, (batch or 1, len(typical)))
+    both, args = jax.value_and_grad(partial(function, tree)), (theta[0], x, y[0])
+    if batch:
+        both, args = jax.vmap(both, (0, None, 0)), (theta, x, y[:batch])
+    args, start = jax.device_put(args), time.perf_counter()
     run = partial(jax.jit(both).lower(*args).compile(), *args)
     seconds = time.perf_counter() - start
-    return run, np.hstack([part[0] for part in run()]), seconds
+    return run, np.hstack([part[0] if batch else part for part in run()]), seconds
 
 
 def main():
     jax.config.update("jax_enable_x64", True)
     print(machine(), "\nµs for each lane, with the ratio to jaxcomp and the seconds to compile")
     for tree, n, uneven, batches in CASES:
-        x, y = workload.series(max(batches), n, uneven)
+        x, y = workload.series(max(batches) or 1, n, uneven)
         runs, values, compiling = [], [], {}
         for name, function in CONTENDERS.items():
             for batch in batches:
@@ -96,12 +98,12 @@ def main():
         np.testing.assert_allclose(values, [values[0]] * len(values), rtol=1e-3, atol=1e-3)
         best = dict.fromkeys(CONTENDERS, math.inf)
         for name, batch, run in runs * 4:
-            best[name] = min(best[name], 1e6 * timing.best_of(run, 0.05, least=1) / batch)
+            best[name] = min(best[name], 1e6 * timing.best_of(run, 0.05, least=1) / (batch or 1))
         times = (
             f"{name} {t:,.1f} ({t / best['jaxcomp']:.1f}×, {compiling[name]:.1f} s)"
             for name, t in best.items()
         )
-        label = f"{tree}, {n} {'uneven points' if uneven else 'on a grid'}, {max(batches)} lanes"
+        label = f"{tree}, {n} {'uneven points' if uneven else 'on a grid'}, batches {batches}"
         print(f"{label}: {'; '.join(times)}", flush=True)
 
 

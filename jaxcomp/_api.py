@@ -169,6 +169,7 @@ def discover(
     depth = MAX_DEPTH if max_depth is None else max_depth
     if not isinstance(depth, Integral):
         raise ValueError(f"max_depth is a whole number of base kernels; got {depth!r}.")
+    time_budget = np.asarray(time_budget).tolist()  # A 0-d array is a number.
     if time_budget is not None and not (isinstance(time_budget, Real) and time_budget > 0):
         raise ValueError(f"time_budget is a positive number of seconds; got {time_budget!r}.")
     # A job that an earlier release began goes on as it began.

@@ -29,7 +29,7 @@ CAPTIONS = {
     "_records": "fits as data; one lane's fit; devices",
     "_gp": "likelihood, posterior, draws",
     "_solvers": "one interface, one chooser",
-    "_kernels": "covariances and roles; series",
+    "_kernels": "covariances; series; the C++ core",
     "_grammar": "trees, without arrays",
     "_support": "small helpers",
 }

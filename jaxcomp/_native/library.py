@@ -30,9 +30,9 @@ def build() -> str | None:
     except (OSError, ImportError, jax.errors.JaxRuntimeError) as error:
         warnings.warn(
             f"jaxcomp cannot use its native core ({error}). The answers are the same without it, "
-            "but fits of up to a few hundred points take about 5 times as long. Install GCC or "
-            "Clang, and then jaxcomp again with `pip install --force-reinstall --no-cache-dir "
-            f"--no-deps`. Or set {SWITCH}=0 to go on without this notice.",
+            "but fits of up to a few hundred points take 2 to 5 times as long. Install GCC or "
+            "Clang, and install jaxcomp again with pip's options --force-reinstall --no-deps "
+            f"--no-cache-dir. Or set {SWITCH}=0 to go on without this notice.",
             stacklevel=1,
         )
         return None

@@ -105,7 +105,7 @@ def test_a_series_alone_is_as_in_a_batch_and_new_trees_compile_nothing(found, co
 
 
 def test_a_spent_time_budget_ends_with_the_best_so_far_and_no_checkpoint(found, tmp_path):
-    early = jc.discover(X, Y[1], time_budget=1e-6, checkpoint=tmp_path)
+    early = jc.discover(X, Y[1], time_budget=np.array(1e-6), checkpoint=tmp_path)
     assert not list(tmp_path.glob("chunk-*"))
     assert max(len(tree.leaves) for tree in early.candidates) == 1
     assert found[1].best.bic < early.best.bic < np.inf
