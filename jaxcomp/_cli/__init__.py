@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import warnings
+from importlib.metadata import version
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ import jax
 from tqdm import tqdm
 
 from jaxcomp._cli import ending
+from jaxcomp._native import library
 from jaxcomp._runtime import store
 from jaxcomp._support.options import as_flags
 from jaxcomp._support.text import printable
@@ -57,8 +59,22 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)  # Clear of any progress bar.
 
 
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        path = f"the native core ({build})" if (build := library.build()) else "the JAX path"
+        click.echo(f"jaxcomp, version {version('jaxcomp')}, on {path}")
+        context.exit()
+
+
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="jaxcomp")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and whether the native core is in use.",
+)
 def main() -> None:
     """Find the structure of a function from its points."""
     # The search's programs are in the package's cache. JAX keeps the small ones beside them.

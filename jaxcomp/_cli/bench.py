@@ -26,9 +26,14 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--full", is_flag=True, help="Sweep n from 32 to 2,048, all solvers, three batches.")
 @click.option("--n", type=click.IntRange(16, MAX_POINTS), multiple=True, help="Points.")
 @click.option("--batch", type=click.IntRange(1), multiple=True, help="Lanes on each device.")
-@click.option("--dtype", type=click.Choice(_DTYPES), multiple=True)
-@click.option("--core", type=click.Choice(list(CORES)), multiple=True)
-@click.option("--path", type=click.Choice(PATHS), multiple=True, help="By default, both.")
+@click.option("--dtype", type=click.Choice(_DTYPES), multiple=True, help="By default, both.")
+@click.option("--core", type=click.Choice(list(CORES)), multiple=True, help="The solver.")
+@click.option(
+    "--path",
+    type=click.Choice(PATHS),
+    multiple=True,
+    help="The native core or JAX; by default, both.",
+)
 @click.option("--series", type=click.IntRange(0, 100_000), help="Series to search; 0 for none.")
 @click.option("--seconds", type=click.FloatRange(0, 60), default=0.1, help="For each repeat.")
 @click.option("--repeats", type=click.IntRange(1, 1000), default=5, help="Of each timing.")

@@ -23,6 +23,8 @@ def as_series(
     """x (n, columns), y, and the error bars."""
     points, values, *errors = as_floats(x, y, *([] if y_error is None else [y_error]))
     points = as_points(points)
+    if not len(points):
+        raise ValueError("x is empty. For no observations, give at least one point with NaN in y.")
     if values.shape != points.shape[:1]:
         raise ValueError(
             f"x has {len(points)} points, so y must be ({len(points)},); got {values.shape}. "
@@ -95,6 +97,7 @@ def as_floats(*arrays: ArrayLike) -> list[Array]:
     # Lists and pandas objects become arrays. Numbers stay weakly typed, as JAX has them.
     given = [a if isinstance(a, Array | float) else _array(a) for a in arrays]
     x, dtype = given[0], jnp.result_type(float, *given)
+    dtype = jnp.promote_types(dtype, jnp.float32)  # No solver has the digits to work in less.
     if isinstance(x, np.ndarray) and x.size > 1 and x.dtype != dtype:
         exact = x.astype(float)
         rounding, spacing = np.ptp(exact.astype(dtype) - exact, 0), np.ptp(exact, 0) / len(exact)

@@ -97,6 +97,7 @@ def leaf_values(leaf: Leaf, factor: Mapping[str, Array], a: Array, b: Array) -> 
     if leaf.kind.stationary and a.size:
         # Phases lose their digits far from the origin, and this kernel has no origin.
         origin = jax.lax.stop_gradient(a.reshape(-1, a.shape[-1])[0])
+        origin = jnp.where(jnp.isfinite(origin), origin, 0)  # One bad point spoils no other.
         a, b = a - origin, b - origin
     each = [
         leaf.kind.covariance(

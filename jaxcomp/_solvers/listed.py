@@ -49,7 +49,7 @@ class Listed(NamedTuple):
         x = lax.stop_gradient(points.x[:, 0])
         ordered = in_every_lane(jnp.all(x[1:] >= x[:-1]))
         order = lax.cond(ordered, lambda x: jnp.arange(len(x)), jnp.argsort, x)
-        points = jax.tree.map(lambda part: jnp.asarray(part)[order], Points(*points[:4]))
+        points = Points(*(jnp.asarray(part)[order] for part in points[:4]))
         tables, slopes = tabulate(covariance, points.x[:, 0], jnp.zeros(1, x.dtype), directions)
         noise = tables.noise + points.known_noise
         noise = jnp.min(jnp.where(points.seen, noise, jnp.max(noise)))

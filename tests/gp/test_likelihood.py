@@ -88,3 +88,13 @@ def test_agrees_with_scikit_learn_and_tinygp(core):
     floor = jc.Params(np.array([1.3]), factors, 1e-8)
     expected = oracle.log_likelihood(oracle.as_json(jc.RBF * jc.PER, floor), GRID, y)
     np.testing.assert_allclose(evaluate(floor)[0], expected, rtol=1e-5)
+
+
+def test_a_bad_new_point_spoils_no_other_and_half_precision_is_widened():
+    params, x = jc.Params([1.0], ({"lengthscale": 1.0},), 0.25), np.float32([0, 1])
+    beside, alone = (jc.posterior(jc.RBF, params, x, x, new) for new in ([np.nan, 0.5], [0.5]))
+    assert beside.variance[1] == pytest.approx(float(alone.variance[0]))
+    values = [jc.log_marginal_likelihood(jc.RBF, params, a, a) for a in (x, np.float16(x))]
+    assert values[0] == values[1]
+    with pytest.raises(ValueError, match="x is empty"):
+        jc.log_marginal_likelihood(jc.RBF, params, [], [])
