@@ -15,7 +15,8 @@ from jaxcomp._analysis.prediction import Prediction
 from jaxcomp._api import discover, search
 from jaxcomp._data.examples import load_example
 from jaxcomp._data.inputs import read
-from jaxcomp._fitting.fit import Fit, fit, init_params
+from jaxcomp._fitting.fit import Fit, fit
+from jaxcomp._fitting.guess import init_params
 from jaxcomp._fitting.infer import Belief, infer
 from jaxcomp._fitting.newton import damped_newton
 from jaxcomp._gp.likelihood import log_marginal_likelihood

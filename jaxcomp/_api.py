@@ -13,6 +13,7 @@ from jaxcomp._data.covariates import attach
 from jaxcomp._data.inputs import Inputs, gather, prepare
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
+from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._gp.arguments import is_traced
 from jaxcomp._grammar.bias import as_bias, split_list
 from jaxcomp._grammar.edits import with_period
@@ -20,16 +21,15 @@ from jaxcomp._grammar.parsing import as_tree, as_trees
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import COMPOSITIONS, MAT12, PER, SPECTRAL_MIXTURES
 from jaxcomp._kernels.prior import Prior, as_prior, extended
-from jaxcomp._records.checkpoint import is_format_1
+from jaxcomp._records.checkpoint import settings_of
 from jaxcomp._records.fits import Settings
 from jaxcomp._result import Result
 from jaxcomp._runtime.devices import widest_dtype
-from jaxcomp._search import driven
+from jaxcomp._search.covariates import search as search_with
 from jaxcomp._search.discover.defaults import grammar_rule, natural_cycles, speaks_of_y
-from jaxcomp._search.discover.space import KERNELS, MAX_DEPTH
 from jaxcomp._search.jobs import Options
-from jaxcomp._search.lineage import EFFORTS
 from jaxcomp._search.reach import warn_of_periods
+from jaxcomp._search.space import KERNELS, MAX_DEPTH
 from jaxcomp._support.checks import check_choice
 from jaxcomp._support.options import option
 
@@ -110,7 +110,7 @@ def search(
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
     _check_sign(data, labels, nonnegative)
     warn_of_periods(data, labels, trees, settings.stated)
-    fits = driven.search(data, others, labels, trees, settings, options)
+    fits = search_with(data, others, labels, trees, settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
 
 
@@ -173,7 +173,8 @@ def discover(
     if time_budget is not None and not (isinstance(time_budget, Real) and time_budget > 0):
         raise ValueError(f"time_budget is a positive number of seconds; got {time_budget!r}.")
     # A job that an earlier release began goes on as it began.
-    begun = criterion is None and is_format_1(checkpoint)
+    earlier = settings_of(checkpoint)
+    begun = criterion is None and earlier is not None and earlier.tempered
     usual = "evidence" if as_prior(prior)[0] and not begun else "bic"
     criterion = check_choice("criterion", criterion or usual, ("evidence", "bic"))
     settings = _settings("discover", criterion, center, effort, prior, dtype, seed, period_range)
@@ -183,7 +184,8 @@ def discover(
     known = [PER(period=period) for period in _check_periods(periods)]
     warn_of_periods(data, labels, [*bases, *known], stated)
     if bayesian:
-        known += natural_cycles(data, labels.natural_periods(), stated) if PER in bases else []
+        natural = natural_cycles(labels.natural_periods(), stated) if PER in bases else []
+        known += [leaf for leaf in natural if earlier is None or str(leaf) in earlier.kernels]
         stated = extended(stated, grammar_rule(stated, known))
     settings = dataclasses.replace(
         settings,
@@ -198,7 +200,7 @@ def discover(
     options = Options(
         progress=progress, checkpoint=checkpoint, time_budget=time_budget, shared=True
     )
-    fits = driven.search(data, others, labels, (), settings, options)
+    fits = search_with(data, others, labels, (), settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
 
 

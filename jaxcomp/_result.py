@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcomp._analysis import checks, choosing, doubt, driven, forecast, parts, prediction
+from jaxcomp._analysis import checks, choosing, driven, forecast, parts, prediction, uncertainty
 from jaxcomp._analysis.backtest import Backtest, backtest
 from jaxcomp._analysis.changes import Change, changes
 from jaxcomp._analysis.checks import Checks
-from jaxcomp._analysis.doubt import Cycle
 from jaxcomp._analysis.effects import Effect, effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import Decomposition
 from jaxcomp._analysis.prediction import Prediction
+from jaxcomp._analysis.uncertainty import Cycle
 from jaxcomp._analysis.update import extend
 from jaxcomp._data.inputs import Inputs
 from jaxcomp._data.validation import check_new_points
@@ -29,7 +29,7 @@ from jaxcomp._kernels.params import Params
 from jaxcomp._present import words
 from jaxcomp._records import saving
 from jaxcomp._records.fits import Fits, Status
-from jaxcomp._search.driven import refit
+from jaxcomp._search.covariates import refit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -225,7 +225,7 @@ class Result:
             1.0
         """
         self._single("cycles")
-        return doubt.cycles(self._fits)
+        return uncertainty.cycles(self._fits)
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -760,7 +760,7 @@ class Result:
             n_params=int(fits.n_params[0, slot]),
             status=Status(fits.status[0, slot]),
             log_evidence=float(fits.log_evidence[0, slot]),
-            _interval=partial(doubt.interval, fits, slot),
+            _interval=partial(uncertainty.interval, fits, slot),
         )
 
 

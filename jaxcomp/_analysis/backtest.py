@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis import forecast
-from jaxcomp._analysis.doubt import cycles
+from jaxcomp._analysis.uncertainty import cycles
 from jaxcomp._data.covariates import Covariates
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.series import Data
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.driven import refit
+from jaxcomp._search.covariates import refit
 from jaxcomp._support.text import number
 
 if TYPE_CHECKING:

@@ -141,11 +141,7 @@ def _probes(fits: Fits, edge: _Edge, x: np.ndarray) -> np.ndarray:
     if edge.white:
         return edge.at + np.array([-6, 6]) * edge.width
     factors = factors_of(fits.tree(0, edge.slot), fits.params(0, edge.slot))
-    terms = [
-        summarise(f, x[:, None], fits.labels)
-        for f, own in zip(factors, edge.terms, strict=True)
-        if own
-    ]
+    terms = [summarise(f, fits) for f, own in zip(factors, edge.terms, strict=True) if own]
     period = max((p for term in terms if term for p in term.periods), default=0)
     cycle = edge.at + edge.side * np.linspace(0, period, PROBES - 2, endpoint=False)
     return np.r_[edge.at, x[-1] if edge.side > 0 else x[0], cycle]

@@ -1,7 +1,6 @@
 """Where to measure next."""
 
 import numpy as np
-from scipy.stats import norm
 
 from jaxcomp._analysis import prediction
 from jaxcomp._records.fits import Fits
@@ -16,6 +15,8 @@ def scores(fits: Fits, x_new: np.ndarray, goal: str) -> np.ndarray:
 
     A series that is modelled as its logarithm is judged on that scale.
     """
+    from scipy.stats import norm  # Slow to import.
+
     check_choice("goal", goal, GOALS)
     if not x_new.shape[1]:
         raise ValueError("Give at least one point to choose from.")
@@ -41,6 +42,8 @@ def scores(fits: Fits, x_new: np.ndarray, goal: str) -> np.ndarray:
 
 def _information(weights: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     """The nats (m,) that a measurement tells about the tree, from (slots, m), by Gauss–Hermite."""
+    from scipy.stats import norm
+
     weights, mean, std = (part[weights.any(1)] for part in (weights, mean, std))
     nodes, shares = np.polynomial.hermite_e.hermegauss(_NODES)
     total = np.zeros(mean.shape[1])

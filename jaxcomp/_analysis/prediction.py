@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcomp._fitting.objective import Objective
 from jaxcomp._records.fits import Fits
 from jaxcomp._runtime import devices
-from jaxcomp._search import chunks
+from jaxcomp._search.chunks import Chunk, Job, cut
 from jaxcomp._search.placing import as_tasks
-from jaxcomp._search.programs import Lane, Plan, lanewise
-from jaxcomp._search.repeat import layouts_of
-from jaxcomp._search.runner import Runner, Task
+from jaxcomp._search.tasks import Lane, Task, run
 from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._support.numerics import power_of_two, slices
 
@@ -65,30 +64,25 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
     live = np.isfinite(fits.log_likelihood) & (True if wanted is None else wanted)
     m = x_new.shape[1]
     result = np.full((3, *live.shape, m), np.nan)
-    settings, layouts = replace(fits.settings, dtype=devices.widest_dtype()), layouts_of(fits)
+    settings = replace(fits.settings, dtype=devices.widest_dtype())
     with devices.computing(settings.dtype):
-        for chunk in chunks.cut(
-            fits.modelled, chunks.survey(fits.modelled, grids=False), settings.center
-        ):
-            runner = Runner(chunk, layouts, settings)
-            found = as_tasks(runner, fits, live)
+        for chunk in cut(Job(fits.trees, settings, fits.columns), fits.modelled, grids=False):
+            found = as_tasks(chunk, fits, live)
             if settings.criterion == "evidence":
-                found = [(_with_doubt(runner, fits, task, slots), slots) for task, slots in found]
+                found = [(_with_doubt(chunk, fits, task, slots), slots) for task, slots in found]
             # Each slice factorises again, which costs less than its solves once it has n points.
             size = 32 if m <= 32 else max(256, min(chunk.shape.n, max(1024, 2 * power_of_two(m))))
             shift, scale = (part[:, None] for part in chunk.series.frame)
             for part in slices(m, size):
-                new = (x_new[chunk.rows, part] - shift) / scale
+                new = (x_new[chunk.places, part] - shift) / scale
                 blank = Posterior(*np.full((3, new.shape[1]), np.nan))
                 new = np.pad(new, [(0, 0), (0, size - new.shape[1]), (0, 0)], mode="edge")
-                outputs = runner.run(
-                    posteriors, [t for t, _ in found], blank, extra=new, whitens=True
-                )
+                outputs = run(_posterior, chunk, [task for task, _ in found], blank, new)
                 for (task, slots), output in zip(found, outputs, strict=True):
                     mean, function, total = _over_parameters(output)
                     scaled = np.stack([mean, np.sqrt(total), np.sqrt(function)])
                     scaled *= chunk.heights.scale[task.rows, None]
-                    result[:, chunk.rows[task.rows], slots, part] = scaled
+                    result[:, chunk.places[task.rows], slots, part] = scaled
     result[0] += fits.mean[:, None, None]
     return Prediction(*result)
 
@@ -140,12 +134,12 @@ def mix(each: Prediction, weights: np.ndarray) -> Prediction:
     return Prediction(mean, *stds)
 
 
-def _with_doubt(runner: Runner, fits: Fits, task: Task, slots: np.ndarray) -> Task:
+def _with_doubt(chunk: Chunk, fits: Fits, task: Task, slots: np.ndarray) -> Task:
     """The mode, then a standard deviation forward along each axis of the doubt, then back."""
     size = task.theta.shape[-1]
-    axes = fits.spread[runner.chunk.rows[task.rows], slots, :size, :size].transpose(0, 2, 1)
+    axes = fits.spread[chunk.places[task.rows], slots, :size, :size].transpose(0, 2, 1)
     moves = np.where(axes.any(-1, keepdims=True), axes, np.nan)
-    sides = runner.within_limits(
+    sides = chunk.within_limits(
         task.tree, task.rows, task.theta, np.concatenate([moves, -moves], 1)
     )
     return task._replace(theta=np.concatenate([task.theta, sides], 1))
@@ -167,8 +161,6 @@ def _over_parameters(each: Posterior) -> tuple[np.ndarray, ...]:
     return mean[:, 0], function + spread, total + spread
 
 
-@lanewise
-def posteriors(plan: Plan, lane: Lane) -> Posterior:
-    objective = plan.objective(lane)
-    known = plan.solver.condition(objective.covariance(lane.theta), objective.points)
+def _posterior(objective: Objective, lane: Lane) -> Posterior:
+    known = objective.solver.condition(objective.covariance(lane.theta), objective.points)
     return known.predict(objective.inputs(lane.extra))

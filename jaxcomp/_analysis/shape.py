@@ -9,9 +9,9 @@ from itertools import compress
 
 import numpy as np
 
-from jaxcomp._analysis.doubt import Cycle, cycles
 from jaxcomp._analysis.sizes import Size, likely, quantiles
 from jaxcomp._analysis.terms import Term, factors_of, summarise
+from jaxcomp._analysis.uncertainty import Cycle, cycles
 from jaxcomp._data.grid import grid_of
 from jaxcomp._records.fits import Fits
 from jaxcomp._search.asking import Answer, Question, ask
@@ -48,7 +48,7 @@ def course(fits: Fits) -> Course:
     x, slots = fits.observed(0, modelled=True)[0], likely(fits)
     first, last, questions, lengths = float(x.min()), float(x.max()), [], {}
     for slot in slots:
-        terms = _terms(fits, slot, x)
+        terms = _terms(fits, slot)
         curved = [math.isfinite(term.length) and not term.white for term in terms]
         # A term that only repeats has no trend, and a window with no more than that is a step.
         kept = [
@@ -90,7 +90,7 @@ def profiles(fits: Fits) -> list[Profile]:
         owners = {
             slot: [
                 term if cycle in [_owner(own, listed, span) for own in term.periods] else None
-                for term in _terms(fits, slot, x)
+                for term in _terms(fits, slot)
             ]
             for slot in slots
         }
@@ -134,9 +134,9 @@ def has_shape(fits: Fits) -> bool:
     return fits.columns == 1 and not any(leaf.kind.custom for leaf in leaves)
 
 
-def _terms(fits: Fits, slot: int, x: np.ndarray) -> list[Term]:
+def _terms(fits: Fits, slot: int) -> list[Term]:
     factors = factors_of(fits.tree(0, slot), fits.params(0, slot))
-    return [term for own in factors if (term := summarise(own, x, fits.labels))]
+    return [term for own in factors if (term := summarise(own, fits))]
 
 
 def _owner(period: float, listed: tuple[Cycle, ...], span: float) -> Cycle | None:

@@ -1,13 +1,15 @@
-"""What each product of base kernels in a fit amounts to, from its parameters alone."""
+"""What each product of base kernels in a fit amounts to."""
 
 import dataclasses
 import math
 
 import numpy as np
 
+from jaxcomp._analysis.harmonics import Shown, shown
 from jaxcomp._data.labels import Labels
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.params import Params
+from jaxcomp._records.fits import Fits
 
 Factors = list[tuple[Leaf, dict[str, float]]]
 
@@ -26,6 +28,7 @@ class Term:
     texture: str
     degree: int
     white: bool
+    leverages: dict[float, float]  # of those periods that are `Shown`
 
 
 def factors_of(tree: Kernel, params: Params) -> list[Factors]:
@@ -33,8 +36,9 @@ def factors_of(tree: Kernel, params: Params) -> list[Factors]:
     return [[(tree.leaves[i], params.factors[i]) for i in term] for term in tree.terms]
 
 
-def summarise(factors: Factors, x: np.ndarray, labels: Labels) -> Term | None:
+def summarise(factors: Factors, fits: Fits, row: int = 0) -> Term | None:
     """None on several columns, and for a user's own kernel."""
+    (x, y, _), labels, leverages = fits.observed(row, modelled=True), fits.labels, {}
     if x.shape[1] > 1 or any(leaf.kind.custom for leaf, _ in factors):
         return None
     start, end = float(x.min()), float(x.max())
@@ -42,7 +46,11 @@ def summarise(factors: Factors, x: np.ndarray, labels: Labels) -> Term | None:
     for leaf, values in factors:
         kind = leaf.kind.name
         if kind == "PER" and values["period"] < span:
-            periods.append(float(values["period"]))
+            own = Shown(float(values["period"]), 1.0)
+            if leaf.seeks_cycle and sum(other.kind.cyclic for other, _ in factors) == 1:
+                own = shown(own.period, float(values["lengthscale"]), x[:, 0], y)
+                leverages[own.period] = own.leverage
+            periods.append(own.period)
         elif kind == "PER":  # It never repeats within the data, where it acts as an RBF.
             lengths.append(float(values["lengthscale"] * values["period"]) / (2 * math.pi))
         elif kind == "SM":
@@ -64,7 +72,9 @@ def summarise(factors: Factors, x: np.ndarray, labels: Labels) -> Term | None:
     white = any(leaf.kind.white for leaf, _ in factors)
     # A cycle that loses its shape well before it comes round is no cycle.
     periods = _main_period_first([p for p in periods if p < 2 * length], end - start)
-    return Term(start, end, window, [] if white else periods, length, texture, degree, white)
+    return Term(
+        start, end, window, [] if white else periods, length, texture, degree, white, leverages
+    )
 
 
 def _window(kind: str, place: float, x: np.ndarray, labels: Labels) -> str:

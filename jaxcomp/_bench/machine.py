@@ -22,20 +22,20 @@ _FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "XLA_PYTHON_CLIENT_", "OMP_NUM_THREAD
 
 
 def machine() -> dict[str, Any]:
-    where = devices.hardware()
-    with devices.computing("float32"):
+    first, cpu = jax.local_devices()[0], devices.on_a_cpu()
+    with devices.sharing_cores(devices.workers()):
         pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     environment = {name: value for name, value in os.environ.items() if name.startswith(_FLAGS)}
-    runtime = " ".join(where.devices[0].client.platform_version.split())
+    runtime = " ".join(first.client.platform_version.split())
     return {
         "backend": jax.default_backend(),
-        "device": _processor() if where.cpu else where.devices[0].device_kind,
-        "devices": len(where.devices),
-        "memory_gib": math.floor(where.memory / 2**30),
+        "device": _processor() if cpu else first.device_kind,
+        "devices": devices.places(),
+        "memory_gib": math.floor(devices.memory() / devices.workers() / 2**30),
         "system": f"{platform.system()} {platform.machine()}",
         "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
-        "driver": "; ".join([runtime, *(_libraries(pools) if where.cpu else _nvidia())]),
-        "flags": dict(sorted(environment.items())) | where.compiler_options,
+        "driver": "; ".join([runtime, *(_libraries(pools) if cpu else _nvidia())]),
+        "flags": dict(sorted(environment.items())) | devices.compiler_options(),
         "threads": {
             "cores": devices.cores(),
             "blas": max((pool["num_threads"] for pool in pools), default=None),

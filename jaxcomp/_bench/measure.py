@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
@@ -15,16 +16,16 @@ from jaxcomp._bench import timing, workload
 from jaxcomp._bench.machine import machine
 from jaxcomp._bench.timing import Pace, figure
 from jaxcomp._data.series import Data
-from jaxcomp._fitting.objective import Evaluation
+from jaxcomp._fitting.model import Model, Problem
+from jaxcomp._fitting.objective import Evaluation, Objective
 from jaxcomp._kernels.base import COMPOSITIONS, LIN, PER, RBF
 from jaxcomp._kernels.layout import enclosing
-from jaxcomp._native import call
+from jaxcomp._native import call, library
 from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
-from jaxcomp._runtime.blocks import map_lanes
-from jaxcomp._search import chunks
-from jaxcomp._search.programs import Lane, Lanes, Plan, Table
-from jaxcomp._search.runner import Runner, Task
+from jaxcomp._runtime.lanes import IDLE
+from jaxcomp._search import chunks, tasks
+from jaxcomp._search.tasks import Lane, Task
 from jaxcomp._solvers.chooser import SOLVERS
 from jaxcomp._solvers.interface import Case, Phase
 from jaxcomp._solvers.native import Native
@@ -55,14 +56,25 @@ class Trial(NamedTuple):
         return Native(fastest=next(m for m in call.METHODS if m == CORES[self.core].name))
 
     @property
-    def served(self) -> bool:
-        exists = self.path == "jax" or CORES[self.core].name in call.METHODS
-        return exists and self.solver.suited(self.case) is not None
+    def obstacle(self) -> str | None:
+        """Why it cannot be run, and the remedy."""
+        if self.path == "jax":
+            if self.solver.suited(self.case):
+                return None
+            needs = "float64" if self.dtype == "float32" else "another number of points"
+            return f"In JAX the {self.core} solver needs {needs}. Change --dtype, --n or --core."
+        if not library.build():
+            return f"The native core is not in use: see {library.SWITCH}. Use --path jax."
+        if CORES[self.core].name not in call.METHODS:
+            return f"The native core has no {self.core} solver. Use --path jax."
+        if not self.solver.suited(self.case):
+            return f"The native core does not take {self.n:,} points. Lower --n, or use --path jax."
+        return None
 
     @property
     def batch(self) -> int:
         """Lanes on each device."""
-        return -(-self.lanes // len(devices.hardware().devices))
+        return -(-self.lanes // devices.places())
 
     @property
     def case(self) -> Case:
@@ -84,27 +96,23 @@ def plan(
     paths: Sequence[str] = PATHS,
 ) -> list[Trial]:
     """Every combination. With no batches, the lanes depend on the case alone, not the device."""
-    where, trials = devices.hardware(), []
+    memory, trials = devices.memory() // devices.workers(), []
     if "float64" in dtypes and devices.widest_dtype() != "float64":
         raise ValueError("This device has no float64. Use --dtype float32.")
     for core, dtype, n, path in itertools.product(cores, dtypes, sizes, paths):
-        if Trial(core, dtype, n, 1, path).served:
+        if not Trial(core, dtype, n, 1, path).obstacle:
             usual = int(np.clip(2**23 // n**2, 16 if core == "toeplitz" else 2, 4096))
-            given = [batch * len(where.devices) for batch in batches]
+            given = [batch * devices.places() for batch in batches]
             counts = given or ([max(usual // 8, 1), usual, 8 * usual] if sweep else [usual])
             first, *more = (Trial(core, dtype, n, count, path) for count in counts)
-            trials += [first, *(trial for trial in more if given or trial.memory <= where.memory)]
-    for trial in (trial for trial in trials if trial.memory > where.memory):
+            trials += [first, *(trial for trial in more if given or trial.memory <= memory)]
+    for trial in (trial for trial in trials if trial.memory > memory):
         raise ValueError(
             f"A batch of {trial.batch:,} at n = {trial.n:,} needs {trial.memory / 2**30:,.0f} "
-            f"GiB, and a device has {where.memory / 2**30:,.0f}. Lower --batch or --n."
+            f"GiB, and a device has {memory / 2**30:,.0f}. Lower --batch or --n."
         )
     if not trials:
-        raise ValueError(
-            "No solver takes that case. In JAX the Toeplitz solver needs float64. The native core "
-            "has to be installed and switched on, and takes up to 1,024 points on a CPU. Change "
-            "--dtype, --core, --path or --n."
-        )
+        raise ValueError(Trial(cores[0], dtypes[0], sizes[0], 1, paths[-1]).obstacle)
     return list(dict.fromkeys(trials))
 
 
@@ -129,19 +137,14 @@ def run(trials: Sequence[Trial], series: Sequence[int], pace: Pace) -> dict[str,
 
 def evaluation(trial: Trial, peak: float, pace: Pace) -> dict[str, Any]:
     """What a search's Newton step evaluates, and the same cut short after each earlier phase."""
-    with devices.computing(trial.dtype):
-        plan, table, lanes = _lanes(trial, trial.dtype, trial.lanes)
-        queues = _dealt(lanes, plan.width)
+    with devices.computing(trial.dtype), devices.sharing_cores(devices.workers()):
+        model, problems, lanes = _lanes(trial, trial.dtype, trial.lanes)
 
         def prepare(phase: Phase) -> timing.Ready:
-            def program(table: Table, lanes: Lanes) -> Pytree:
-                one, fetch = partial(_until, phase, plan), partial(plan.fetch, table)
-                mine = jnp.sum(lanes.series >= 0, dtype=jnp.int32)
-                return map_lanes(one, fetch, lanes, mine, plan.width)
-
+            program = partial(tasks.answer, (partial(_until, phase), model))
             name = f"{phase}_{trial.core}_{trial.dtype}_n{trial.n}"
             name += "_native" if trial.path == "native" else ""
-            return timing.prepare(name, program, (table, queues), shared=1)
+            return timing.prepare(name, program, (problems, None, _dealt(lanes)), shared=2)
 
         programs = [*map(prepare, PHASES)]
         times, whole = timing.in_turns(programs, pace) / trial.lanes, programs[-1]
@@ -174,38 +177,35 @@ def _phases(ends: np.ndarray) -> np.ndarray:
     return np.diff(np.minimum.accumulate(ends[..., ::-1], -1)[..., ::-1], prepend=0)
 
 
-def _dealt(lanes: Lanes, width: int) -> Lanes:
-    """A queue of whole blocks for each device in turn. Its spare places have no series."""
-    many, count = len(devices.hardware().devices), len(lanes.series)
-    order = np.arange(-(-count // (many * width)) * many * width).reshape(-1, many).T.ravel()
-    queues = Lanes(*(part[order % count] for part in lanes))
-    return queues._replace(series=np.where(order < count, queues.series, -1))
+def _dealt(lanes: Lane) -> Lane:
+    """As many for each core or device in turn. Its spare places come last."""
+    many, count = devices.places(), len(lanes.row)
+    order = np.arange(-(-count // many) * many).reshape(-1, many).T.ravel()
+    dealt = jax.tree.map(lambda part: part[order % count], lanes)
+    return dealt._replace(row=np.where(order < count, dealt.row, IDLE))
 
 
-def _lanes(trial: Trial, dtype: str, count: int) -> tuple[Plan, Table, Lanes]:
+def _lanes(trial: Trial, dtype: str, count: int) -> tuple[Model, Problem, Lane]:
     """Lanes of the tree on 13 series in turn, each with its own parameters."""
-    solver, case = trial.solver, trial.case
+    solver, case, rows = trial.solver, trial.case, np.arange(count) % 13
     x, y = workload.series(13, trial.n, uneven=not case.cells)
-    groups = {chunks.Shape(case.n, case.cells): np.arange(13)}
-    chunk = next(chunks.cut(Data(x[..., None], y), groups, center=False))
-    runner, rows = (
-        Runner(chunk, case.layout, Settings(dtype=dtype)),
-        np.arange(count) % len(chunk.rows),
-    )
-    theta = runner.to_theta(TREE, rows, workload.values(TREE, count))
-    lanes = runner.lanes(case.layout, Task(TREE, rows, theta[:, None]), np.ones((count, 1), bool))
-    plan = runner.plan(TREE, solver=solver)
+    job = chunks.Job((TREE,), Settings(dtype=dtype, center=False), 1)
+    shape = chunks.Shape(case.n, case.cells)
+    chunk = chunks.chunk_of(job, Data(x[..., None], y), shape, 13, np.arange(13))
+    model, tree = chunk.setting.model(case.layout, [TREE])
     # On an accelerator the batch is the block.
-    width = min(plan.width, trial.batch) if runner.hardware.cpu else trial.batch
-    return plan._replace(width=width), runner.table, lanes
+    width = solver.cost(case).lanes if devices.on_a_cpu() else trial.batch
+    model = replace(model, solvers=(solver,), widths=(width,), cells=case.cells)
+    task = Task(TREE, rows, chunk.to_theta(TREE, rows, workload.values(TREE, count))[:, None])
+    return model, chunk.problems, tasks.as_lanes(model, tree, task, dtype)
 
 
-def _until(phase: Phase, plan: Plan, lane: Lane) -> Pytree:
-    objective, theta = plan.objective(lane), lane.theta
+def _until(phase: Phase, objective: Objective, lane: Lane) -> Pytree:
+    theta = lane.theta
     if phase == PHASES[-1]:
         return objective.evaluate(theta)
     covariance, directions = objective.covariance(theta), objective.directions(theta)
-    made = plan.solver.until(phase, covariance, objective.points, directions)
+    made = objective.solver.until(phase, covariance, objective.points, directions)
     return sum(jnp.sum(part.real) for part in jax.tree.leaves(made))
 
 
@@ -233,9 +233,10 @@ def whole_search(count: int, dtype: str, repeats: int, n: int = 100) -> dict[str
 def _errors(trial: Trial, found: Evaluation) -> dict[str, float]:
     """The first lane against the reference solver in float64 on the host, at the same θ."""
     with devices.computing("float64"), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        plan, table, lanes = _lanes(trial, "float64", 1)
-        first = jax.tree.map(lambda a: a[0], lanes)._replace(theta=found.value.theta.astype(float))
-        true = _reference(plan._replace(solver=SOLVERS["reference"]), jax.device_get(table), first)
+        model, problems, lanes = _lanes(trial, "float64", 1)
+        model = replace(model, solvers=(SOLVERS["reference"],))
+        lanes = lanes._replace(theta=found.value.theta.astype(float)[None])
+        true = jax.tree.map(lambda a: a[0], _answer((_WHOLE, model), problems, None, lanes))
     difference = np.linalg.norm(found.gradient - np.asarray(true.gradient))
     return {
         "value_error": abs(float(found.value.log_likelihood) - float(true.value.log_likelihood)),
@@ -243,6 +244,5 @@ def _errors(trial: Trial, found: Evaluation) -> dict[str, float]:
     }
 
 
-@partial(jax.jit, static_argnums=0)
-def _reference(plan: Plan, table: Table, lane: Lanes) -> Evaluation:
-    return plan.objective(plan.fetch(table, lane)).evaluate(jnp.asarray(lane.theta))
+_WHOLE = partial(_until, PHASES[-1])
+_answer = jax.jit(tasks.answer, static_argnums=0)

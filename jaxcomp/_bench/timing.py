@@ -3,7 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +26,7 @@ class Ready(NamedTuple):
 
     name: str
     run: Callable[[], Pytree]
-    output: Pytree  # the first team's
+    output: Pytree  # the first worker's
     compile_seconds: float
     memory: int  # bytes on each device, by the compiler's count
 
@@ -41,23 +43,33 @@ def best_of(run: Callable[[], Pytree], budget: float, least: int = 3) -> float:
 
 
 def prepare(name: str, function: Callable[..., Pytree], args: Pytree, shared: int = 0) -> Ready:
-    """The devices split the first axis of all but the first `shared` arguments."""
-    teams, calls, seconds = devices.hardware().teams, [], []
-    for i, team in enumerate(teams):
-        share = jax.tree.map(lambda a, i=i: np.split(a, len(teams))[i], args[shared:])
-        own = *jax.device_put(args[:shared], team.whole), *jax.device_put(share, team.split)
-        start = time.perf_counter()
-        compiled = team.jit(function, name, shared).lower(*own).compile()
-        seconds.append(time.perf_counter() - start)
-        calls.append(partial(compiled, *own))
+    """The workers and devices split the first axis of all but the first `shared` arguments."""
+    workers, start = devices.workers(), time.perf_counter()
+    parts = jax.tree.map(
+        lambda a: a.reshape(workers, len(a) // workers, *a.shape[1:]), args[shared:]
+    )
+    shares = [(*args[:shared], *jax.tree.map(itemgetter(i), parts)) for i in range(workers)]
+    compiled = devices.jit(function, name, shared).lower(*shares[0]).compile()
+    seconds, x64 = time.perf_counter() - start, jax.config.values["jax_enable_x64"]
+    shares = [jax.device_put(share, compiled.input_shardings[0]) for share in shares]
+
+    def work(share: Pytree) -> Pytree:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(compiled(*share))
 
     def run() -> list[Pytree]:
-        return [call() for call in calls]
+        others = _threads().map(work, shares[1:])
+        return [work(shares[0]), *others]
 
     use = compiled.memory_analysis()
     assert use is not None
     memory = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
-    return Ready(name, run, jax.block_until_ready(run())[0], seconds[0], memory)
+    return Ready(name, run, run()[0], seconds, memory)
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(devices.workers())
 
 
 def in_turns(functions: Sequence[Ready], pace: Pace) -> np.ndarray:
@@ -78,15 +90,14 @@ def figure(name: str, repeats: np.ndarray) -> dict[str, Any]:
 
 def matmul_peak(dtype: str, pace: Pace) -> np.ndarray:
     """Each repeat's GFLOP/s in a large matrix product at full precision, on all devices at once."""
-    where = devices.hardware()
-    n, count = 1024 if where.cpu else 4096, len(where.devices)
+    n, count = 1024 if devices.on_a_cpu() else 4096, devices.places()
     a = np.random.default_rng(0).normal(size=(count * n, n)).astype(dtype)
     return 2e-9 * count * n**3 / in_turns([prepare("matmul", matmul, (a, a))], pace)[:, 0]
 
 
 def peak_memory() -> int | None:
     """The most bytes that this process has held so far: on the accelerator, if it has one."""
-    if not devices.hardware().cpu:
+    if not devices.on_a_cpu():
         return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     if sys.platform == "win32":
         return None

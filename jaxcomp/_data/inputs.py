@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcomp._data import covariates as drivers
 from jaxcomp._data.calendar import encode
-from jaxcomp._data.labels import Dataset, Labels, dtype_kind, guess_unit, is_dates
+from jaxcomp._data.labels import YEARS, Dataset, Labels, dtype_kind, guess_unit, is_dates
 from jaxcomp._data.series import Data
 from jaxcomp._data.validation import check_data, find_stray, numbers
 
@@ -95,8 +95,7 @@ def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[
     data, batched = check_data(given.x, given.y, errors, ids=given.labels.ids)
     labels = dataclasses.replace(given.labels, log=bool(log))
     if labels.unit is None and data.x.shape[-1] == 1:
-        seen = data.x[0, ~np.isnan(data.y[0]), 0]
-        labels = dataclasses.replace(labels, unit=guess_unit(labels.x[0], seen))
+        labels = dataclasses.replace(labels, unit=_unit_of(labels.x[0], data))
     if not given.notes and data.x.shape[-1] == 1:  # `read` has looked at the others.
         points = data.x[: None if data.x.strides[0] else 1, :, 0]
         if stray := find_stray(points):
@@ -107,6 +106,21 @@ def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[
                 stacklevel=4,
             )
     return _to_log(data, batched, labels) if log else data, batched, labels
+
+
+def _unit_of(name: str, data: Data) -> str | None:
+    """Series share the unit of x, so any of them may show it."""
+    seen = ~np.isnan(data.y)
+    within = (data.x[..., 0] > YEARS[0]) & (data.x[..., 0] < YEARS[1])
+    rows = np.flatnonzero((within | ~seen).all(1))
+    # Series that are alike show the same, so one of each length and span is asked.
+    ends = (
+        f.reduce(data.x[rows, :, 0], 1, where=seen[rows], initial=np.nan)
+        for f in (np.fmin, np.fmax)
+    )
+    kinds = np.column_stack([seen[rows].sum(1), np.nan_to_num(np.subtract(*ends)).round(2)])
+    rows = rows[np.unique(kinds, axis=0, return_index=True)[1]]
+    return next(filter(None, (guess_unit(name, data.x[row, seen[row], 0]) for row in rows)), None)
 
 
 def _apart(x: Any, covariates: Any) -> tuple[Any, Any]:

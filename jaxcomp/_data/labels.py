@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Places: TypeAlias = "np.ndarray | pd.DatetimeIndex"  # x as the user knows it
+YEARS = 1000, 2200  # Numbers between these may be years.
 _SECONDS = {
     "year": 365.25 * 86400,
     "month": 365.25 * 86400 / 12,
@@ -190,7 +191,7 @@ def is_dates(x: Any) -> bool:
 
 def guess_unit(name: str, x: np.ndarray) -> str | None:
     """The unit "year" for numbers that can only be years, so that periods read as months."""
-    if x.ndim > 1 or len(x) < 2 or not (x.min() > 1000 and x.max() < 2200):
+    if x.ndim > 1 or len(x) < 2 or not (x.min() > YEARS[0] and x.max() < YEARS[1]):
         return None
     per_year = 1 / spacing_of(x)
     calendar_like = any(abs(per_year / count - 1) < 0.005 for count in (12, 52.1, 365.25))

@@ -12,6 +12,7 @@ from jaxcomp._data.series import Data
 
 MAX_POINTS = 200_000
 MAX_SERIES = 10_000_000
+MAX_VALUES = 1_500_000_000  # The series of a batch times the points of the longest.
 MAX_COLUMNS = 32
 MAX_MAGNITUDE = 1e100  # Variances are in units of y² or (y/x)², which must fit a float64.
 
@@ -179,6 +180,12 @@ def _check_size(shape: tuple[int, ...]) -> None:
         raise ValueError(
             f"A series of {shape[-1]:,} points is past the limit of {MAX_POINTS:,}. "
             "Average or thin the points."
+        )
+    if len(shape) == 2 and shape[0] * shape[1] > MAX_VALUES:
+        raise ValueError(
+            f"{shape[0]:,} series of up to {shape[1]:,} points would need about "
+            f"{32 * shape[0] * shape[1] / 2**30:,.0f} GiB, since each is padded to the longest. "
+            f"The limit is {MAX_VALUES:,} values. Split the batch, by length if lengths differ."
         )
 
 

@@ -76,7 +76,7 @@ def _transform(layout: Layout, flat: A, way: str) -> A:
 def _signal_as_noise(layout: Layout, values: A) -> A:
     """The sum of the variances at the place of the noise, and 0 elsewhere."""
     xp, index = values.__array_namespace__(), layout.index
-    total = xp.sum(index.unflatten(values).variances, axis=-1, keepdims=True)
+    total = sum(values[..., place, None] for place in index.variances)
     return xp.where(index.mask(NOISE), total, 0)
 
 

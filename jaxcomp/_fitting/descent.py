@@ -1,5 +1,6 @@
 """One lane's descent, as a pure init and step pair for any optax optimiser."""
 
+from functools import partial
 from typing import Generic, NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ from jaxcomp._fitting.newton import NewtonState
 from jaxcomp._fitting.objective import Evaluation, Objective
 from jaxcomp._support.numerics import A
 
+_CONVERGED = 0.005
+
 
 class Outcome(NamedTuple, Generic[A]):
     """The best point that a lane has seen. Lanes are on the axes in front."""
@@ -18,35 +21,44 @@ class Outcome(NamedTuple, Generic[A]):
     theta: A
     loss: A
     log_likelihood: A
-    converged: A
+    curvature: A  # of the loss
+    gain: A  # the nats that further steps are expected to gain
+
+    @property
+    def converged(self) -> A:
+        return self.gain < _CONVERGED
 
 
 class Descent(NamedTuple):
+    start: Array
     theta: Array
     optimizer_state: optax.OptState
     best: Outcome[Array]
     steps: Array
-    curvature: Array  # at the last evaluation
 
 
-def unstarted(theta: Array) -> Outcome[Array]:
-    worst = jnp.full(theta.shape[:-1], jnp.inf, theta.dtype)
-    return Outcome(theta, worst, -worst, jnp.zeros_like(worst, bool))
+def unstarted(theta: A) -> Outcome[A]:
+    xp = theta.__array_namespace__()
+    worst = xp.full_like(theta[..., 0], xp.inf)
+    flat = xp.zeros_like(theta, shape=(*theta.shape, theta.shape[-1]))
+    return Outcome(theta, worst, -worst, flat, worst)
 
 
 def init(optimizer: optax.GradientTransformation, theta: Array) -> Descent:
-    return Descent(
-        theta, optimizer.init(theta), unstarted(theta), jnp.int32(0), jnp.diag(0 * theta)
-    )
+    steps = jnp.zeros_like(theta[0], jnp.int32)
+    # Under `shard_map` the state must vary between devices from the start, as θ does.
+    state = jax.tree.map(lambda a: jnp.where(steps == 0, a, a), optimizer.init(theta))
+    return Descent(theta, theta, state, unstarted(theta), steps)
 
 
-def step(
-    optimizer: optax.GradientTransformation,
-    objective: Objective,
-    tolerance: Array | float,
-    state: Descent,
-) -> Descent:
-    """One evaluation and one update. A lane has converged once it expects to gain so little."""
+def finished(state: Descent, steps: Array, tolerance: Array) -> Array:
+    """Whether it has taken so many steps, expects to gain so little, or has failed."""
+    failed = (state.steps > 0) & (state.best.loss == jnp.inf)
+    return (state.steps >= steps) | (state.best.gain < tolerance) | failed
+
+
+def step(optimizer: optax.GradientTransformation, objective: Objective, state: Descent) -> Descent:
+    """One evaluation and one update."""
     limits, update = objective.limits, optax.with_extra_args_support(optimizer).update
     here = objective.evaluate(jnp.clip(state.theta, limits.lower, limits.upper))
     theta = jnp.where(jnp.isfinite(here.value.loss), here.value.theta, state.best.theta)
@@ -66,10 +78,18 @@ def step(
         updates, optimizer_state, gain = _plain_update(
             update, objective, theta, here, state.optimizer_state
         )
-    better = here.value.loss < state.best.loss
-    kept = [jnp.where(better, new, old) for new, old in zip(here.value, state.best, strict=False)]
-    best = Outcome(kept[0], kept[1], kept[2], converged=gain < tolerance)
-    return Descent(theta + updates, optimizer_state, best, state.steps + 1, here.curvature)
+    better = partial(jnp.where, here.value.loss < state.best.loss)
+    best = jax.tree.map(better, Outcome(*here.value, here.curvature, gain), state.best)
+    best = best._replace(gain=gain)
+    return Descent(state.start, theta + updates, optimizer_state, best, state.steps + 1)
+
+
+def slowness(optimizer: optax.GradientTransformation | None) -> int:
+    """How many of its steps make one of Newton's. It takes many, with no curvature to go by."""
+    if optimizer is None:
+        return 1
+    state = jax.eval_shape(optimizer.init, jax.ShapeDtypeStruct((1,), jnp.float32))
+    return 1 if _newton_states(state) else 15
 
 
 def _newton_states(state: optax.OptState) -> list[NewtonState]:

@@ -5,45 +5,71 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
+from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.newton import solve
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._kernels.layout import Layout
-from jaxcomp._solvers.chooser import SOLVERS
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import Pytree
 
 
-def optimum(objective: Objective, theta: Array) -> Array:
-    """θ, which must minimise the objective, with that minimum's derivative in all its parts."""
+def optimum(objective: Objective, found: Outcome, curved: bool) -> Outcome:
+    """A minimum of the objective, given its derivatives in all the objective's parts.
+
+    The curvature has them only if it is `curved`. The solver, which autodiff must be able to see
+    through, is traced only under a derivative.
+    """
     parts = jax.tree.map(jnp.asarray, (objective.structure, objective.series, objective.limits))
-    return objective.tied(_optimum(objective.layout, jax.lax.stop_gradient(theta), parts))
+    return _optimum(objective.layout, objective.solver, curved, jax.lax.stop_gradient(found), parts)
 
 
-def plainly(objective: Objective) -> Objective:
-    """With the solver that autodiff can see through."""
-    return objective._replace(solver=SOLVERS["reference"], cells=0)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(layout: Layout, theta: Array, parts: Pytree) -> Array:
-    return theta
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _optimum(
+    layout: Layout, solver: Solver, curved: bool, found: Outcome, parts: Pytree
+) -> Outcome:
+    return found
 
 
 @_optimum.defjvp
-def _moves(layout: Layout, primals: Pytree, tangents: Pytree) -> tuple[Array, Array]:
-    (theta, parts), (_, moves) = primals, tangents
+def _moves(
+    layout: Layout, solver: Solver, curved: bool, primals: Pytree, tangents: Pytree
+) -> tuple[Outcome, Outcome]:
+    (found, parts), (_, moves) = primals, tangents
+    theta, (leaves, structure) = found.theta, jax.tree.flatten(parts)
+    real = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    numbers, unravel = ravel_pytree([leaves[i] for i in real])
+    change = ravel_pytree([jax.tree.leaves(moves)[i] for i in real])[0]
 
-    def slope(theta: Array, parts: Pytree) -> Array:
-        return jax.grad(Objective(layout, SOLVERS["reference"], 0, *parts).loss)(theta)
+    def objective(numbers: Array) -> Objective:
+        given = dict(enumerate(leaves)) | dict(zip(real, unravel(numbers), strict=True))
+        return Objective(layout, solver, 0, *jax.tree.unflatten(structure, given.values()))
+
+    def slopes(theta: Array) -> tuple[Array, Array]:
+        return jax.grad(lambda theta, numbers: objective(numbers).loss(theta), (0, 1))(
+            theta, numbers
+        )
+
+    def outcome(theta: Array, numbers: Array) -> Outcome:
+        own = objective(numbers)
+        likelihood, tied = own.log_likelihood(theta), own.tied(theta)
+        curvature = own.evaluate(theta).curvature if curved else found.curvature
+        return Outcome(
+            tied, own.limits.surprise(tied) - likelihood, likelihood, curvature, found.gain
+        )
 
     # A parameter at a bound goes where the bound goes. The gradient in the others stays 0.
     limits, shifts, near = parts[2], moves[2], 1e3 * jnp.finfo(theta.dtype).eps
     low, high = theta <= limits.lower + near, theta >= limits.upper - near
     dragged, free = jnp.where(low, shifts.lower, jnp.where(high, shifts.upper, 0)), ~(low | high)
-    push = jax.jvp(slope, (theta, parts), (dragged, moves))[1]
+    hessian, mixed = jax.jacfwd(slopes)(theta)
+    push = matmul(hessian, dragged) + matmul(change, mixed)
     # The ridge stills the parameters of a term that has switched itself off.
     ridge = jnp.diag(jnp.where(free, jnp.finfo(theta.dtype).eps ** 0.5, 1).astype(theta.dtype))
-    hessian = jnp.where(free[:, None] & free, jax.jacfwd(slope)(theta, parts), 0) + ridge
+    hessian = jnp.where(free[:, None] & free, hessian, 0) + ridge
     inverse = jax.vmap(partial(solve, hessian))(jnp.eye(len(theta), dtype=theta.dtype))
-    return _optimum(layout, theta, parts), dragged - matmul(inverse, jnp.where(free, push, 0))
+    shift = dragged - matmul(inverse, jnp.where(free, push, 0))
+    found = _optimum(layout, solver, curved, found, parts)
+    return found, jax.jvp(outcome, (found.theta, numbers), (shift, change))[1]

@@ -11,25 +11,23 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxcomp._data.series import standardise
-from jaxcomp._fitting import coordinates, implicit, proposals, rounds
-from jaxcomp._fitting.laplace import laplace
-from jaxcomp._fitting.limits import FOLLOWS, Rulebook
-from jaxcomp._fitting.rounds import Budget, Entrant, Field
+from jaxcomp._fitting import plan, schedule
+from jaxcomp._fitting.limits import PriorTable
+from jaxcomp._fitting.schedule import Lineage
+from jaxcomp._fitting.traced import Standard
 from jaxcomp._gp.arguments import as_observed, as_series
 from jaxcomp._gp.posterior import as_new_points
 from jaxcomp._grammar.parsing import as_trees
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
-from jaxcomp._kernels.layout import enclosing, pack
+from jaxcomp._kernels.layout import Layout, pack, positions
 from jaxcomp._kernels.params import Params, check_columns, index_of
 from jaxcomp._kernels.prior import Prior, as_data, filled, free_parameters, symmetries
-from jaxcomp._solvers.chooser import choose
+from jaxcomp._solvers.chooser import EXACT_UP_TO, choose
 from jaxcomp._solvers.conditioning import Posterior
-from jaxcomp._solvers.interface import Case
+from jaxcomp._solvers.interface import Case, Points
+from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.checks import check_choice
-
-_UPDATE = Budget(rounds=1, scored=5, tried=1, trial_steps=0, steps=5)
 
 
 @jax.tree_util.register_dataclass
@@ -51,10 +49,10 @@ class Belief:
     log_likelihood: Array
     log_evidence: Array
     weights: Array
-    _values: Array  # (trees, the layout's flat vector), in the data's units
+    _values: tuple[Array, ...]  # for each family (slots, its layout's flat vector), in data units
     _numbers: Array  # of the prior
     _data: tuple[Array, Array, Array | None]
-    _book: Rulebook = field(metadata={"static": True})
+    _priors: PriorTable = field(metadata={"static": True})
     _criterion: str = field(metadata={"static": True})
 
     @property
@@ -65,7 +63,7 @@ class Belief:
             >>> jc.infer([LIN, LIN + PER], x - 1949, y - y.mean()).trees
             (LIN, LIN+PER)
         """
-        return self._book.trees
+        return self._priors.trees
 
     @property
     def params(self) -> tuple[Params, ...]:
@@ -76,12 +74,13 @@ class Belief:
             >>> round(float(belief.params[1].factors[1]["period"]), 1)
             1.0
         """
-        columns = self._book.columns
-        positions = proposals.traits_of(self.trees, columns).position
-        return tuple(
-            index_of(tree, columns).unflatten(self._values[..., i, positions[i]])
-            for i, tree in enumerate(self.trees)
-        )
+        found = {
+            tree: values[..., lineage.slot(tree), positions(layout, tree)]
+            for (lineage, layout), values in zip(_families(self._priors), self._values, strict=True)
+            for tree in lineage.listed
+        }
+        columns = self._priors.columns
+        return tuple(index_of(tree, columns).unflatten(found[tree]) for tree in self.trees)
 
     def predict(self, x_new: ArrayLike) -> Posterior:
         """The posterior at `x_new`, averaged over the trees by weight.
@@ -107,9 +106,9 @@ class Belief:
             LIN+PER
         """
         data = as_series(x, y, self._data[2] if y_error is None else y_error)
-        if data[0].shape[1] != self._book.columns or data[1].dtype != self._values.dtype:
+        if data[0].shape[1] != self._priors.columns or data[1].dtype != self.weights.dtype:
             raise ValueError("The new points must have the columns and the dtype of the old ones.")
-        return _infer(self._book, self._criterion, _UPDATE, self._numbers, self._values, *data)
+        return _infer(self._priors, self._criterion, self._numbers, self._values, *data)
 
 
 def infer(
@@ -121,7 +120,7 @@ def infer(
     prior: bool | Prior = False,
     y_error: ArrayLike | None = None,
 ) -> Belief:
-    """Fit and weigh the trees at a fixed cost, under your own jit, vmap, scan and grad.
+    """Fit and weigh the trees as `search` does, under your own jit, vmap, scan and grad.
 
     The mean is zero, NaN in y is a point not seen, and the dtype is that of x and y. The trees,
     `criterion` and `prior` are those of `search`. They are static, but for a `Prior`'s numbers.
@@ -135,91 +134,100 @@ def infer(
         True
     """
     listed, data = as_trees(trees), as_series(x, y, y_error)
-    priors, form, numbers = as_data(prior, data[1].dtype)
+    wanted, form, numbers = as_data(prior, data[1].dtype)
     evidence = check_choice("criterion", criterion, ("bic", "lml", "evidence")) == "evidence"
     for tree in listed:
         check_columns(tree, data[0].shape[1])
-    book = Rulebook(
+    priors = PriorTable(
         trees=listed,
         columns=data[0].shape[1],
         stated=form,
         float32=data[1].dtype == jnp.float32,
-        prior=priors or evidence,
+        prior=wanted or evidence,
         proper=evidence,
     )
-    cycles = max(sum(leaf.seeks_cycle for leaf in tree.leaves) for tree in listed)
-    budget = Budget(rounds=3 + max(cycles, 1), scored=None, tried=3, trial_steps=4, steps=7)
-    return _infer(book, criterion, budget, numbers, None, *data)
+    return _infer(priors, criterion, numbers, None, *data)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+def _families(priors: PriorTable) -> list[tuple[Lineage, Layout]]:
+    return [
+        (schedule.lineage_of(priors, family.trees), family.layout(priors.columns, shared=False))
+        for family in plan.families(priors.trees, priors.columns)
+    ]
+
+
+def _in_order(priors: PriorTable, parts: Iterable[Array]) -> Array:
+    """From the listed trees' rows of each family, those of all the trees."""
+    joined = [tree for lineage, _ in _families(priors) for tree in lineage.listed]
+    return jnp.concatenate(list(parts))[np.array([joined.index(tree) for tree in priors.trees])]
+
+
+def _listed(lineage: Lineage) -> np.ndarray:
+    return np.array([lineage.slot(tree) for tree in lineage.listed])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
 def _infer(
-    book: Rulebook,
+    priors: PriorTable,
     criterion: str,
-    budget: Budget,
     numbers: Array,
-    earlier: Array | None,
+    earlier: tuple[Array, ...] | None,
     x: Array,
     y: Array,
     y_error: Array | None,
 ) -> Belief:
-    series, heights = standardise(x, y, y_error, center=False)
-    rows = book.table(series.grid.spacing, series.frame, heights.scale, numbers)
-    moving, stated = Field(book, series, rows), filled(book.stated, list(numbers))
-    fixed, layout = Field(book, *lax.stop_gradient(moving[1:])), moving.layout
-    units = series.frame, heights.scale, book.float32
-
-    def start(entrant: Entrant, values: Array | None) -> Array:
-        fresh = proposals.first(entrant.traits, series.grid.spacing)
-        if values is None:
-            return fresh
-        own = coordinates.encode(layout, layout.unpack(entrant.structure), values, *units)
-        theta = own[entrant.traits.position]
-        return jnp.where(jnp.isfinite(theta) & (entrant.traits.role >= 0), theta, fresh)
-
-    def finish(entrant: Entrant, found: Array) -> tuple[Array, Array, Array]:
-        objective = moving.objective(entrant, found)
-        theta, plain = implicit.optimum(objective, found), implicit.plainly(objective)
-        own = objective.placed(theta)
-        values = coordinates.in_data_units(layout, objective.structure, own, *units)
-        likelihood = plain.log_likelihood(theta)
-        evidence = jnp.nan * lax.stop_gradient(likelihood)
-        if book.proper:
-            free, curvature = entrant.codes > FOLLOWS, plain.evaluate(theta).curvature
-            occam = laplace(theta, curvature, objective.limits, free).occam
-            evidence = likelihood - objective.limits.surprise(theta) + occam
-        return values, likelihood, evidence
-
-    fits = rounds.search(fixed, lax.stop_gradient(fixed.each(start, earlier)), budget)
-    values, likelihood, evidence = moving.each(finish, fits.theta)
-    n = heights.n.astype(y.dtype)
-    copies = np.log([symmetries(tree) for tree in book.trees]).astype(y.dtype)
-    likelihood = jnp.nan_to_num(
-        likelihood - n * jnp.log(heights.scale), nan=-math.inf, neginf=-math.inf
+    series, found, values = Standard.of(priors, numbers, x, y, y_error), [], []
+    for number, (lineage, layout) in enumerate(_families(priors)):
+        if earlier is None:
+            effort = schedule.effort_of("default", criterion)
+            own = series.search(plan.searching(series.setting, layout, lineage.listed, effort))
+        else:
+            stages = plan.staged(series.setting, layout, lineage, [schedule.updating(lineage)])
+            own = series.search(stages, earlier[number])
+        values.append(own.values)
+        found.append(jnp.stack([own.log_likelihood, own.log_evidence], 1)[_listed(lineage)])
+    likelihood, evidence = _in_order(priors, found).T
+    stated = filled(priors.stated, list(numbers))
+    n = series.heights.n.astype(y.dtype)
+    evidence += np.log([symmetries(tree) for tree in priors.trees]).astype(y.dtype)
+    counts = np.array(
+        [free_parameters(priors.stated, t, priors.columns) for t in priors.trees], y.dtype
     )
-    evidence += copies - n * jnp.log(heights.scale)
-    counts = np.array([free_parameters(book.stated, t, book.columns) for t in book.trees], y.dtype)
     scores = {"lml": likelihood, "evidence": jnp.where(jnp.isnan(evidence), -math.inf, evidence)}
     score = scores.get(criterion, likelihood - counts * jnp.log(jnp.maximum(n, 1)) / 2)
-    odds = jnp.log(jnp.asarray([stated.probability(tree) for tree in book.trees], y.dtype))
+    odds = jnp.log(jnp.asarray([stated.probability(tree) for tree in priors.trees], y.dtype))
     weights = jax.nn.softmax(jnp.where(n > 0, score, 0) + odds)
-    return Belief(likelihood, evidence, weights, values, numbers, (x, y, y_error), book, criterion)
+    return Belief(
+        likelihood, evidence, weights, tuple(values), numbers, (x, y, y_error), priors, criterion
+    )
 
 
 @jax.jit
 def _predict(belief: Belief, new: Array) -> Posterior:
-    book, points = belief._book, as_observed(*belief._data)
-    layout = enclosing(book.trees, book.columns)
-    solver = choose(Case(book.trees[0], layout, len(points.y), even_noise=False, whitens=True))
-
-    def one(row: tuple[Array, Array]) -> Posterior:
-        covariance = Covariance(layout, layout.unpack(row[0]), row[1])
-        return solver.condition(covariance, points).predict(new)
-
-    packed = np.array([pack(layout, tree) for tree in book.trees])
+    priors, points = belief._priors, as_observed(*belief._data)
+    n, found = len(points.y), []
+    for (lineage, layout), values in zip(_families(priors), belief._values, strict=True):
+        case = Case(
+            lineage.listed[0], layout, n, even_noise=False, whitens=True, exact=n <= EXACT_UP_TO
+        )
+        case = case._replace(float32=priors.float32)
+        solver = min(
+            (choose(case._replace(tree=t)) for t in lineage.listed), key=lambda s: s.linear
+        )
+        packed = np.array([pack(layout, tree) for tree in lineage.listed])
+        one = partial(_posterior, solver, layout, points, new)
+        together = len(packed) if solver.cost(case).matrix_free else None
+        found.append(lax.map(one, (packed, values[_listed(lineage)]), batch_size=together))
     weights = belief.weights[:, None]
     means, *variances = (
-        jnp.where(weights > 0, a, 0) for a in lax.map(one, (packed, belief._values))
+        jnp.where(weights > 0, _in_order(priors, parts), 0) for parts in zip(*found, strict=True)
     )
     mean = jnp.sum(weights * means, 0)
     return Posterior(mean, *(jnp.sum(weights * (v + (means - mean) ** 2), 0) for v in variances))
+
+
+def _posterior(
+    solver: Solver, layout: Layout, points: Points, new: Array, fit: tuple[Array, Array]
+) -> Posterior:
+    covariance = Covariance(layout, layout.unpack(fit[0]), fit[1])
+    return solver.condition(covariance, points).predict(new)

@@ -20,7 +20,7 @@ from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.layout import Layout, Structure
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.prior import Prior, biases
-from jaxcomp._kernels.roles import FAR, ROLES, Coordinate, Role, Scales, Warp
+from jaxcomp._kernels.roles import CYCLIC, FAR, ROLES, Coordinate, Role, Scales, Warp
 from jaxcomp._support.numerics import A, Either
 
 HELD = 0  # The code of a parameter that stays where it starts,
@@ -61,7 +61,7 @@ class Rule(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rulebook:
+class PriorTable:
     """The rows of the table of limits, for trees made of the parts of `trees`."""
 
     trees: tuple[Kernel, ...]
@@ -91,6 +91,13 @@ class Rulebook:
 
     def codes(self, tree: Kernel) -> np.ndarray:
         return _codes(self, tree)
+
+    @cached_property
+    def cycle_codes(self) -> tuple[int, ...]:
+        """Those of the frequencies that are still to be found."""
+        leaves = dict.fromkeys(f for tree in self.trees for f in tree.leaves if f.seeks_cycle)
+        codes = (self.codes(leaf)[index_of(leaf, self.columns).of(*CYCLIC)] for leaf in leaves)
+        return tuple(sorted({int(code) for own in codes for code in own}))
 
     def __hash__(self) -> int:
         return self._hash
@@ -157,7 +164,7 @@ class Rulebook:
 
 
 @lru_cache(maxsize=1 << 16)
-def _codes(book: Rulebook, tree: Kernel) -> np.ndarray:
+def _codes(book: PriorTable, tree: Kernel) -> np.ndarray:
     index = index_of(tree, book.columns)
     codes = np.array([book.rules[rule] for rule in book._of(tree)], np.int16)
     codes[index.leaders != np.arange(len(index))] = FOLLOWS
@@ -166,11 +173,10 @@ def _codes(book: Rulebook, tree: Kernel) -> np.ndarray:
     return codes
 
 
-def of_lane(
-    layout: Layout, structure: Structure, spacing: Array, rows: Array, own: Array, theta: Array
+def from_start(
+    layout: Layout, structure: Structure, spacing: Array, limits: Limits, codes: Array, theta: Array
 ) -> Limits:
-    """From the series' table of `rows`, for the codes `own` and a start at θ."""
-    limits = Limits(*rows[own].T)
+    """A tree's limits, for a descent that starts at θ."""
     lower = limits.lower
     if layout.index.cycles:
         # All the harmonics of a cycle of under 3 spacings fall between the points. Their aliases
@@ -181,7 +187,7 @@ def of_lane(
         fast = jnp.clip(theta, lower, limits.upper)[structure.places[periods]] > _FAST * nyquist
         mild = jnp.any((jnp.arange(len(theta))[:, None] == structure.places[shapes]) & fast, 1)
         lower = jnp.where(mild, jnp.clip(0, lower, limits.upper), lower)
-    held = own == HELD
+    held = codes == HELD
     return limits._replace(
         lower=jnp.where(held, theta, lower), upper=jnp.where(held, theta, limits.upper)
     )

@@ -17,7 +17,7 @@ from jaxcomp._kernels.layout import Layout, Structure
 from jaxcomp._kernels.roles import NOISE, OFF, VARIANCE, Role
 from jaxcomp._solvers.interface import Points, Score
 from jaxcomp._solvers.solver import Solver
-from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.compiler import matmul
 
 
 class Value(NamedTuple):
@@ -75,11 +75,11 @@ class Objective(NamedTuple):
         return theta[self.structure.leaders] if self.layout.sharing else theta
 
     def covariance(self, theta: Array) -> Covariance:
-        return Covariance(self.layout, self.structure, stored(self._values(theta)))
+        return Covariance(self.layout, self.structure, self._values(theta))
 
     def directions(self, theta: Array) -> Array:
         """How the covariance's values move with each coordinate, (P, values)."""
-        return stored(jax.jacfwd(self._values)(theta).T)
+        return jax.jacfwd(self._values)(theta).T
 
     def value(self, theta: Array) -> Value:
         theta = self.tied(theta)
@@ -123,7 +123,7 @@ class Objective(NamedTuple):
         own = theta.at[jnp.maximum(places, 0)].get(mode="promise_in_bounds")
         # An unused term gets no variance, and an unused socket a harmless 1.
         unused = jnp.where(self.layout.index.mask(VARIANCE), -1e3, 1).astype(theta.dtype)
-        return stored(jnp.where(places < 0, unused, own))
+        return jnp.where(places < 0, unused, own)
 
     def _score(self, theta: Array) -> Score:
         return self.solver.evaluate(self.covariance(theta), self.points).score
@@ -131,8 +131,9 @@ class Objective(NamedTuple):
     def _values(self, theta: Array) -> Array:
         own, extra = self.placed(theta), jitter(theta.dtype == jnp.float32)
         # The mean may be as far from y's own as the model lets a point be.
-        level = self.series.level * jnp.sum(self._exp(theta, NOISE, VARIANCE), keepdims=True)
-        return jnp.concatenate([decode(self.layout, self.structure, own, self.frame, extra), level])
+        total = sum(jnp.exp(own[place]) for place in self.layout.index.of(NOISE, VARIANCE))
+        level = self.series.level * total
+        return jnp.append(decode(self.layout, self.structure, own, self.frame, extra), level)
 
     def _exp(self, theta: Array, *roles: Role) -> Array:
         return jnp.exp(jnp.where(self._has(*roles), theta, -1e3))

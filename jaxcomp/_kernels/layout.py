@@ -7,7 +7,7 @@ compilation. Each leaf of the tree goes in a socket of its kind.
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Generic, NamedTuple
@@ -15,7 +15,6 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from jaxcomp._grammar.trees import Kernel, Leaf, count_parameters, order
-from jaxcomp._kernels.base import COMPOSITIONS, SPECTRAL_MIXTURES
 from jaxcomp._kernels.params import Index, index_of
 from jaxcomp._support.numerics import A
 
@@ -65,7 +64,8 @@ class Layout:
 
     def holds_only(self, tree: Kernel) -> bool:
         """Whether it is the tree's own, with room for no larger one."""
-        return self == alone(tree, self.columns)[0]
+        own = alone(tree, self.columns)[0]
+        return Counter(self.sockets) == Counter(own.sockets) and self.terms == own.terms
 
     def columns_of(self, structure: Structure[A]) -> A:
         """The column of x that each parameter belongs to."""
@@ -117,6 +117,14 @@ def pack(layout: Layout, tree: Kernel) -> np.ndarray | None:
     return np.concatenate([part.ravel() for part in parts])
 
 
+def positions(layout: Layout, tree: Kernel) -> np.ndarray:
+    """Where each of the tree's parameters is in the layout's flat vector."""
+    row = pack(layout, tree)
+    assert row is not None
+    places = layout.unpack(row).places
+    return np.argsort(places)[np.sum(places < 0) :]
+
+
 @lru_cache(maxsize=1 << 12)
 def alone(tree: Kernel, columns: int) -> tuple[Layout, Structure[np.ndarray]]:
     """The layout of just this tree, whose flat vector is the tree's own, and the tree in it."""
@@ -149,18 +157,6 @@ def enclosing(trees: Sequence[Kernel], columns: int) -> Layout:
         diagonal=sums and len(counts) == 1,
         sharing=any(_shares(tree, columns) for tree in trees),
     )
-
-
-def assign(trees: Iterable[Kernel], columns: int) -> dict[Kernel, Layout]:
-    """A layout for each tree: a standard one if it fits, so that searches share programs."""
-    trees, sets = list(trees), [COMPOSITIONS, SPECTRAL_MIXTURES]
-    if columns > 1:  # There an unused socket costs its parameters once for each column.
-        sets = [tuple(tree for tree in members if tree in trees) for members in sets]
-    found: dict[Kernel, Layout] = {}
-    for layout in (enclosing(members, columns) for members in sets if members):
-        found = {tree: layout for tree in trees if pack(layout, tree) is not None} | found
-    rest = tuple(tree for tree in trees if tree not in found)
-    return {tree: found.get(tree) or enclosing(rest, columns) for tree in trees}
 
 
 def socket_for(leaf: Leaf, columns: int) -> Leaf:

@@ -54,8 +54,6 @@ class Scales(NamedTuple):
     float32: bool = False
     prior: bool = False
     rough: bool = False  # see `Kind`
-    brief: bool = False  # whether only a few starts are wanted
-    factor: bool = False  # whether the base kernel joins a term that is there already
 
     @property
     def log_spacing(self) -> Array:
@@ -107,9 +105,7 @@ class Role:
 
 def _lengths(scales: Scales) -> list[Array]:
     """From one spacing (a reach of 0) to the span (1), evenly in the logarithm."""
-    reaches = [0.7, 0.4, 1.0] if scales.brief else [0.35, 0.6, 0.85, 1.15]
-    reaches.append(1.5 if scales.factor else 0.1)
-    return [scales.log_spacing * (1 - reach) for reach in reaches]
+    return [scales.log_spacing * (1 - reach) for reach in (0.6, 0.35, 0.85, 1.15, 0.1, 1.5)]
 
 
 def _any_length(dice: Dice) -> Array:
@@ -117,7 +113,7 @@ def _any_length(dice: Dice) -> Array:
 
 
 def _any_frequency(dice: Dice) -> Array:
-    return dice.scales.nyquist * np.where(dice.v < 0.5, dice.u, dice.u**3)
+    return dice.scales.nyquist * dice.u ** (1 + 2 * (dice.v < 0.5))
 
 
 ROLES: dict[str, Role] = {}
@@ -159,7 +155,7 @@ OFFSET = Role(
     warp=Warp.TAN,
     neutral=1.5,
     basin=0.3,
-    starts=lambda s: (0, -1, 1, -1.35, 1.35) if s.brief else (0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
+    starts=lambda s: (0, -0.6, 0.6, -1.1, 1.1, -1.45, 1.45),
     scatter=lambda dice: math.pi * (dice.u - 0.5),
 )
 LENGTH = Role(
@@ -239,7 +235,6 @@ LOCATION = Role(
     neutral=0.5,
     basin=0.08,
     many_modes=True,
-    starts=lambda s: (0.5, 0.25, 0.75, 0.12, 0.62, 0.38, 0.88),
     scatter=lambda dice: dice.u,
 )
 WIDTH = Role(

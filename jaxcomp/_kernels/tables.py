@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout
-from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.compiler import matmul
 
 
 class Tables(NamedTuple):
@@ -59,7 +59,7 @@ def tabulate(
     of_lags, of_envelope = (jnp.zeros((len(directions), len(a)), x.dtype) for a in (lags, x))
     for run, evaluate, own in zip(layout.runs, evaluators, rows, strict=True):
         value, push = jax.linearize(evaluate, own)
-        values.append(stored(jnp.where(jnp.abs(value) < tiny, tiny, value)))
+        values.append(jnp.where(jnp.abs(value) < tiny, tiny, value))
         moves = index.run(directions, run)  # (P, leaves, parameters)
         moved.append(jnp.any(moves != 0, -1))
         for k, unit in enumerate(np.eye(own.shape[1], dtype=x.dtype)):
@@ -69,13 +69,13 @@ def tabulate(
             else:
                 of_envelope += logarithmic
     terms = _multiply(covariance, values, len(x), len(lags))
-    of_lags, of_envelope, change = stored(of_lags), stored(of_envelope), index.unflatten(directions)
-    leaf = stored(jnp.concatenate(moved, 1).astype(x.dtype))  # (P, sockets)
+    change = index.unflatten(directions)
+    leaf = jnp.concatenate(moved, 1).astype(x.dtype)  # (P, sockets)
     inside = matmul(leaf, structure.factors.T.astype(x.dtype)) * covariance.params.variances
     enveloped = matmul(leaf, structure.envelopes.T.astype(x.dtype))
 
     def by_group(weights: Array) -> Array:
-        return _mix(stored(weights[:, None] * structure.groups), terms.lags)
+        return _mix(weights[:, None] * structure.groups, terms.lags)
 
     of_level = _plain_group(layout, index.level(directions))
     of_noise = jnp.broadcast_to(change.noise_variance[:, None], of_envelope.shape)
@@ -83,7 +83,7 @@ def tabulate(
         of_diagonal = 2 * of_envelope + of_lags[:, :1]
         of_noise += _mix(change.variances, terms.white) + of_diagonal * _mix(inside, terms.white)
     return _sum(covariance, terms), Tables(
-        stored(by_group(change.variances) + of_lags[:, None] * by_group(inside) + of_level),
+        by_group(change.variances) + of_lags[:, None] * by_group(inside) + of_level,
         enveloped[..., None] * of_envelope[:, None] * terms.envelopes,
         of_noise,
     )
@@ -114,9 +114,9 @@ def _multiply(covariance: Covariance, values: Sequence[Array], n: int, cells: in
         else:
             lags *= _product(factors, value)
             diagonals *= _product(factors, value[:, :1])
-    white = stored(jnp.where(covariance.is_signal[:, None], 0, diagonals))
+    white = jnp.where(covariance.is_signal[:, None], 0, diagonals)
     has_white = any(socket.kind.white for socket in layout.sockets)
-    return _Terms(stored(lags), stored(envelopes), white if has_white else None)
+    return _Terms(lags, envelopes, white if has_white else None)
 
 
 def _sum(covariance: Covariance, terms: _Terms) -> Tables:
@@ -124,7 +124,7 @@ def _sum(covariance: Covariance, terms: _Terms) -> Tables:
     noise = noise if terms.white is None else noise + _mix(variances, terms.white)
     lags = _mix(variances * covariance.structure.groups, terms.lags)
     lags += _plain_group(covariance.layout, covariance.level)
-    return Tables(stored(lags), terms.envelopes, jnp.broadcast_to(noise, terms.envelopes.shape[1:]))
+    return Tables(lags, terms.envelopes, jnp.broadcast_to(noise, terms.envelopes.shape[1:]))
 
 
 def _plain_group(layout: Layout, level: Array) -> Array:

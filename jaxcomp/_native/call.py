@@ -84,4 +84,6 @@ def evaluate(lane: Lane, request: Request, fastest: Method = "toeplitz") -> Resu
     found = jax.ffi.ffi_call(TARGET, results, vmap_method="expand_dims")(
         *operands, fastest=np.int32(METHODS.index(fastest)), gram_only=request.gram_only
     )
-    return Results(*found)
+    # Under `shard_map` a foreign call's results do not vary between devices until they are told to.
+    varying = [jnp.zeros_like(a, jnp.int8, shape=()) for a in operands if isinstance(a, Array)]
+    return Results(*(result + sum(varying, np.int8(0)).astype(result.dtype) for result in found))

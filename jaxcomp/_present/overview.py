@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxcomp._analysis import forecast
 from jaxcomp._analysis.changes import changes
-from jaxcomp._analysis.doubt import cycles
+from jaxcomp._analysis.uncertainty import cycles
 from jaxcomp._kernels.params import has_role
 from jaxcomp._kernels.roles import LOCATION
 from jaxcomp._present import words

@@ -25,10 +25,8 @@ def periods(fits: Fits, row: int, slot: int) -> str:
     """The cycles of one fit that repeat within the data, those of larger terms first."""
     if not np.isfinite(fits.log_likelihood[row, slot]):
         return ""
-    params, x = fits.params(row, slot), fits.data.x[row, ~np.isnan(fits.data.y[row])]
-    terms = [
-        summarise(factors, x, fits.labels) for factors in factors_of(fits.tree(row, slot), params)
-    ]
+    params = fits.params(row, slot)
+    terms = [summarise(factors, fits, row) for factors in factors_of(fits.tree(row, slot), params)]
     largest = filter(None, (terms[i] for i in np.argsort(-params.variances, kind="stable")))
     found = [fits.labels.duration(period) for term in largest for period in term.periods]
     found = list(dict.fromkeys(found))

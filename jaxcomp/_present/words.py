@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcomp._analysis.changes import Change, changes
-from jaxcomp._analysis.doubt import Cycle
 from jaxcomp._analysis.effects import ASSERTED, curves, effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import decompose
 from jaxcomp._analysis.shape import Course, Profile, course, has_shape, profiles
 from jaxcomp._analysis.sizes import Size
 from jaxcomp._analysis.terms import factors_of
+from jaxcomp._analysis.uncertainty import Cycle
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.labels import Labels
 from jaxcomp._present import seasons

@@ -129,12 +129,13 @@ def from_bytes(content: bytes, data: Data, settings: Settings) -> Share:
     return arrays["rows"], dataclasses.replace(fits, paths=steps)
 
 
-def is_format_1(folder: str | os.PathLike[str] | None) -> bool:
-    """Whether the folder holds a job from before `discover` ranked by evidence."""
+def settings_of(folder: str | os.PathLike[str] | None) -> Settings | None:
+    """Those of the job that a folder holds, if it holds one."""
     try:
-        return bool(folder and json.loads(Path(folder, "job.json").read_bytes())["format"] == 1)
+        stored = json.loads(Path(folder, "job.json").read_bytes()) if folder else None
+        return stored and Settings.from_json(stored["job"])
     except (OSError, ValueError, KeyError, TypeError):
-        return False  # `Checkpoint` says what is wrong.
+        return None  # `Checkpoint` says what is wrong.
 
 
 def describe(data: Data, trees: Sequence[Kernel], settings: Settings) -> dict[str, object]:

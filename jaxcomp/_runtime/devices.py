@@ -1,124 +1,105 @@
-"""Where programs run: teams of devices, and block sizes that suit it."""
+"""Where programs run, and the sizes that suit it."""
 
-import itertools
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol
 
 import jax
 import numpy as np
 import psutil
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from threadpoolctl import ThreadpoolController
+from jax.sharding import Mesh, PartitionSpec
+from threadpoolctl import threadpool_limits
 
-from jaxcomp._runtime.clients import cpu_devices
 from jaxcomp._support.numerics import Pytree, power_of_two
 
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_SHARING = threading.Lock()
+_limits_in_force: list[threadpool_limits] = []
 _UNSTATED_MEMORY = 8 << 30  # Some of an accelerator's allocators keep no account.
 
 
-class Hardware(NamedTuple):
-    devices: tuple[jax.Device, ...]
+class Cost(Protocol):
+    """Of one lane."""
 
     @property
-    def cpu(self) -> bool:
-        return self.devices[0].platform == "cpu"
+    def bytes(self) -> int: ...
 
     @property
-    def memory(self) -> int:
-        """The bytes that one device may use."""
-        if self.cpu:
-            return _host_memory() // len(self.devices)
-        return (self.devices[0].memory_stats() or {}).get("bytes_limit") or _UNSTATED_MEMORY
+    def lanes(self) -> int: ...
 
-    @property
-    def teams(self) -> list["Hardware"]:
-        """The devices of each client. Only those can form a mesh, and run one program together."""
-        groups = itertools.groupby(self.devices, lambda device: device.client)
-        return [Hardware(tuple(team)) for _, team in groups]
 
-    @property
-    def mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), ("lanes",))
+def on_a_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
-    @property
-    def whole(self) -> NamedSharding:
-        return NamedSharding(self.mesh, PartitionSpec())
 
-    @property
-    def split(self) -> NamedSharding:
-        return NamedSharding(self.mesh, PartitionSpec("lanes"))
+def workers() -> int:
+    """How many chunks are fitted at once: one for each core, unless there are devices to share."""
+    return cores() if on_a_cpu() and not _counted() else 1
 
-    @property
-    def compiler_options(self) -> dict[str, bool | int]:
-        if self.devices[0].platform == "gpu":
-            # Hosts compile different programs, so they cannot share the work of tuning them.
-            return {"xla_gpu_shard_autotuning": False}
-        if not self.cpu:
-            return {}
-        # These widen the vectors and halve the compile time.
-        old_emitters = (
-            {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+def places() -> int:
+    """The cores or devices that work side by side."""
+    return workers() * jax.local_device_count()
+
+
+def memory() -> int:
+    """The bytes that one device may use."""
+    if on_a_cpu():
+        return _host_memory() // jax.local_device_count()
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or _UNSTATED_MEMORY
+
+
+def capacities(n: int, series_bytes: int) -> tuple[int, ...]:
+    """How many series a device may take at once. Few sizes, so that batches share programs."""
+    most = power_of_two(memory() // (4 * workers() * series_bytes))
+    sizes: tuple[int, ...] = (8, 128, 4096)
+    if on_a_cpu():  # Enough to fill the native core's registers, and few enough to end soon.
+        sizes = (4, 32) if n <= 256 else (4,) if n <= 1024 else (1,)
+    return tuple(dict.fromkeys(min(size, most) for size in sizes))
+
+
+def width(cost: Cost, batch: int) -> int:
+    """Lanes in a block: those that stay in a core's cache, or that fill an accelerator."""
+    if on_a_cpu():
+        return cost.lanes
+    # A round has a few lanes for each series, so wider blocks end with most places idle.
+    return min(power_of_two(memory() // 4 // cost.bytes), max(batch, min(8 * batch, 256)))
+
+
+def hides_latency(n: int, batch: int) -> bool:
+    """Whether n small steps in a row keep a device busy. An accelerator needs many lanes."""
+    return on_a_cpu() or batch * n * n > 1 << 21
+
+
+def jit(function: Callable[..., Pytree], name: str, shared: int = 0) -> jax.stages.Wrapped:
+    """Each device gets the first `shared` arguments whole, and its own rows of the others."""
+    mesh, split = Mesh(np.array(jax.local_devices()), ("rows",)), PartitionSpec("rows")
+
+    def sharded(*args: Pytree) -> Pytree:
+        specs = tuple(PartitionSpec() if i < shared else split for i in range(len(args)))
+        return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)(
+            *args
         )
-        return {"xla_cpu_prefer_vector_width": 512} | old_emitters
 
-    def jit(
-        self, function: Callable[..., Pytree], name: str, shared: int = 0
-    ) -> jax.stages.Wrapped:
-        """Each device gets the first `shared` arguments whole, and its own rows of the others."""
-
-        def sharded(*args: Pytree) -> Pytree:
-            split = self.split.spec
-            specs = tuple(PartitionSpec() if i < shared else split for i in range(len(args)))
-            return jax.shard_map(
-                function, mesh=self.mesh, in_specs=specs, out_specs=split, check_vma=False
-            )(*args)
-
-        sharded.__name__ = name
-        return jax.jit(sharded, compiler_options=self.compiler_options)
-
-    def replicate(self, table: Pytree) -> Pytree:
-        """A table that every device can read. A CPU's read it where it is."""
-        return table if self.cpu else jax.device_put(table, self.whole)
-
-    def chunk(self, n: int, batch: int) -> int:
-        """How many series are fitted together. Few sizes, so that batches share compilations."""
-        if self.cpu:
-            return max(8, min(256, power_of_two(32768 * len(self.devices) // n)))
-        most = max(8, min(4096, power_of_two(self.memory // (2048 * n * n))))
-        return min(most, next((size for size in (8, 128) if batch <= size), most))
-
-    def width(self, cached: int, lane_bytes: int, light: bool, chunk: int) -> int:
-        """Lanes in a block: those that stay `cached` in a core, or that fill an accelerator."""
-        if self.cpu:
-            return cached
-        # A stage has a few lanes for each series, so wider blocks end with most places idle.
-        busy = max(chunk if light else chunk // 2, min(8 * chunk, 256))
-        return min(power_of_two(self.memory // 4 // lane_bytes), busy)
-
-    def hides_latency(self, n: int, chunk: int) -> bool:
-        """Whether n small steps in a row keep a device busy. An accelerator needs many lanes."""
-        return self.cpu or chunk * n * n > 1 << 21
-
-    def capacity(self, width: int) -> int:
-        """Lanes in one device's queue."""
-        return 1024 if self.cpu else max(1024, 8 * width)
+    sharded.__name__ = name
+    return jax.jit(sharded, compiler_options=compiler_options())
 
 
-def hardware(need: int = 1) -> Hardware:
-    """The local accelerators, or as many cores as can each have the bytes that they need."""
-    if (given := jax.local_devices())[0].platform == "cpu":
-        count = min(len(given) if _counted() else cores(), max(_host_memory() // need, 1))
-        # JAX does not promise a way to start clients. Its own devices are slower, but as right.
-        with suppress(ImportError, TypeError):
-            return Hardware(cpu_devices(count))
-    return Hardware(tuple(given))
+def compiler_options() -> dict[str, bool | int]:
+    if jax.default_backend() == "gpu":
+        # Hosts compile different programs, so they cannot share the work of tuning them.
+        return {"xla_gpu_shard_autotuning": False}
+    if not on_a_cpu():
+        return {}
+    # These widen the vectors and halve the compile time.
+    old_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return {"xla_cpu_prefer_vector_width": 512} | old_emitters
 
 
 def widest_dtype() -> str:
@@ -162,15 +143,38 @@ def _counted() -> bool:
 
 @contextmanager
 def computing(dtype: str) -> Iterator[None]:
-    """The setting for a host-level call: its precision, and one BLAS thread for each device."""
-    _refuse_a_fork()
+    """The setting for a host-level call: its precision, and no mesh."""
+    refuse_a_fork()
     # The programs have a mesh of their own, which a caller's would contradict.
     unmeshed = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
-    with unmeshed, jax.enable_x64(dtype == "float64"), _blas().limit(limits=1, user_api="blas"):
+    with unmeshed, jax.enable_x64(dtype == "float64"):
         yield
 
 
-def _refuse_a_fork() -> None:
+@contextmanager
+def sharing_cores(workers: int) -> Iterator[None]:
+    """While any job has several workers, BLAS has one thread, or its own would fight theirs."""
+    if workers == 1:
+        yield
+        return
+    with _SHARING:
+        _limits_in_force.append(_limits_in_force[0] if _limits_in_force else _one_blas_thread())
+    try:
+        yield
+    finally:
+        with _SHARING:
+            limit = _limits_in_force.pop()
+            if not _limits_in_force:
+                limit.restore_original_limits()
+
+
+def _one_blas_thread() -> threadpool_limits:
+    import scipy.linalg  # noqa: F401  (It loads the BLAS that jaxlib calls.)
+
+    return threadpool_limits(limits=1, user_api="blas")
+
+
+def refuse_a_fork() -> None:
     if _first_process() != os.getpid():
         raise RuntimeError(
             "This process was forked from one that had used JAX, whose threads do not survive a "
@@ -182,13 +186,6 @@ def _refuse_a_fork() -> None:
 @cache
 def _first_process() -> int:
     return os.getpid()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (It loads the BLAS that jaxlib calls.)
-
-    return ThreadpoolController()
 
 
 @cache

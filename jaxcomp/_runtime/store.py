@@ -22,7 +22,6 @@ import jax
 import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-from jaxcomp._runtime.devices import Hardware
 from jaxcomp._support.files import write_atomically
 
 _MEGABYTES = 1000
@@ -61,15 +60,16 @@ def freeze(compiled: jax.stages.Compiled) -> bytes | None:
     return None
 
 
-def thaw(content: bytes, team: Hardware) -> jax.stages.Compiled | None:
+def thaw(content: bytes) -> jax.stages.Compiled | None:
     with suppress(Exception):  # Whatever is wrong, the program can be compiled afresh.
         _start_lapack()
         code, inputs, outputs = pickle.loads(content)
-        return deserialize_and_load(code, inputs, outputs, team.devices[0].client, team.devices)
+        devices = jax.local_devices()
+        return deserialize_and_load(code, inputs, outputs, devices[0].client, devices)
     return None
 
 
-def entry(hardware: Hardware, *parts: object) -> Entry | None:
+def entry(*parts: object) -> Entry | None:
     """Where the program that is made of these parts is kept, if it may be."""
     try:
         described = _describe(parts)
@@ -78,7 +78,7 @@ def entry(hardware: Hardware, *parts: object) -> Entry | None:
     # Once the source is edited, there is no telling which version of it this process runs.
     if (place := folder()) is None or not _IMPORTED or _source() != _IMPORTED:
         return None
-    key = repr((described, _IMPORTED, _surroundings(hardware.teams[0])))
+    key = repr((described, _IMPORTED, _surroundings()))
     return Entry(place / f"{hashlib.sha256(key.encode()).hexdigest()}.program")
 
 
@@ -155,7 +155,7 @@ def _source() -> list[tuple[str, int, int]]:
 _IMPORTED = _source()
 
 
-def _surroundings(hardware: Hardware) -> object:
+def _surroundings() -> object:
     return (
         sys.version,
         [getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES],
@@ -163,7 +163,7 @@ def _surroundings(hardware: Hardware) -> object:
         sorted(item for item in jax.config.values.items() if "cache" not in item[0]),
         [
             (d.id, d.process_index, d.device_kind, d.client.platform_version)
-            for d in hardware.devices
+            for d in jax.local_devices()
         ],
         _processor(),
     )

@@ -1,4 +1,4 @@
-"""Questions to finished fits, answered with the drivers' coefficients integrated out."""
+"""Questions to finished fits, answered with the covariates' coefficients integrated out."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,9 @@ import numpy as np
 from jaxcomp._grammar.trees import count_parameters
 from jaxcomp._records.fits import Fits, Settings
 from jaxcomp._runtime import devices
-from jaxcomp._search import chunks
+from jaxcomp._search.chunks import Chunk, Job, cut
 from jaxcomp._search.joint import Joint, Probe, probe
 from jaxcomp._search.regression import Regression, regress
-from jaxcomp._search.repeat import layouts_of
-from jaxcomp._search.runner import Runner
 
 
 class Question(NamedTuple):
@@ -24,14 +22,14 @@ class Question(NamedTuple):
     slot: int
     x: np.ndarray = np.zeros(0)
     terms: Sequence[bool] | None = None
-    columns: np.ndarray | None = None  # (m, p): the drivers' at x, if their effects are wanted too
+    columns: np.ndarray | None = None  # (m, p): the covariates' at x, if their effects are wanted
 
 
 class Answer(NamedTuple):
     mean: np.ndarray  # (m,), without the mean of y
     covariance: np.ndarray  # (m, m)
     noise: np.ndarray  # (m,)
-    shift: np.ndarray  # (m,): what the drivers add to the mean of the fit to the rest
+    shift: np.ndarray  # (m,): what the covariates add to the mean of the fit to the rest
     leverage: np.ndarray  # (m, p): how the mean moves with their coefficients
     regression: Regression | None
     gram: np.ndarray
@@ -49,19 +47,19 @@ def ask(fits: Fits, questions: Sequence[Question]) -> list[Answer]:
         by_row[question.row].append(number)
     settings = replace(fits.settings, dtype=devices.widest_dtype())
     with devices.computing(settings.dtype):
-        for runner in runners(fits, settings):
-            rows, numbers, probes, thetas = runner.chunk.rows.tolist(), [], [], {}
+        for chunk in chunks_of(fits, settings):
+            rows, numbers, probes, thetas = chunk.places.tolist(), [], [], {}
             for place, row in enumerate(rows):
                 for number in by_row[row]:
                     _, slot, x, terms, _ = questions[number]
                     tree = fits.tree(row, slot)
                     if (row, slot) not in thetas:
                         values = fits.values[row, slot, None, : count_parameters(tree, 1)]
-                        thetas[row, slot] = runner.to_theta(tree, np.array([place]), values)[0]
+                        thetas[row, slot] = chunk.to_theta(tree, np.array([place]), values)[0]
                     numbers.append(number)
                     probes.append(Probe(tree, place, thetas[row, slot], x, terms))
             columns = np.array([fits.columns_of(row) for row in rows]) if fits.driven else None
-            for number, joint in zip(numbers, probe(runner, probes, columns), strict=True):
+            for number, joint in zip(numbers, probe(chunk, probes, columns), strict=True):
                 row, slot, _, _, new = questions[number]
                 if (row, slot) not in solved:
                     solved[row, slot] = _regress(fits, row, joint.gram) if fits.driven else None
@@ -69,13 +67,10 @@ def ask(fits: Fits, questions: Sequence[Question]) -> list[Answer]:
     return [found[number] for number in range(len(questions))]
 
 
-def runners(fits: Fits, settings: Settings) -> Iterator[Runner]:
-    """For the series as the trees were fitted to them, in the shapes that the search had."""
-    data, layouts = fits.undriven, layouts_of(fits)
-    for chunk in chunks.cut(data, chunks.survey(data), settings.center):
-        runner = Runner(chunk, layouts, settings)
-        runner = runner.revised(runner.rows, chunk.shift, fits.odd[chunk.rows])
-        yield runner.off_the_grid() if chunk.rounded.any() else runner
+def chunks_of(fits: Fits, settings: Settings) -> Iterator[Chunk]:
+    """The series as the trees were fitted to them, in the shapes that the search had."""
+    for chunk in cut(Job(fits.trees, settings, fits.columns), fits.undriven):
+        yield chunk.revised(chunk.rows, chunk.shift, fits.odd[chunk.places])
 
 
 def _regress(fits: Fits, row: int, gram: np.ndarray) -> Regression:

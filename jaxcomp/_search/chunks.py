@@ -1,28 +1,43 @@
 """A batch of any size as chunks: padded tables of standard series that share compilations."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import jax
 import numpy as np
+import optax
 
 from jaxcomp._data.series import (
     EXACT,
     SHORT,
     Data,
+    Frame,
     Heights,
     Series,
     scale_heights,
     sorting,
     standardise,
 )
-from jaxcomp._fitting.periods import Peaks
+from jaxcomp._fitting import coordinates, periods
+from jaxcomp._fitting.limits import Limits, PriorTable
+from jaxcomp._fitting.model import WHOLE, Problem
+from jaxcomp._fitting.plan import Family, Setting, families
+from jaxcomp._fitting.schedule import relatives
+from jaxcomp._grammar.parsing import parse
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.base import WN
+from jaxcomp._kernels.layout import Layout, enclosing
+from jaxcomp._kernels.params import index_of
+from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
-from jaxcomp._support.numerics import power_of_two, slices
+from jaxcomp._search.clock import Clock
+from jaxcomp._search.space import judges, seeds, space_of
+from jaxcomp._support.numerics import Pytree, power_of_two, slices
 
-_BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, 1024)
-WHOLE = _BUCKETS[-1]  # A longer series has its starts tried on a sketch,
-SKETCH = 512  # of this many points.
+_BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, WHOLE)
+_SERIES_BYTES = 1 << 16  # That a step holds for each tree of a series, besides its lanes at work.
 _SURVEYED = 1 << 18  # Points that are surveyed at once.
 
 
@@ -33,72 +48,187 @@ class Shape(NamedTuple):
     cells: int  # n on a full grid, more on one with gaps or repeats, 0 off any grid
 
 
-class Chunk(NamedTuple):
-    rows: np.ndarray  # in the whole batch
+class Job(NamedTuple):
+    """What is fitted to every chunk."""
+
+    trees: tuple[Kernel, ...]  # the candidates, unless the settings are those of `discover`
+    settings: Settings
+    columns: int
+    optimizer: optax.GradientTransformation | None = None
+
+    @property
+    def priors(self) -> PriorTable:
+        return _priors(self.trees * (self.settings.method == "search"), self.settings, self.columns)
+
+    def layout(self, tree: Kernel) -> Layout:
+        """One that other jobs of the same kind share."""
+        if self.settings.method == "discover":
+            return space_of(self.settings.kernels, self.settings.max_depth, self.columns).layout
+        return _families(self.trees, self.columns)[tree].layout(self.columns, shared=True)
+
+    def program(self, tree: Kernel) -> tuple[Layout, tuple[Kernel, ...]]:
+        """The layout of a search for a listed tree, and the trees whose program that shares."""
+        if self.settings.method == "search":
+            return self.layout(tree), _families(self.trees, self.columns)[tree].standard
+        space = space_of(self.settings.kernels, self.settings.max_depth, self.columns)
+        like = tuple(relatives([WN, *seeds(space), *judges(space)]))
+        return enclosing(like, self.columns), like
+
+
+@lru_cache(maxsize=256)
+def _priors(trees: tuple[Kernel, ...], settings: Settings, columns: int) -> PriorTable:
+    return PriorTable(
+        trees=trees or tuple(map(parse, settings.kernels)),
+        columns=columns,
+        stated=settings.stated,
+        float32=settings.dtype == "float32",
+        prior=settings.prior,
+        proper=settings.criterion == "evidence",
+    )
+
+
+@lru_cache(maxsize=256)
+def _families(trees: tuple[Kernel, ...], columns: int) -> dict[Kernel, Family]:
+    """Those of the trees' relatives too."""
+    found = families(trees, columns)
+    related = {tree: family for family in found for tree in relatives(family.trees)}
+    return related | {tree: family for family in found for tree in family.trees}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chunk:
+    """Some series of a job, in standard form."""
+
+    job: Job
+    places: np.ndarray  # in the whole batch
     data: Data
-    series: Series[np.ndarray]  # at the true x
+    series: Series[np.ndarray]
     heights: Heights[np.ndarray]
     shape: Shape
-    capacity: int  # the number of series that the devices' table is padded to
-    shift: np.ndarray  # With `odd`, how `series` reads the data: see `Data.read_as`.
-    odd: np.ndarray
-    fast: Peaks | None = None  # (series, peaks): cycles past the reach of the scan
+    capacity: int  # the number of series that programs take
+    shift: np.ndarray  # With `outliers`, how `series` reads the data: see `Data.read_as`.
+    outliers: np.ndarray
+    fast: np.ndarray  # which series have a cycle below their usual gap
+    clock: Clock = field(default_factory=Clock)
 
-    def revised(
-        self, rows: np.ndarray, shift: np.ndarray, odd: np.ndarray, center: bool
-    ) -> "Chunk":
-        """Some of its series, read another way. Odd points leave holes, so the shape stays."""
-        data, n = self.data.rows(rows), self.shape.n
-        _, y, errors = data.read_as(shift, odd)
-        order, errors = (
-            sorting(data.x, data.y),
-            np.where(np.isnan(y), 0, 0 if errors is None else errors),
+    @property
+    def rows(self) -> np.ndarray:
+        return np.arange(len(self.places))
+
+    @property
+    def settings(self) -> Settings:
+        return self.job.settings
+
+    @property
+    def columns(self) -> int:
+        return self.job.columns
+
+    @property
+    def near_grid(self) -> bool:
+        """Whether some series is near its grid, and not on it."""
+        return bool(np.any(self.series.grid.found & (self.series.grid.deviation > EXACT)))
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """Of each series' limits."""
+        return self.job.priors.table(
+            self.series.grid.spacing, self.series.frame, self.heights.scale
         )
-        y, errors = (np.take_along_axis(a, order, 1) for a in (y, errors))
-        y, known_noise, heights = scale_heights(y, errors, center)
+
+    @cached_property
+    def setting(self) -> Setting:
+        (n, cells), known, priors = self.shape, self.series.known_noise, self.job.priors
+        uneven = ((known != known[:, :1]) & ~np.isnan(self.series.y)).any() or self.outliers.any()
+        bands = periods.bands(n, cells)
+        fastest = self.table[:, priors.cycle_codes, 1]
+        return Setting(
+            priors,
+            n,
+            cells,
+            even_noise=not uneven,
+            cpu=devices.on_a_cpu(),
+            off_grid=self.near_grid,
+            bands=tuple(bands[k] for k in np.unique(periods.narrowest(bands, fastest))),
+            batch=self.capacity // jax.local_device_count(),
+            level=bool(self.series.level.any()),
+            optimizer=self.job.optimizer,
+            seed=self.settings.seed,
+        )
+
+    @cached_property
+    def problems(self) -> Problem:
+        """The series as programs take them."""
+        return self.padded(Problem(self.series, self.table, np.zeros(len(self.places), bool)))
+
+    def padded(self, arrays: Pytree) -> Pytree:
+        """Arrays (series, ...) in the job's dtype, with the first series again as padding."""
+        rows = np.where(np.arange(self.capacity) < len(self.places), range(self.capacity), 0)
+        dtype = self.settings.dtype
+        return jax.tree.map(
+            lambda a: a[rows].astype(dtype if a.dtype.kind == "f" else a.dtype), arrays
+        )
+
+    def revised(self, rows: np.ndarray, shift: np.ndarray, outliers: np.ndarray) -> "Chunk":
+        """Some of its series, read another way. Outliers leave holes, so the shape stays."""
+        data, n = self.data.rows(rows), self.shape.n
+        _, y, errors = data.read_as(shift, outliers)
+        errors = np.where(np.isnan(y), 0, 0 if errors is None else errors)
+        y, errors = (np.take_along_axis(a, sorting(data.x, data.y), 1) for a in (y, errors))
+        y, known_noise, heights = scale_heights(y, errors, self.settings.center)
         series = jax.tree.map(lambda a: a[rows], self.series)
         series = series._replace(y=_resized(y, n, np.nan), known_noise=_resized(known_noise, n, 0))
-        fast = jax.tree.map(lambda a: a[rows], self.fast)
-        return Chunk(
-            self.rows[rows], data, series, heights, self.shape, self.capacity, shift, odd, fast
+        return replace(
+            self,
+            places=self.places[rows],
+            data=data,
+            series=series,
+            heights=heights,
+            shift=shift,
+            outliers=outliers,
+            fast=self.fast[rows],
         )
 
-    def sketch(self) -> "Chunk":
-        """Some points from all over each series, in the same units, so that θ means the same.
-
-        The gaps between them are of all sizes, so that short and long cycles both show.
-        """
-        x, y, known_noise, grid = self.series[:4]
-        ends = np.append(0, np.cumsum(np.random.default_rng(0).random(SKETCH - 1) ** 8))
-        spare = np.maximum(np.isfinite(self.data.y).sum(1) - SKETCH, 0)
-        picks = np.arange(SKETCH) + np.rint(spare[:, None] * ends / ends[-1]).astype(int)
-        x, y, known_noise, cells = (
-            a[np.arange(len(a))[:, None], picks] for a in (x, y, known_noise, grid.cells)
-        )
-        return self._replace(
-            series=self.series._replace(
-                x=x, y=y, known_noise=known_noise, grid=grid._replace(cells=cells)
-            ),
-            heights=self.heights._replace(n=np.isfinite(y).sum(1)),
-            shape=Shape(SKETCH, self.shape.cells),
-        )
+    def under(self, settings: Settings) -> "Chunk":
+        series = self.series._replace(level=np.full(len(self.places), _level(settings)))
+        return replace(self, job=self.job._replace(settings=settings), series=series)
 
     def unsorted(self, rows: np.ndarray, flags: np.ndarray) -> np.ndarray:
         """Flags of the standard points of some series, in the order of the data."""
         order = sorting(*self.data.rows(rows)[:2])
         return np.take_along_axis(_resized(flags, order.shape[1], False), order.argsort(1), 1)
 
-    @property
-    def rounded(self) -> np.ndarray:
-        """Which series are near their grid, and not on it."""
-        return (self.series.grid.deviation > EXACT) & (self.shape.cells > 0)
+    def limits(self, tree: Kernel, rows: np.ndarray) -> Limits:
+        """Each (series, P)."""
+        return Limits(*np.moveaxis(self.table[rows[:, None], self.job.priors.codes(tree)], -1, 0))
 
-    @property
-    def table(self) -> Series[np.ndarray]:
-        """The series as the programs take them: on the grid, where there is one."""
-        grid = self.series.grid
-        snapped = grid.cells[..., None] * grid.spacing[:, None]
-        return self.series._replace(x=snapped) if self.shape.cells else self.series
+    def within_limits(
+        self, tree: Kernel, rows: np.ndarray, theta: np.ndarray, moves: np.ndarray
+    ) -> np.ndarray:
+        """θ (series, 1, P) after each of the moves, as far as its bounds allow."""
+        leaders = index_of(tree, self.columns).leaders
+        lower, upper, cap = (part[:, None, leaders] for part in self.limits(tree, rows)[:3])
+        # A fit that is far past a bound was made under another, at a finer spacing.
+        lower = np.where(theta < lower - cap / 10, -np.inf, np.fmin(lower, theta))
+        upper = np.where(theta > upper + cap / 10, np.inf, np.fmax(upper, theta))
+        return np.clip(theta + moves, lower, upper)
+
+    def to_values(self, tree: Kernel, rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return coordinates.to_values(tree, theta, *self._units(rows))
+
+    def to_theta(self, tree: Kernel, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return coordinates.to_theta(tree, values, *self._units(rows))
+
+    def to_density(self, rows: np.ndarray | int, log_likelihood: np.ndarray) -> np.ndarray:
+        """A log likelihood of standard y, in the data's units."""
+        return log_likelihood - self.heights.n[rows] * np.log(self.heights.scale[rows])
+
+    def _units(self, rows: np.ndarray) -> tuple[Frame, np.ndarray, bool]:
+        frame = Frame(*(part[rows] for part in self.series.frame))
+        return frame, self.heights.scale[rows], self.settings.dtype == "float32"
+
+
+def _level(settings: Settings) -> float:
+    return float(settings.criterion == "evidence" and settings.center)
 
 
 def bucket(n: int) -> int:
@@ -133,14 +263,39 @@ def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
     return groups
 
 
-def cut(data: Data, groups: Mapping[Shape, np.ndarray], center: bool) -> Iterator[Chunk]:
-    """The groups of a `survey` as chunks, one at a time."""
+def portions(
+    job: Job, groups: Mapping[Shape, np.ndarray]
+) -> Iterator[tuple[Shape, int, np.ndarray]]:
+    """The groups of a `survey`, cut to the sizes that programs take: shape, capacity and rows."""
     for shape, members in groups.items():
-        capacity = devices.hardware().chunk(shape.n, len(members))
-        for rows in np.array_split(members, -(-len(members) // capacity)) if len(members) else ():
-            series, heights = standardise(*(own := data.rows(rows)), center=center)
-            plain = np.full(len(rows), np.nan), np.zeros(own.y.shape, bool)
-            yield Chunk(rows, own, _padded(series, shape.n), heights, shape, capacity, *plain)
+        sizes = devices.capacities(shape.n, _SERIES_BYTES * max(len(job.trees), 16) + 512 * shape.n)
+        sizes = tuple(size * jax.local_device_count() for size in sizes)
+        capacity = next((k for k in sizes if len(members) <= k * devices.workers()), sizes[-1])
+        if len(members):
+            count = -(-len(members) // capacity)
+            count = min(-(-count // devices.workers()) * devices.workers(), len(members))
+            yield from ((shape, capacity, rows) for rows in np.array_split(members, count))
+
+
+def chunk_of(job: Job, data: Data, shape: Shape, capacity: int, rows: np.ndarray) -> Chunk:
+    series, heights = standardise(*(own := data.rows(rows)), center=job.settings.center)
+    return Chunk(
+        job=job,
+        places=rows,
+        data=own,
+        series=_padded(series, shape.n)._replace(level=np.full(len(rows), _level(job.settings))),
+        heights=heights,
+        shape=shape,
+        capacity=capacity,
+        shift=np.full(len(rows), np.nan),
+        outliers=np.zeros(own.y.shape, bool),
+        fast=np.zeros(len(rows), bool),
+    )
+
+
+def cut(job: Job, data: Data, grids: bool = True) -> Iterator[Chunk]:
+    """A batch as chunks, one at a time."""
+    return (chunk_of(job, data, *portion) for portion in portions(job, survey(data, grids)))
 
 
 def _padded(series: Series[np.ndarray], n: int) -> Series[np.ndarray]:

@@ -1,51 +1,45 @@
-"""Keeps a search within its time, apart from compiling."""
+"""Ends a chunk's search early, between two steps: at a deadline, or when it is told to."""
 
 import math
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
+from jaxcomp._runtime.programs import seconds_compiling
 
-class OutOfTime(Exception):
+
+class Stopped(Exception):
     pass
 
 
 class Clock:
-    """Work is counted in scores: the time that one lane takes to evaluate its loss."""
-
-    STEP = 5  # A Newton step, in scores.
-
-    def __init__(self) -> None:
-        self.deadline, self.stopped = math.inf, 0.0
+    def __init__(self, interrupt: threading.Event | None = None) -> None:
+        self.interrupt, self.deadline = interrupt or threading.Event(), math.inf
         self.hurried = False  # whether any work was left out
-        self.scores: dict[int, float] = {}  # seconds for one score, by the length of the series
+        self.durations: dict[Hashable, float] = {}  # of the last step of each kind
 
-    def now(self) -> float:
-        return time.monotonic() - self.stopped
+    @staticmethod
+    def now() -> float:
+        """Compiling does not count."""
+        return time.monotonic() - seconds_compiling()
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        start = time.monotonic()
+    def step(self, kind: Hashable) -> Iterator[None]:
+        """Refuses a step that would end nearer to the deadline if it were left out."""
+        start = self.now()
+        if self.interrupt.is_set() or start + self.durations.get(kind, 0) / 2 > self.deadline:
+            self.hurried = True
+            raise Stopped
+        yield
+        self.durations[kind] = self.now() - start
+
+    @contextmanager
+    def unhurried(self) -> Iterator[None]:
+        """For work that a result cannot do without."""
+        before = self.interrupt, self.deadline
+        self.interrupt, self.deadline = threading.Event(), math.inf
         try:
             yield
         finally:
-            self.stopped += time.monotonic() - start
-
-    @contextmanager
-    def timing(self, n: int, scores: int, at_most: bool = False) -> Iterator[None]:
-        """Learn what a score costs. Work that is `at_most` that size can only raise the cost."""
-        start = self.now()
-        yield
-        if scores:
-            least = self.scores.get(n, 0) / (1 if at_most else 2)
-            self.scores[n] = max((self.now() - start) / scores, least)
-
-    def affords(self, n: int, scores: int) -> float:
-        """How many times there is time for so much work. If not once, the search is over."""
-        # A length that has not been timed yet is guessed from the others.
-        guess = max((cost * n / other for other, cost in self.scores.items()), default=0)
-        left = self.deadline - self.now()
-        if (times := left / max(scores * self.scores.get(n, guess), 1e-9)) < 1:
-            self.deadline, self.hurried = math.inf, True  # What was found is still to be recorded.
-            raise OutOfTime
-        return times
+            self.interrupt, self.deadline = before

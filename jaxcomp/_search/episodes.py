@@ -10,10 +10,10 @@ from itertools import product
 import numpy as np
 
 from jaxcomp._data.series import sorting
-from jaxcomp._fitting.odd import LONGEST, RARITY
+from jaxcomp._fitting.outliers import LONGEST, RARITY
 from jaxcomp._grammar.trees import Kernel
+from jaxcomp._search.chunks import Chunk
 from jaxcomp._search.joint import PROBES, Joint, Probe, probe
-from jaxcomp._search.runner import Runner
 
 Model = tuple[Kernel, np.ndarray]  # A tree, and its values in the data's units.
 
@@ -33,19 +33,17 @@ def densities(errors: np.ndarray, covariance: np.ndarray, rest: float, n: int) -
 
 
 def propose(
-    runner: Runner, rows: np.ndarray, models: Sequence[Model], places: np.ndarray, odd: np.ndarray
+    chunk: Chunk, rows: np.ndarray, models: Sequence[Model], places: np.ndarray, odd: np.ndarray
 ) -> np.ndarray:
     """For each series, a mask of the likeliest episode that starts or ends near a place."""
     masks, bests = np.zeros_like(odd), np.zeros(len(rows))
-    orders, counts = sorting(*runner.chunk.data.rows(rows)[:2]), runner.chunk.heights.n[rows]
+    orders, counts = sorting(*chunk.data.rows(rows)[:2]), chunk.heights.n[rows]
     for way in (1, -1):
         windows = []
         for order, n, place in zip(orders, counts, places, strict=True):
             steps = place + way * (np.arange(min(PROBES, n // 4 + _SLACK)) - _SLACK)
             windows.append(order[steps[(steps >= _AROUND) & (steps < n - _AROUND)]])
-        for i, (errors, covariance, *rest) in enumerate(
-            _errors(runner, rows, models, windows, odd)
-        ):
+        for i, (errors, covariance, *rest) in enumerate(_errors(chunk, rows, models, windows, odd)):
             if len(errors) <= LONGEST or not np.isfinite(covariance).all():
                 continue
             starts = range(min(_SLACK + 3, len(errors) - LONGEST))
@@ -58,12 +56,12 @@ def propose(
 
 
 def weigh(
-    runner: Runner, rows: np.ndarray, models: Sequence[Model], masks: np.ndarray, odd: np.ndarray
+    chunk: Chunk, rows: np.ndarray, models: Sequence[Model], masks: np.ndarray, odd: np.ndarray
 ) -> np.ndarray:
     """The log density of each episode given the other points; −inf unless it lies to one side."""
-    orders, found = sorting(*runner.chunk.data.rows(rows)[:2]), np.full(len(rows), -np.inf)
+    orders, found = sorting(*chunk.data.rows(rows)[:2]), np.full(len(rows), -np.inf)
     windows = [order[mask[order]] for order, mask in zip(orders, masks, strict=True)]
-    for i, (errors, covariance, rest, n) in enumerate(_errors(runner, rows, models, windows, odd)):
+    for i, (errors, covariance, rest, n) in enumerate(_errors(chunk, rows, models, windows, odd)):
         total = abs(errors.sum())
         if total > max(_CLEAR * abs(covariance.sum()) ** 0.5, 0.8 * abs(errors).sum()):
             found[i] = densities(errors, covariance, rest, n)[-1]
@@ -71,25 +69,25 @@ def weigh(
 
 
 def _errors(
-    runner: Runner,
+    chunk: Chunk,
     rows: np.ndarray,
     models: Sequence[Model],
     windows: Sequence[np.ndarray],
     odd: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float, int]]:
     """The arguments of `densities` for each window of points, from a fit that lacks them."""
-    hidden, shift = odd.copy(), runner.chunk.shift[rows]
+    hidden, shift = odd.copy(), chunk.shift[rows]
     for mask, window in zip(hidden, windows, strict=True):
         mask[window] = True
-    without, probes = runner.revised(rows, shift, hidden), []
-    x, y, bars = without.chunk.data.read_as(shift)
+    without, probes = chunk.revised(rows, shift, hidden), []
+    x, y, bars = without.data.read_as(shift)
     for i, ((tree, values), window) in enumerate(zip(models, windows, strict=True)):
         theta = without.to_theta(tree, np.array([i]), values[None])[0]
         probes.append(Probe(tree, i, theta, x[i, window, 0]))
     joint: Joint
     for i, (joint, window) in enumerate(zip(probe(without, probes), windows, strict=True)):
         noise = joint.noise + (0 if bars is None else bars[i, window] ** 2)
-        mean, _, n = (part[i] for part in without.chunk.heights)
+        mean, _, n = (part[i] for part in without.heights)
         errors = y[i, window] - mean - joint.mean
         yield errors, joint.covariance + np.diag(noise), joint.gram[0, 0], int(n)
 
@@ -102,25 +100,30 @@ def _densities(
 
     pulls, m, rest = precision @ errors, len(errors), max(rest, 1e-9 * n)
     whole, found = rest + errors @ pulls, np.full((len(starts), 1 + m), -np.inf)
+    plain_log_det = -np.linalg.slogdet(precision)[1]
 
     def density(explained: np.ndarray | float, log_det: np.ndarray | float) -> np.ndarray:
         left = np.maximum(whole - explained, rest) / (n + m)
         scales = (n + m) * np.log(left) - n * np.log(rest / n) + m * np.log(2 * np.pi * np.e)
-        return np.asarray(-0.5 * (scales + log_det - np.linalg.slogdet(precision)[1]))
+        return np.asarray(-0.5 * (scales + log_det + plain_log_det))
 
     found[:, 0] = density(0, 0)
     cost = np.log((n + m) * PROBES * len(_JUMPS) * len(_WALKS)) + RARITY
+    differences, peak = 2 * np.eye(m) - np.eye(m, k=1) - np.eye(m, k=-1), np.max(errors**2)
     for (i, first), jump, walk in product(enumerate(starts), _JUMPS, _WALKS):
-        size, jump = m - first, jump * np.max(errors**2) + 1e-300
+        size, jump = m - first, jump * peak + 1e-300
         step = jump * walk
-        prior = (2 * np.eye(size) - np.eye(size, k=1) - np.eye(size, k=-1)) / step
+        prior = differences[first:, first:] / step
         prior[0, 0] += 1 / jump - 1 / step
         try:
             lower = np.linalg.cholesky(precision[first:, first:] + prior)
         except np.linalg.LinAlgError:  # A fit with next to no noise.
             continue
         # The last point of an episode has no neighbour after it, which alters only its own pivot.
-        pivots, parts = np.diag(lower) ** 2, solve_triangular(lower, pulls[first:], lower=True) ** 2
+        pivots, parts = (
+            np.diag(lower) ** 2,
+            solve_triangular(lower, pulls[first:], lower=True, check_finite=False) ** 2,
+        )
         lasts = np.maximum(pivots - 1 / step, 1e-12 * pivots)
         explained = np.cumsum(parts) + parts * (pivots / lasts - 1)
         log_det = np.cumsum(np.log(pivots * step)) + np.log(lasts / pivots / walk)

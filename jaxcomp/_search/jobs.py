@@ -2,8 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -11,13 +15,12 @@ import optax
 from tqdm import tqdm
 
 from jaxcomp._data.series import Data
-from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.layout import Layout
 from jaxcomp._records.checkpoint import Checkpoint, describe, from_bytes, to_bytes
-from jaxcomp._records.fits import Fits, Settings, merge
+from jaxcomp._records.fits import Fits, Share, merge
 from jaxcomp._runtime import devices, hosts
-from jaxcomp._search import chunks
-from jaxcomp._search.runner import Layouts, Runner
+from jaxcomp._search import chunks, stepping
+from jaxcomp._search.chunks import Chunk, Job, Shape
+from jaxcomp._search.clock import Clock, Stopped
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
 from jaxcomp._support.progress import progress_bar
@@ -32,78 +35,111 @@ class Options:
     checkpoint: str | os.PathLike[str] | None = None
     warm: Fits | None = None  # earlier fits of the same series, to start from
     time_budget: float | None = None  # discover: seconds for the whole batch
+    natural_periods: tuple[float, ...] = ()  # discover: the calendar's, for series that show them
     shared: bool = False  # whether every host makes this call; a result's own refits are local
 
 
 class Progress:
-    """A chunk's share of the progress bar."""
+    """A chunk's share of the progress bar, and of any time budget."""
 
-    def __init__(self, bar: tqdm, series: int, left: int) -> None:
-        self.bar, self.series, self.end = bar, series, bar.n + series
-        self.left = left  # series in this chunk and the later ones
-        self.cut_short = False  # A chunk that was cut short is returned, but not saved.
+    def __init__(self, bar: tqdm, series: int, share: float) -> None:
+        self.bar, self.series, self.left = bar, series, float(series)
+        self.share = share  # of the time that remains when it begins
 
     def advance(self, fraction: float, note: str = "") -> None:
-        self.bar.set_postfix_str(note, refresh=False)
-        self.bar.update(min(fraction * self.series, self.end - self.bar.n))
+        with self.bar.get_lock():
+            self.left -= (done := min(fraction * self.series, self.left))
+            self.bar.set_postfix_str(note, refresh=False)
+            self.bar.update(done)
 
 
-def run(
-    data: Data,
-    trees: Sequence[Kernel],
-    layouts: Layouts,
-    settings: Settings,
-    options: Options,
-    fit: Callable[[Runner, Progress], Fits | None],
-) -> Fits:
-    """Call `fit` on each chunk that is this host's and not yet done, until it returns None."""
+Fitter = Callable[[Chunk, Progress], Fits | None]
+
+
+def run(job: Job, data: Data, options: Options, fit: Fitter) -> Fits:
+    """Call `fit` on each chunk that is this host's and not yet done."""
+    trees, settings = job.trees, job.settings
     shared = options.shared and jax.process_count() > 1
     if shared and len({*hosts.gather([json.dumps(describe(data, trees, settings)).encode()])}) > 1:
         raise ValueError(
             "The hosts were given different data or settings. Make the same call on each, with the "
             "whole batch: jaxcomp shares it out."
         )
+    devices.refuse_a_fork()
     groups = chunks.survey(data)
     todo = hosts.is_mine(len(data.y)) if shared else np.ones(len(data.y), bool)
-    _check_memory(groups, trees, layouts, settings.dtype == "float32")
+    room = _room(job, groups)
     saved = Checkpoint(options.checkpoint, data, trees, settings) if options.checkpoint else None
     parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
     for rows, _ in parts:
         todo[rows] = False
-    groups = {shape: rows[todo[rows]] for shape, rows in groups.items()}
-    left = sum(map(len, groups.values()))
-    bar = progress_bar(options.progress, settings.method, left, "series")
-    with bar, devices.computing(settings.dtype):
-        for chunk in chunks.cut(data, groups, settings.center):
-            progress = Progress(bar, len(chunk.rows), left)
-            left -= len(chunk.rows)
-            if (done := fit(Runner(chunk, layouts, settings, options.optimizer), progress)) is None:
-                break
-            parts.append((chunk.rows, done))
-            progress.advance(1)
-            if saved and not progress.cut_short:
-                saved.write(parts[-1])
+    portions = list(
+        chunks.portions(job, {shape: rows[todo[rows]] for shape, rows in groups.items()})
+    )
+    workers = min(room, devices.workers())
+    parts += _fitted(job, data, portions, workers, options, fit, saved)
     if shared:
         parts = [
             from_bytes(own, data, settings) for own in hosts.gather(list(map(to_bytes, parts)))
         ]
-    return merge(data, parts, trees, settings)
+    return merge(data, sorted(parts, key=lambda part: part[0][0]), trees, settings)
 
 
-def _check_memory(
-    shapes: Iterable[chunks.Shape], trees: Sequence[Kernel], layouts: Layouts, float32: bool
-) -> None:
-    """Refuse at once a job that could not finish."""
+def _fitted(
+    job: Job,
+    data: Data,
+    portions: list[tuple[Shape, int, np.ndarray]],
+    workers: int,
+    options: Options,
+    fit: Fitter,
+    saved: Checkpoint | None,
+) -> list[Share]:
+    """Workers fit and save the chunks, so an interrupt loses none that is done."""
+    interrupt, workers = threading.Event(), max(min(workers, len(portions)), 1)
+    left = np.cumsum([0, *(len(rows) for _, _, rows in reversed(portions))])[::-1]
+
+    def work(number: int) -> Share | None:
+        if interrupt.is_set():
+            return None
+        rows = portions[number][2]
+        progress = Progress(bar, len(rows), min(workers * len(rows) / left[number], 1))
+        with devices.computing(job.settings.dtype), suppress(Stopped):
+            chunk = replace(chunks.chunk_of(job, data, *portions[number]), clock=Clock(interrupt))
+            if (fits := fit(stepping.resolve(chunk), progress)) is not None:
+                progress.advance(1)
+                if saved and not fits.cut_short.any():
+                    saved.write((rows, fits))
+                return rows, fits
+        return None
+
+    bar = progress_bar(options.progress, job.settings.method, int(left[0]), "series")
+    with bar, devices.sharing_cores(workers), ThreadPoolExecutor(workers, "jaxcomp") as pool:
+        futures: list[Future] = []
+        try:
+            futures += (pool.submit(work, number) for number in range(len(portions)))
+            wait(futures, return_when=FIRST_EXCEPTION)
+        except KeyboardInterrupt:
+            if job.settings.method != "discover":
+                raise
+            warnings.warn("Interrupted: these are the best structures so far.", stacklevel=2)
+        finally:
+            interrupt.set()
+    return [part for future in futures if (part := future.result())]
+
+
+def _room(job: Job, shapes: Iterable[Shape]) -> int:
+    """How many chunks fit in memory at once. A job that could not finish is refused at once."""
+    most, room, float32 = 1, devices.memory(), job.settings.dtype == "float32"
     for n, cells in shapes:
-        each = ((tree, layouts if isinstance(layouts, Layout) else layouts[tree]) for tree in trees)
         cases = [
-            Case(tree, layout, n, cells, float32, whitens=True, exact=False)
-            for tree, layout in each
+            Case(tree, job.layout(tree), n, cells, float32, whitens=True, exact=False)
+            for tree in job.trees
         ]
-        need = max(choose(case).cost(case).bytes for case in cases)
-        if need > (room := devices.hardware(need).memory):
+        most = max(most, *(choose(case).cost(case).bytes for case in cases))
+        if most > room:
             raise ValueError(
-                f"Fitting up to {n:,} points needs about {need / 2**30:,.1f} GiB on each device, "
+                f"Fitting up to {n:,} points needs about {most / 2**30:,.1f} GiB on each device, "
                 f"and each has {room / 2**30:,.1f} GiB. Average or thin the points, or use a "
                 "machine with more memory."
             )
+    return room // most

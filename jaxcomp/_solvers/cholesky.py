@@ -10,7 +10,7 @@ from jax import Array
 from jaxcomp._solvers import triangular
 from jaxcomp._solvers.interface import Case, Points, Score
 from jaxcomp._solvers.phased import Gram, Phased
-from jaxcomp._support.compiler import apart, matmul, stored
+from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import fold, power_of_two
 
 
@@ -38,11 +38,11 @@ class Rooted(NamedTuple):
         # By halves, the zeros of the root and the symmetry of the result save half the work.
         right = matmul(root[:, half:], root[half:, half:].T)
         corner = matmul(root[:half], root[:half].T)
-        return apart(lambda a, b: jnp.hstack([jnp.vstack([a, b[:half].T]), b]), corner, right)
+        return jnp.hstack([jnp.vstack([corner, right[:half].T]), right])
 
     def sensitivity(self, seen: Array) -> Array:
         """The derivative of the log likelihood in C: ½ (ααᵀ − C⁻¹)."""
-        alpha, kept = self.alpha, stored(seen.astype(self.alpha.dtype))
+        alpha, kept = self.alpha, seen.astype(self.alpha.dtype)
         return (alpha[:, None] * alpha - self.inverse()) * (0.5 * kept[:, None] * kept)
 
 

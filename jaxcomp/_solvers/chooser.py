@@ -19,7 +19,9 @@ EXACT_UP_TO = 4096  # Up to here the pure functions can afford to fall back on t
 def choose(case: Case) -> Solver:
     """The native core where it serves, unless a solver in JAX takes linear time."""
     in_jax = choose_in_jax(case)
-    return in_jax if in_jax.linear else Native(elsewhere=in_jax).suited(case) or in_jax
+    if in_jax.linear and case.care != "subsample":
+        return in_jax
+    return Native(elsewhere=in_jax).suited(case) or in_jax
 
 
 def choose_in_jax(case: Case) -> Solver:

@@ -9,7 +9,7 @@ from jax import Array
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.interface import Points, Solution
 from jaxcomp._solvers.triangular import cholesky
-from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.compiler import matmul
 
 
 class Posterior(NamedTuple):
@@ -84,7 +84,7 @@ class Conditioned(NamedTuple):
 
     def _cross(self, new: Array) -> Array:
         cross = self.covariance.signal(self.points.x[None], new[:, None])
-        return stored(jnp.where(self.points.seen, cross, 0))
+        return jnp.where(self.points.seen, cross, 0)
 
     def _marginals(self, cross: Array, prior: Array) -> tuple[Array, Array]:
         both = self.solution.whiten(jnp.vstack([self.points.y, cross]))

@@ -10,8 +10,8 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import Layout
 from jaxcomp._support.numerics import Either
 
-# What the answer is for: to try starts on a sketch, to find an optimum, or to be reported.
-Care = Literal["sketch", "descend", "report"]
+# What the answer is for: to try starts on a subsample, to find an optimum, or to be reported.
+Care = Literal["subsample", "descend", "report"]
 # Of an evaluation with derivatives, in order.
 Phase = Literal["gram", "cholesky", "solves", "gradient"]
 

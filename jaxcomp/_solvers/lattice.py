@@ -10,7 +10,7 @@ from jaxcomp._kernels.tables import Tables, can_tabulate, tabulate
 from jaxcomp._solvers.cholesky import CholeskySolver, Rooted, cached_lanes, sum_by_lag
 from jaxcomp._solvers.interface import Case, Cost, Points
 from jaxcomp._solvers.phased import Derivatives
-from jaxcomp._support.compiler import apart, matmul, stored
+from jaxcomp._support.compiler import matmul
 
 Tabulated = tuple[Tables, Tables | None, Array]  # C, its derivatives, and the groups in use
 
@@ -41,11 +41,11 @@ class Lattice(CholeskySolver[Tabulated]):
         tables, seen, place = gram[0], points.seen, _range(len(points.seen))
         # The envelopes do the masking, which is twice as fast as a mask of the matrix.
         envelopes = [
-            stored(jnp.where(seen, e, 0)) for e in (jnp.ones_like(tables.noise), *tables.envelopes)
+            jnp.where(seen, e, 0) for e in (jnp.ones_like(tables.noise), *tables.envelopes)
         ]
         pairs = zip(envelopes, tables.lags, strict=True)
         first, *rest = (e[:, None] * e * _spread(table, points.cells) for e, table in pairs)
-        noise = stored(jnp.where(seen, tables.noise + points.known_noise, 1))
+        noise = jnp.where(seen, tables.noise + points.known_noise, 1)
         return sum(rest, first) + jnp.where(place[:, None] == place, noise, 0)
 
     def differentiate(self, gram: Tabulated, solution: Rooted, points: Points) -> Derivatives:
@@ -79,7 +79,7 @@ def _spread(table: Array, cells: Array | None) -> Array:
     """A table as an (n, n) matrix."""
     if cells is None:
         n = len(table)
-        mirrored = apart(lambda t: jnp.concatenate([t[:0:-1], t]), table)
+        mirrored = jnp.concatenate([table[:0:-1], table])
         return _windows(mirrored, n - 1 - _range(n), n)
     lags = jnp.abs(cells[:, None] - cells)
     return table.at[lags].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -89,7 +89,7 @@ def _times(tables: Array, v: Array, cells: Array | None) -> Array:
     """T v for the T of each table: lag k meets the values k cells before and after."""
     size = tables.shape[1]
     line = v if cells is None else jnp.zeros(size, v.dtype).at[cells].add(v)
-    line = apart(lambda a: jnp.pad(jnp.stack([a, a[::-1]]), ((0, 0), (0, size))), line)
+    line = jnp.pad(jnp.stack([line, line[::-1]]), ((0, 0), (0, size)))
     places = _range(size) if cells is None else cells
     around = _windows(line[0], places, size) + _windows(line[1], size - 1 - places, size)
     return matmul(around, jnp.where(_range(size) == 0, 0.5 * tables, tables).T).T

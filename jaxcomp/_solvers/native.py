@@ -49,7 +49,7 @@ class Native(Solver):
             "dense": (20 * n**2, n**3 / 3, n**3 / 3, n**3 / 3 + (20 + 5 * p) * n**2),
         }
         # The n² is for the rows that callers have it whiten.
-        return Cost(8 * n * (4 * n + 64 * p), 64 if n <= 256 else 4, True, flops[self.fastest])
+        return Cost(8 * n * (4 * n + 64 * p), 128 if n <= 256 else 8, True, flops[self.fastest])
 
     def evaluate(
         self,

@@ -11,7 +11,7 @@ from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.conditioning import Conditioned
 from jaxcomp._solvers.interface import Evaluated, Lags, Phase, Points, Score, Solution
 from jaxcomp._solvers.solver import Solver
-from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import Pytree
 
 
@@ -73,7 +73,7 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
             return found
         with jax.named_scope("gradient"):
             gradient, rows = self.differentiate(gram, solution, points)
-            rows = stored(jnp.where(points.seen, rows, 0))
+            rows = jnp.where(points.seen, rows, 0)
         with jax.named_scope("curvature"):
             information = solution.information(rows) if curvature else None
         pull = matmul(rows, solution.alpha)

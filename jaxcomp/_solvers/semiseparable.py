@@ -42,14 +42,14 @@ class Semiseparable(Phased[Listed, Swept, Swept]):
     def suited(self, case: Case) -> "Semiseparable | None":
         built_in = all(can_expand(socket.kind) for socket in case.layout.sockets)
         suits = (
-            (case.n >= LONG or case.care == "sketch")
+            (case.n >= LONG or case.care == "subsample")
             and case.layout.columns == 1
             and not (case.float32 or case.exact)
         )
         if not (suits and built_in and count_modes(case.tree) <= _LENGTHS[-1]):
             return None
         if case.care != "report":
-            return Semiseparable((28,) if case.care == "sketch" else _LENGTHS, 2e-3)
+            return Semiseparable((28,) if case.care == "subsample" else _LENGTHS, 2e-3)
         if not case.layout.holds_only(case.tree):
             return self
         most = min(count_modes(case.tree, most=True), 256)

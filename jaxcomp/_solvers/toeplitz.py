@@ -19,7 +19,7 @@ from jaxcomp._kernels.tables import Tables, can_tabulate, tabulate
 from jaxcomp._solvers.interface import Case, Cost, Points, Score
 from jaxcomp._solvers.phased import Derivatives, Phased
 from jaxcomp._solvers.semiseparable import Semiseparable
-from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import fold
 
 _LONGEST = 2048  # Past this the semiseparable solver is faster.
@@ -121,8 +121,8 @@ class Toeplitz(Phased[tuple[Parts, Parts | None], Recursion, Filtered]):
         early = _early(filtered, seen)
         head, tail = (_spectrum(jnp.where(part, filtered, 0), n) for part in (early, ~early))
         solved = _convolution(response * head - response.conj() * tail, n)[:, :n]
-        solved = stored(jnp.where(seen, solved / factor.innovation, 0))
-        alpha = stored(solved[0] - gain * products[0, -1] * solved[-1])
+        solved = jnp.where(seen, solved / factor.innovation, 0)
+        alpha = solved[0] - gain * products[0, -1] * solved[-1]
         return Filtered(score, alpha, seen, factor, response, solved[-1], gain)
 
     def differentiate(

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcomp._support.compiler import matmul, one_by_one
+from jaxcomp._support.compiler import looped_under_vmap, matmul, one_by_one
 
 LEAF = 32  # Up to this size one LAPACK call beats splitting the matrix.
 
@@ -29,7 +29,7 @@ def cholesky(matrix: Array) -> Array:
 @jax.custom_jvp
 def inverse_root(matrix: Array) -> Array:
     """L⁻ᵀ."""
-    looped = jax.custom_batching.sequential_vmap(partial(_root, splits=2))
+    looped = looped_under_vmap(partial(_root, splits=2))
     return lax.platform_dependent(matrix, cpu=looped, default=partial(_root, splits=0))
 
 

@@ -1,4 +1,4 @@
-"""Ways to steer XLA. None changes a value."""
+"""Products at full precision, and how a few operations behave under `vmap` and fusion."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -21,7 +21,8 @@ def stored(value: Array) -> Array:
 
     XLA fuses cheap operations into their readers, so n values that feed an (n, n) matrix are
     computed n² times. It drops `optimization_barrier` before it fuses, but it never repeats a
-    division, and it cannot prove that this one is by 1.
+    division, and it cannot prove that this one is by 1. Only the sines and the semiseparable
+    solver need it: a long series takes a quarter longer without.
     """
     return value / (1 + 0 * lax.stop_gradient(value))
 
@@ -37,22 +38,6 @@ def _all_lanes(size: int, batched: object, flag: Array) -> tuple[Array, bool]:
     return in_every_lane(jnp.all(flag)), False
 
 
-def apart(function: Callable[..., Array], *args: Array) -> Array:
-    """`function(*args)` in a kernel of its own, on a CPU.
-
-    A concatenation that XLA fuses into its readers stops their loops from being vectorised. XLA
-    never fuses across a conditional, and cannot know that this one always holds.
-    """
-    once = jax.jit(function)
-
-    def fenced(*args: Array) -> Array:
-        shape = jax.eval_shape(once, *args)
-        always = in_every_lane(lax.stop_gradient(args[0].ravel()[0]) * 0 != 1)
-        return lax.cond(always, once, lambda *_: jnp.zeros(shape.shape, shape.dtype), *args)
-
-    return lax.platform_dependent(*args, cpu=fenced, default=once)
-
-
 def one_by_one(function: Callable[_Arguments, _Output]) -> Callable[_Arguments, _Output]:
     """Under `vmap` on a CPU, a loop over the lanes.
 
@@ -60,5 +45,23 @@ def one_by_one(function: Callable[_Arguments, _Output]) -> Callable[_Arguments, 
     calls wait on XLA's own thread pool, and can deadlock when two of them run at once.
     """
     once = jax.jit(function)  # Both branches share a trace.
-    looped = jax.custom_batching.sequential_vmap(once)
+    looped = looped_under_vmap(once)
     return lambda *args, **_: lax.platform_dependent(*args, cpu=looped, default=once)
+
+
+def looped_under_vmap(function: Callable[..., _Output]) -> Callable[..., _Output]:
+    """JAX's `sequential_vmap`, which itself fails under a `vmap` that maps none of its arrays."""
+    looped = jax.custom_batching.custom_vmap(function)
+
+    @looped.def_vmap
+    def _(size: int, batched: object, *arguments: object) -> tuple[_Output, object]:
+        arrays, structure = jax.tree.flatten(arguments)
+        mapped = {i: arrays[i] for i, own in enumerate(jax.tree.leaves(batched)) if own}
+
+        def one(rows: dict[int, Array]) -> _Output:
+            return looped(*jax.tree.unflatten(structure, (dict(enumerate(arrays)) | rows).values()))
+
+        found = lax.map(one, mapped) if mapped else function(*arguments)
+        return found, jax.tree.map(lambda _: bool(mapped), found)
+
+    return looped

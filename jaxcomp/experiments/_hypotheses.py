@@ -18,10 +18,11 @@ from scipy.stats import qmc
 
 from jaxcomp._data.series import Frame
 from jaxcomp._fitting.coordinates import to_values
-from jaxcomp._fitting.limits import HELD, Limits, Rulebook
+from jaxcomp._fitting.limits import HELD, Limits, PriorTable
+from jaxcomp._fitting.plan import families
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
-from jaxcomp._kernels.layout import Layout, assign, pack
+from jaxcomp._kernels.layout import Layout, pack
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.prior import Prior
 from jaxcomp._kernels.roles import FAR, Warp
@@ -45,7 +46,7 @@ def from_prior(
     tree: Kernel, bias: Prior, span: tuple[float, float], scale: float, count: int
 ) -> Hypotheses:
     """Quasi-random draws from the prior that the evidence of `search` integrates over."""
-    book = Rulebook(trees=(tree,), columns=1, stated=bias, float32=False, prior=True, proper=True)
+    book = PriorTable(trees=(tree,), columns=1, stated=bias, float32=False, prior=True, proper=True)
     frame, y_scale = Frame(np.array([span[0]]), np.array([span[1] - span[0]])), np.array(scale)
     index, codes = index_of(tree, 1), book.codes(tree)
     limits = Limits(*book.table(np.array([_RESOLUTION]), frame, y_scale)[codes].T)
@@ -91,7 +92,7 @@ def see(
     `floor` is a standard deviation that is added to each draw's own noise.
     """
     new = x[:, :0] if x_new is None else x_new
-    (count, n), m, layout = y.shape, new.shape[1], assign([draws.tree], 1)[draws.tree]
+    (count, n), m, layout = y.shape, new.shape[1], _shared_layout(draws.tree)
     x, new = (np.where(np.isnan(a), np.nanmax(x), a) for a in (x, new))
     row, values = placed(draws, layout)
     found = [np.empty((count, len(values), width)) for width in (n, n, m, m, m)]
@@ -105,9 +106,14 @@ def see(
     return Seen(*found)
 
 
+def _shared_layout(tree: Kernel) -> Layout:
+    (family,) = families((tree,), 1)
+    return family.layout(1, shared=True)
+
+
 def grams(draws: Hypotheses, x: np.ndarray) -> list[np.ndarray]:
     """Each draw's covariance (n, n, draws) of the function at x (n,), and its noise (n, draws)."""
-    layout = assign([draws.tree], 1)[draws.tree]
+    layout = _shared_layout(draws.tree)
     with computing("float64"):
         signal, _, noise = covariances(layout, *placed(draws, layout), x, x)
         return [np.asarray(signal), np.asarray(noise)]

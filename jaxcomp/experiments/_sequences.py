@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jaxcomp._fitting.infer import Belief as Fitted
 from jaxcomp._fitting.infer import infer
+from jaxcomp._fitting.plan import families
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.layout import assign
 from jaxcomp._runtime.devices import computing
 from jaxcomp.experiments._families import Families, mixture
 from jaxcomp.experiments._hypotheses import Hypotheses, grams, next_row, see
@@ -42,11 +42,11 @@ def refitted(
     trees: Sequence[Kernel], x: np.ndarray, y: np.ndarray, floor: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each tree's best log likelihood and prediction before each trial: (blocks, trials, trees)."""
-    layouts, found = assign(trees, 1), np.empty((2, *y.shape, len(trees)))
+    found = np.empty((2, *y.shape, len(trees)))
     x = np.where(np.isnan(x), np.nanmax(x), x)
     with computing("float64"):
-        for layout in dict.fromkeys(layouts.values()):
-            own = [place for place, tree in enumerate(trees) if layouts[tree] == layout]
+        for family in families(tuple(trees), 1):
+            own = [place for place, tree in enumerate(trees) if tree in family.trees]
             for block in range(len(y)):
                 parts = _refitted(tuple(trees[i] for i in own), x[block], y[block], floor)
                 found[:, block][..., own] = parts

@@ -17,7 +17,7 @@ from jaxcomp._analysis.forecast import planned_horizon
 from jaxcomp._analysis.shape import profiles
 from jaxcomp._cli import main
 from jaxcomp._data.labels import Driver
-from jaxcomp._fitting.odd import pursue
+from jaxcomp._fitting.outliers import pursue
 from jaxcomp._gp.posterior import condition
 from jaxcomp._search import episodes
 from jaxcomp._search.discover.changes import _scan
@@ -280,7 +280,7 @@ class TestDrivers:
 
 
 def test_the_command_asks_for_future_covariates_before_it_searches(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxcomp._search.driven.search", lambda *_: pytest.fail("It searched."))
+    monkeypatch.setattr("jaxcomp._api.search_with", lambda *_: pytest.fail("It searched."))
     SHOP.to_csv(tmp_path / "shop.csv", index=False)
     words = ["forecast", f"{tmp_path}/shop.csv", "--covariates=temp", "--y=sold", "--horizon=13"]
     outcome = CliRunner().invoke(main, words)

@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import subprocess
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from jaxcomp._bench import machine, measure, show
 from jaxcomp._cli import main
 from jaxcomp._native import library
 from jaxcomp._runtime import devices
-from jaxcomp._search.programs import Lanes
+from jaxcomp._search.tasks import Lane
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +111,7 @@ def test_two_files_are_compared(run, tmp_path):
     [
         (("--n", 20_000, "--batch", 100_000), "GiB"),
         (("--core", "toeplitz", "--dtype", "float32", "--path", "jax"), "needs float64"),
+        (("--core", "reference", "--path", "native"), "Use --path jax"),
         (("--plot", "a.bmp"), ".png"),
         (("--output", "no/such/folder/a.json"), "cannot write"),
     ],
@@ -144,15 +144,14 @@ def test_a_comparison_says_what_it_cannot_vouch_for(run, tmp_path):
 
 
 def test_every_device_is_given_the_same_work(monkeypatch):
-    monkeypatch.setattr(devices.Hardware, "memory", 1 << 36)
+    monkeypatch.setattr(devices, "memory", lambda: 1 << 36)
     plans = []
     for count, cpu in (1, True), (3, True), (8, False):
-        monkeypatch.setattr(devices.Hardware, "cpu", cpu)
-        monkeypatch.setattr(devices, "hardware", partial(devices.Hardware, (None,) * count))
+        monkeypatch.setattr(devices, "on_a_cpu", lambda cpu=cpu: cpu)
+        monkeypatch.setattr(devices, "places", lambda count=count: count)
         plans.append(measure.plan(["grid", "pairwise"], ["float64"], [32, 2048], [], True, ["jax"]))
-        queues = measure._dealt(Lanes(*[np.arange(7)] * 5), 2).series.reshape(count, -1)
-        assert sorted(queues[queues >= 0]) == [*range(7)] and queues.shape[1] % 2 == 0
-        assert (np.diff(np.int8(queues >= 0)) <= 0).all()  # The real lanes come first.
+        queues = measure._dealt(Lane(*[np.arange(7)] * 4)).row.reshape(count, -1)
+        assert sorted(queues[queues >= 0]) == [*range(7)] and np.ptp((queues >= 0).sum(1)) <= 1
     assert plans[0] == plans[1] == plans[2] and len(plans[0]) == 12
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -114,16 +115,16 @@ def test_discover_shows_its_path_and_is_what_forecast_uses(folder):
 
 @pytest.mark.slow
 def test_an_interrupted_run_keeps_its_fits_apart_and_does_not_exit_0(folder, monkeypatch):
-    pause = Beam._pause
+    compete = Beam._compete
     # A shell makes its background jobs ignore this signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    def interrupt(beam):
-        if max(map(len, beam.nodes)) > 1:
-            signal.raise_signal(signal.SIGINT)
-        pause(beam)
+    def interrupt(beam, chosen):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert beam.chunk.clock.interrupt.wait(60)
+        compete(beam, chosen)
 
-    monkeypatch.setattr(Beam, "_pause", interrupt)
+    monkeypatch.setattr(Beam, "_compete", interrupt)
     small = ["sales.csv", "--kernels=lin,per", "--max-depth=2"]
     assert "best structures so far" in run("discover", *small, "--save=r.npz", status=130).stderr
     whole = Path("r.npz").read_bytes()

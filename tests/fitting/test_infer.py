@@ -26,7 +26,7 @@ def test_a_batch_under_vmap_has_the_optima_of_search_and_the_predictions_of_nump
     beliefs, predicted = jax.jit(jax.vmap(run))(y)
     best = jc.search(X, y, TREES, center=False)
     assert beliefs.weights.argmax(1).tolist() == [0, 1, 2]
-    assert np.mean(beliefs.log_likelihood > best.log_likelihood - 0.5) > 0.85
+    assert np.allclose(beliefs.log_likelihood, best.log_likelihood, rtol=0, atol=1e-5)
     counts = np.array([tree.n_params for tree in TREES])
     np.testing.assert_allclose(
         beliefs.weights, softmax(beliefs.log_likelihood - counts * np.log(29) / 2, 1)
@@ -119,3 +119,12 @@ def test_float32_stays_float32():
 
     shapes = jax.eval_shape(run, np.float32(X), np.float32(Y[0]))
     assert {leaf.dtype for leaf in jax.tree.leaves(shapes)} == {np.dtype("float32")}
+
+
+def test_inside_shard_map():
+    def run(y):
+        return jc.infer([RBF], X, y).log_likelihood
+
+    mesh, rows = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,)), jax.P("rows")
+    found = jax.jit(jax.shard_map(jax.vmap(run), mesh=mesh, in_specs=rows, out_specs=rows))(Y)
+    np.testing.assert_allclose(found, jc.search(X, Y, RBF, center=False).log_likelihood, atol=1e-5)

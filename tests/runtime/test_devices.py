@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxcomp as jc
 from jaxcomp._bench import workload
@@ -13,9 +14,37 @@ from jaxcomp._runtime import devices
 
 
 @pytest.mark.parametrize("stats", [None, {}])
-def test_a_device_need_not_state_its_memory(stats):
+def test_a_device_need_not_state_its_memory(stats, monkeypatch):
     device = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
-    assert devices.Hardware((device,)).chunk(100, 1000) >= 128
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert max(devices.capacities(100, 1 << 20)) >= 128
+
+
+def test_jobs_that_overlap_leave_blas_as_the_user_had_it():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with devices.sharing_cores(2):  # It loads every BLAS.
+        pass
+    with threadpool_limits(3, "blas"):
+        first, second = devices.sharing_cores(2), devices.sharing_cores(2)
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {3}
+
+
+@pytest.mark.slow
+def test_eight_workers_share_one_program_and_give_the_result_of_one(monkeypatch, compilations):
+    def search():
+        return jc.search(*workload.series(40, 16), ["LIN", "RBF", "PER"]).log_likelihood
+
+    expected = search()
+    monkeypatch.setattr(devices, "workers", lambda: 8)
+    with compilations() as names:
+        np.testing.assert_allclose(search(), expected, rtol=1e-9)
+    assert names == []
 
 
 @pytest.mark.parametrize(

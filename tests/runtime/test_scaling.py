@@ -7,7 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,16 +17,17 @@ import numpy as np
 import pytest
 
 import jaxcomp as jc
+from jaxcomp._analysis import prediction
 from jaxcomp._bench import workload
 from jaxcomp._data.series import Data
-from jaxcomp._kernels.layout import enclosing
+from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._records.checkpoint import Checkpoint
 from jaxcomp._records.fits import Settings
 from jaxcomp._records.saving import load
 from jaxcomp._runtime import devices
-from jaxcomp._search import chunks, programs
-from jaxcomp._search.runner import Runner, Task
-from jaxcomp._solvers.chooser import SOLVERS
+from jaxcomp._runtime.programs import Program
+from jaxcomp._search import chunks, stepping, tasks
+from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._support import progress
 
 pytestmark = pytest.mark.slow
@@ -105,9 +108,9 @@ if not jax.process_index():
 @pytest.fixture
 def fitted(monkeypatch):
     """The size of each chunk that is fitted."""
-    sizes, expect = [], Runner.expect
+    sizes, resolve = [], stepping.resolve
     monkeypatch.setattr(
-        Runner, "expect", lambda self, trees: sizes.append(len(self.rows)) or expect(self, trees)
+        stepping, "resolve", lambda own: sizes.append(len(own.rows)) or resolve(own)
     )
     return sizes
 
@@ -133,6 +136,28 @@ os.replace = die_while_saving_the_second_chunk
     np.testing.assert_array_equal(search(300, checkpoint=folder), resumed)
     assert sum(fitted) == 300 - saved
     np.testing.assert_allclose(resumed, search(300), rtol=1e-9)
+
+
+def test_an_interrupt_stops_within_a_step_and_keeps_the_chunks_that_are_done(
+    tmp_path, fitted, monkeypatch
+):
+    whole, advance, steps = search(96), stepping.advance, []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+
+    def interrupted(chunk, *rest):
+        if chunk.places[0] and not steps:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            assert chunk.clock.interrupt.wait(60)
+            steps.append(chunk.places[0])
+        return advance(chunk, *rest)
+
+    fitted.clear()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(stepping, "advance", interrupted)
+        search(96, checkpoint=tmp_path)
+    assert fitted == [32, 32] and len(list(tmp_path.glob("chunk-*.npz"))) == 1
+    np.testing.assert_array_equal(search(96, checkpoint=tmp_path), whole)
+    assert fitted == [32] * 4
 
 
 def test_a_damaged_chunk_is_fitted_again_and_another_job_is_refused(tmp_path, fitted):
@@ -193,7 +218,7 @@ def test_only_a_long_job_writes_its_progress_to_a_log(capsys, monkeypatch):
     search(7)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "PAUSE", 0)
-    monkeypatch.setattr(Runner, "expect", lambda *_: time.sleep(0.15))
+    monkeypatch.setattr(stepping.Search, "compile", lambda *_: time.sleep(0.15))
     search(7, progress=False)
     assert capsys.readouterr().err == ""
     search(7)
@@ -201,7 +226,7 @@ def test_only_a_long_job_writes_its_progress_to_a_log(capsys, monkeypatch):
 
 
 def test_a_job_past_the_memory_is_refused_before_any_work(monkeypatch, compilations):
-    monkeypatch.setattr(devices.Hardware, "memory", 1 << 30)
+    monkeypatch.setattr(devices, "memory", lambda: 1 << 30)
     with compilations() as names, pytest.raises(ValueError, match=r"needs about [\d.]+ GiB"):
         jc.search(np.arange(9000), np.sin(np.arange(9000)), dtype="float32")
     assert names == []
@@ -212,38 +237,72 @@ def test_a_batch_past_the_limit_is_refused_with_its_memory():
         jc.search(np.arange(100), np.broadcast_to(0.0, (20_000_000, 100)))
 
 
+def test_short_series_are_not_padded_to_one_long_one_past_the_memory():
+    x = [np.arange(3.0)] * 20_000 + [np.arange(100_000.0)]
+    with pytest.raises(ValueError, match=r"20,001 series .* 100,000 points.* GiB"):
+        jc.search(x, x)
+
+
+class Lowered(Exception):
+    """The text of a program, which stops the search that would have run it."""
+
+
 @pytest.mark.parametrize(
-    ("platform", "precision", "function", "core"),
+    ("platform", "precision", "n", "kind"),
     [
-        ("cuda", "float64", programs.descend, "toeplitz"),
-        ("cuda", "float64", programs.descend, "gaps"),
-        ("cuda", "float64", programs.score, "grid"),
-        ("cuda", "float32", programs.descend, "pairwise"),
-        ("cuda", "float32", programs.scan, "pairwise"),
-        ("tpu", "float32", programs.descend, "grid"),
-        ("tpu", "float32", programs.descend, "pairwise"),
-        ("tpu", "float32", programs.score, "gaps"),
-        ("tpu", "float32", programs.scan, "grid"),
+        ("cuda", "float64", 100, "grid"),
+        ("cuda", "float64", 100, "gaps"),
+        ("cuda", "float64", 2500, "uneven"),
+        ("tpu", "float32", 100, "grid"),
+        ("tpu", "float32", 100, "uneven"),
     ],
 )
-def test_the_programs_lower_for_accelerators(platform, precision, function, core):
+def test_the_programs_lower_for_accelerators(platform, precision, n, kind, monkeypatch):
     """This proves that they lower, not that they run."""
-    x, y = workload.series(1, 100)
-    shape = chunks.Shape(104, {"gaps": 208, "pairwise": 0}.get(core, 104))
-    chunk = next(chunks.cut(Data(x[..., None], y), {shape: np.arange(1)}, True))
-    layout = enclosing(jc.COMPOSITIONS, 1)
-    solver = SOLVERS[{"toeplitz": "toeplitz", "pairwise": "dense"}.get(core, "lattice")]
-    plan = programs.Plan(layout, solver, shape.cells, 64, jc.damped_newton(), scan_size=208)
-    options = (0, 0, 0) if function is programs.scan else (0, 0)
-    task = Task(jc.LIN, np.arange(1), np.zeros((1, 1, 3)), options=options)
-    with devices.computing(precision):
-        runner = Runner(chunk, layout, Settings(dtype=precision))
-        lanes = runner.lanes(layout, task, np.ones((1, 1), bool))
-        jitted, args = runner.program(function, plan).staged(runner.table, lanes)
-        text = jax.export.export(jitted, platforms=[platform])(*args).mlir_module()
-    assert "lapack" not in text
+
+    def lower(program, *arguments):
+        raise Lowered(
+            jax.export.export(program.jitted(), platforms=[platform])(*arguments).mlir_module()
+        )
+
+    x, y = workload.series(300, n, uneven=kind == "uneven")
+    y[:, 5:40:3] *= np.nan if kind == "gaps" else 1
+    monkeypatch.setattr(Program, "__call__", lower)
+    monkeypatch.setattr(devices, "on_a_cpu", lambda: False)
+    job = chunks.Job(jc.COMPOSITIONS, Settings(dtype=precision), 1)
+    chunk, layout = next(chunks.cut(job, Data(x[..., None], y))), job.layout(jc.LIN)
+    search = stepping.Search(chunk, layout, job.trees, EFFORTS["default"])
+    task, new = (
+        tasks.Task(jc.LIN, chunk.rows[:1], np.zeros((1, 1, 3))),
+        np.zeros((len(chunk.rows), 8, 1)),
+    )
+    calls = [
+        partial(search.run, search.stages[-1:]),
+        partial(tasks.run, prediction._posterior, chunk, [task], Posterior(*np.zeros((3, 8))), new),
+    ]
+    if kind == "uneven":
+        calls.append(partial(stepping.resolve, chunk))
+    for call in calls:
+        with devices.computing(precision), pytest.raises(Lowered) as caught:
+            call()
+        (text,) = caught.value.args
+        assert "lapack" not in text and "jaxcomp_evaluate" not in text
+        assert ("f64" in text) == (precision == "float64")
+        # Accelerators multiply float32 with fewer digits unless told not to.
+        products = re.findall(r"stablehlo\.dot_general.*", text)
+        assert all("HIGHEST" in line for line in products)
+        assert products or call.func is stepping.resolve
+
+
+@pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("tpu", "float32")])
+def test_infer_lowers_for_accelerators(platform, precision):
+    def run(x, y):
+        return jc.infer(["LIN+PER"], x, y).predict(x).mean
+
+    with jax.enable_x64(precision == "float64"):
+        arrays = [jax.ShapeDtypeStruct((4, 40), precision)] * 2
+        text = jax.export.export(jax.jit(jax.vmap(run)), platforms=[platform])(
+            *arrays
+        ).mlir_module()
+    assert "lapack" not in text and "jaxcomp_evaluate" not in text
     assert ("f64" in text) == (precision == "float64")
-    # Accelerators multiply float32 with fewer digits unless told not to.
-    products = re.findall(r"stablehlo\.dot_general.*", text)
-    assert all("HIGHEST" in line for line in products)
-    assert products or function is programs.score

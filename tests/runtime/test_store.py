@@ -1,5 +1,6 @@
 """The cache of compiled programs: what it serves, what it must not, and how it fails."""
 
+import dataclasses
 import functools
 import os
 import subprocess
@@ -11,10 +12,11 @@ import optax
 import pytest
 
 import jaxcomp as jc
+from jaxcomp._fitting.model import Model
 from jaxcomp._grammar.trees import KINDS, Leaf
 from jaxcomp._kernels.layout import enclosing
-from jaxcomp._runtime import devices, queues, store
-from jaxcomp._search import programs
+from jaxcomp._runtime import programs, store
+from jaxcomp._search import stepping, tasks
 from jaxcomp._solvers.chooser import SOLVERS
 
 SCRIPT = """
@@ -26,7 +28,7 @@ jax.monitoring.register_event_duration_secs_listener(
 x = np.linspace(0, 1, 12) ** 2
 result = jc.search(x, np.sin(5 * x) + np.cos(90 * x) / 9, ["RBF"])
 assert settings.items() <= jax.config.values.items()
-print(sum("descend" in name or "score" in name for name in lowered), result.log_likelihood)
+print(sum("steps" in name for name in lowered), result.log_likelihood)
 """
 
 
@@ -39,15 +41,17 @@ def folder(tmp_path, monkeypatch):
 
 
 def entry(*parts):
-    return store.entry(devices.hardware(), *parts)
+    return store.entry(*parts)
 
 
-def plan(*trees, optimizer=None):
-    return programs.Plan(enclosing(trees, 1), SOLVERS["dense"], 0, 1, optimizer)
+def plan(*trees, **more):
+    return Model(
+        layout=enclosing(trees, 1), solvers=(SOLVERS["dense"],), widths=(1,), cells=0, **more
+    )
 
 
-def doubled(plan, table, lanes, count):
-    return (2 * lanes,)
+def doubled(plan, rows):
+    return 2 * rows
 
 
 @pytest.fixture
@@ -56,14 +60,14 @@ def run(folder, monkeypatch, compilations):
     monkeypatch.setattr(store, "_is_ours", lambda module: True)
 
     def run(plan=0):
-        queues._compile.cache_clear()
-        program = queues.Program(doubled, plan, devices.hardware(), 4)
+        programs._compile.cache_clear()
+        program = programs.Program(doubled, plan, shared=0)
         with compilations() as names:
-            assert program.start((), np.arange(3, dtype=np.int32))(0).tolist() == [0, 2, 4]
+            assert program(np.arange(3, dtype=np.int32)).tolist() == [0, 2, 4]
         return sum("doubled" in name for name in names)
 
     # Other tests' programs stay in memory.
-    monkeypatch.setattr(queues, "_compile", functools.cache(queues._compile.__wrapped__))
+    monkeypatch.setattr(programs, "_compile", functools.cache(programs._compile.__wrapped__))
     return run
 
 
@@ -138,9 +142,12 @@ def test_a_folder_that_others_can_write_is_not_read(run, folder, monkeypatch):
 
 def test_every_built_in_program_has_a_place_of_its_own(folder):
     plans = [plan(Leaf(kind)) for kind in KINDS.values() if not kind.custom]
-    plans += [plan(jc.LIN, optimizer=jc.damped_newton(damping)) for damping in (0.3, 1.0)]
-    plans += [plans[0]._replace(solver=SOLVERS["lattice"]), plans[0]._replace(width=2)]
-    functions = programs.score, programs.scan, programs.descend
+    plans += [plan(jc.LIN, optimizer=jc.damped_newton(damping)) for damping in (0.5, 1.0)]
+    plans += [
+        dataclasses.replace(plans[0], **own)
+        for own in ({"solvers": (SOLVERS["lattice"],)}, {"widths": (2,)})
+    ]
+    functions = stepping._steps, stepping._spacings, tasks.answer
     assert len({entry(f, p).path for f in functions for p in plans}) == 3 * len(plans)
 
 

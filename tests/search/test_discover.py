@@ -1,5 +1,8 @@
 """The open search. All series have 120 points on a grid, so that they share programs."""
 
+import signal
+import threading
+
 import numpy as np
 import oracle
 import pytest
@@ -7,10 +10,9 @@ from scipy.special import softmax
 
 import jaxcomp as jc
 from jaxcomp import AFTER, LIN, PER, RBF, WN
-from jaxcomp._kernels.params import index_of
-from jaxcomp._search import starts
+from jaxcomp._kernels.params import index_of, sources
 from jaxcomp._search.discover import beam, moves
-from jaxcomp._search.discover.space import KERNELS, MAX_DEPTH, space_of
+from jaxcomp._search.space import KERNELS, MAX_DEPTH, space_of
 
 pytestmark = pytest.mark.slow
 
@@ -112,8 +114,13 @@ def test_a_spent_time_budget_ends_with_the_best_so_far_and_no_checkpoint(found, 
 
 
 def test_an_interrupt_returns_the_best_so_far_and_no_checkpoint(found, monkeypatch, tmp_path):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    compete = beam.Beam._compete
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+
+    def interrupt(own, chosen):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert own.chunk.clock.interrupt.wait(60)
+        compete(own, chosen)
 
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="Interrupted"):
         patch.setattr(beam.Beam, "_compete", interrupt)
@@ -154,7 +161,7 @@ def test_an_edit_keeps_the_parameters_of_the_leaves_that_it_leaves_alone():
         edges = moves.edges(space, tree)
         edge, theta = edges[rng.integers(len(edges))], rng.normal(size=tree.n_params)
         old = index_of(tree, 1).unflatten(theta).factors
-        new = index_of(edge.child, 1).unflatten(starts.inherit(edge, theta, 1)).factors
+        new = index_of(edge.child, 1).unflatten(theta[sources(edge, 1)]).factors
         for leaf, origin in enumerate(edge.origins):
             if leaf not in edge.newcomers:
                 assert new[leaf] == old[origin]

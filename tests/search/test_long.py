@@ -1,14 +1,16 @@
 """Long series, and cycles below the usual gap."""
 
+import jax
 import numpy as np
 import oracle
 import pytest
 
 import jaxcomp as jc
 from jaxcomp._bench import workload
-from jaxcomp._search import clock
-from jaxcomp._search.periodogram import fast_cycles
-from jaxcomp._search.runner import Runner
+from jaxcomp._data.series import Data
+from jaxcomp._records.fits import Settings
+from jaxcomp._runtime import devices
+from jaxcomp._search import chunks, clock, stepping
 
 
 def nightly(seed, hours, n=60):
@@ -17,46 +19,72 @@ def nightly(seed, hours, n=60):
     return t, rng.normal(size=n)
 
 
-def peaks_of(t, y):
-    span = np.ptp(t)
-    nyquist = 0.5 * span / np.median(np.diff(t))
-    return span / fast_cycles((t - t[0]) / span, y / y.std(), nyquist, nyquist, None).frequency
-
-
-@pytest.mark.parametrize("period", [0.1134, 0.61, 3.7])
-def test_the_periodogram_finds_a_period_below_the_gap(period):
-    t, noise = nightly(0, hours=3)
-    assert peaks_of(t, np.sin(2 * np.pi * t / period) + 0.3 * noise)[0] == pytest.approx(
-        period, 1e-3
-    )
-
-
-def test_the_periodogram_proposes_nothing_in_noise_or_past_a_common_step():
-    assert sum(np.isfinite(peaks_of(*nightly(seed, 3))).any() for seed in range(20)) <= 1
-    t, noise = nightly(1, hours=0)
-    found = peaks_of(t, np.sin(2 * np.pi * t / 3.7) + 0.3 * noise)
-    assert found[0] == pytest.approx(3.7, 1e-3) and np.nanmin(found) >= 2
-
-
-def test_a_slow_cycle_brings_no_fast_rivals_from_the_noise():
-    x, y = workload.series(52, 100, uneven=True, seed=3)
-    assert sum(np.isfinite(peaks_of(*series)).any() for series in zip(x, y, strict=True)) <= 1
+def are_fast(t, y):
+    """For each series, whether the scan finds a cycle below its usual gap."""
+    data = Data(np.broadcast_to(t, np.shape(y))[..., None], np.array(y))
+    with devices.computing("float64"):
+        found = map(stepping.resolve, chunks.cut(chunks.Job((jc.PER,), Settings(), 1), data))
+        return np.hstack([chunk.fast for chunk in found])
 
 
 @pytest.mark.slow
-def test_a_fast_cycle_changes_nothing_for_the_rest_of_its_batch(monkeypatch):
+def test_periods_below_the_gap_are_found_but_none_past_a_common_step():
+    (t, noise), periods = nightly(0, hours=3), [0.1134, 0.61, 3.7]
+    y = [np.sin(2 * np.pi * t / period) + 0.3 * noise for period in periods]
+    whole, noise = nightly(1, hours=0)
+    found = jc.search([t, t, t, whole], [*y, np.sin(2 * np.pi * whole / 3.7) + 0.3 * noise], "PER")
+    assert [oracle.periods(one.best)[0] for one in found] == pytest.approx([*periods, 3.7], 1e-3)
+
+
+def test_the_scan_finds_nothing_fast_in_noise():
+    assert are_fast(*zip(*(nightly(seed, 3) for seed in range(20)), strict=True)).sum() <= 1
+
+
+def test_a_slow_cycle_brings_no_fast_rivals_from_the_noise():
+    assert are_fast(*workload.series(52, 100, uneven=True, seed=3)).sum() <= 1
+
+
+@pytest.mark.slow
+def test_a_fast_cycle_changes_nothing_for_the_rest_of_its_batch():
     t, noise = nightly(0, hours=12)
     y = np.sin(2 * np.pi * t / [[0.61], [150], [90]]) + 0.3 * noise
-    scanned, scan = {}, Runner._scan
-
-    def noted(self, tasks, chosen, size):
-        scanned[size] = chosen.tolist()
-        return scan(self, tasks, chosen, size)
-
-    monkeypatch.setattr(Runner, "_scan", noted)
     found = jc.search(t, y, ["PER"])
     assert [one.cycles[0].period for one in found] == pytest.approx([0.61, 150, 90], 0.02)
-    assert scanned[max(scanned)] == [True, False, False]
+    np.testing.assert_allclose(
+        found.log_likelihood[1:], jc.search(t, y[1:], ["PER"]).log_likelihood, atol=1e-6
+    )
+
+
+@pytest.mark.slow
+def test_fit_finds_a_period_below_the_gap(x64):
+    t, noise = nightly(0, hours=3)
+    found = jc.fit(jc.PER, t, np.sin(2 * np.pi * t / 0.61) + 0.3 * noise)
+    assert found.params.factors[0]["period"] == pytest.approx(0.61, 1e-3)
+
+
+@pytest.mark.slow
+def test_a_cycle_too_faint_for_a_subsample_is_found_on_all_the_points():
+    rng, t = np.random.default_rng(0), np.arange(2000.0)
+    periods = rng.uniform(5, 60, 6)
+    y = 0.25 * np.sin(2 * np.pi * t / periods[:, None]) + rng.normal(size=(6, len(t)))
+    found = [one.cycles[0].period for one in jc.search(t, y, ["LIN", "PER"])]
+    assert found == pytest.approx(periods, 0.01)
+
+
+@pytest.mark.slow
+def test_a_fit_of_50_000_points_and_its_gradient_hold_no_matrix(x64):
+    def fitted(x, y):
+        return jc.fit(jc.MAT32, x, y).log_likelihood
+
+    rng, n = np.random.default_rng(0), 50_000
+    x = np.sort(rng.uniform(0, 500, n))
+    noise = 0.2 * rng.normal(size=n)
+    program = jax.jit(jax.value_and_grad(fitted, 1)).lower(x, noise).compile()
+    assert program.memory_analysis().temp_size_in_bytes < n**2 // 4
+    value, slopes = program(x, np.sin(x) + noise)
+    # The curve is known almost exactly, which leaves the likelihood of the noise and its slope.
+    assert value / n == pytest.approx(-0.5 * np.log(2 * np.pi * np.e * 0.04), abs=0.06)
+    assert np.corrcoef(slopes, -noise)[0, 1] > 0.97
 
 
 @pytest.mark.slow
@@ -88,16 +116,18 @@ def test_a_long_uneven_series_is_fitted_on_all_its_points():
     np.testing.assert_allclose(result.predict(new).mean, np.sin(2 * np.pi * new / 7), atol=0.1)
 
 
-def test_the_clock_leaves_out_compiling_and_refuses_work_that_would_overrun(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
+def test_the_clock_leaves_out_compiling_and_refuses_a_step_that_would_overrun(monkeypatch):
+    now = {"all": 0.0, "compiling": 0.0}
+    monkeypatch.setattr(clock.time, "monotonic", lambda: now["all"])
+    monkeypatch.setattr(clock, "seconds_compiling", lambda: now["compiling"])
     own = clock.Clock()
-    own.deadline = 10
-    with own.timing(100, scores=20):
-        now[0] += 2
-        with own.aside():
-            now[0] += 60
-    assert own.affords(100, 40) == pytest.approx(2) and own.affords(200, 40) == pytest.approx(1)
-    with pytest.raises(clock.OutOfTime):
-        own.affords(100, 81)
-    assert own.hurried
+    own.deadline = 9
+    with own.step("long"):
+        now.update(all=64, compiling=60)
+    with own.step("long"):
+        now["all"] += 4
+    assert not own.hurried
+    with pytest.raises(clock.Stopped), own.step("long"):
+        pytest.fail("It would end 3 s late, where leaving it out ends 1 s early.")
+    with own.step("another"), own.unhurried(), own.step("long"):
+        assert own.hurried

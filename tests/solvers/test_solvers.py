@@ -1,5 +1,7 @@
 """Every solver, as the optimiser sees it, against NumPy; and the chooser."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import oracle
@@ -13,7 +15,6 @@ from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import FREQUENCY, OFFSET, PERIOD
 from jaxcomp._records.fits import Settings
 from jaxcomp._search import chunks
-from jaxcomp._search.runner import Runner, Task
 from jaxcomp._solvers.chooser import SOLVERS, choose, choose_in_jax
 from jaxcomp._solvers.interface import Case
 from jaxcomp._solvers.native import Native
@@ -48,25 +49,28 @@ def test_the_optimiser_sees_the_true_gradient_and_curvature(name, inputs, text, 
     y = 0.2 * x + np.sin(4 * x) + 0.2 * np.random.default_rng(0).normal(size=len(x))
     data, index = Data(x[None, :, None], y[None]), index_of(tree, 1)
     layout = enclosing((tree, jc.parse("LIN*MAT12+PER")), 1)  # Some sockets stay empty.
-    runner = Runner(next(chunks.cut(data, chunks.survey(data), True)), layout, Settings())
+    chunk = next(chunks.cut(chunks.Job((tree,), Settings(), 1), data))
     theta = np.random.default_rng(2).uniform(-1, 0, len(index))
     theta[index.noise], theta[index.of(PERIOD)] = -3, 4.5
     # These make a leaf exactly 0 somewhere: a line at the middle point, a wave at every other lag.
     theta[index.of(OFFSET)], theta[index.of(FREQUENCY)] = 0, (N - 1) / 4
-    lanes = runner.lanes(layout, Task(tree, runner.rows, theta[None, None]), np.ones((1, 1), bool))
     if name == "native":
         request.getfixturevalue("native")
     solvers = SOLVERS | {"semiseparable": Semiseparable((32,), tolerance=1e-12), "native": Native()}
-    plan = runner.plan(tree, solver=solvers[name])
-    assert (runner.chunk.shape.cells > runner.chunk.shape.n) == (inputs == "gaps")
+    model, trees = chunk.setting.model(layout, [tree])
+    model = dataclasses.replace(model, cells=chunk.shape.cells)
+    assert (chunk.shape.cells > chunk.shape.n) == (inputs == "gaps")
 
     @jax.jit
-    def evaluate(table, lane):
-        objective = plan.objective(plan.fetch(table, lane))
-        return objective.evaluate(lane.theta), objective.value(lane.theta)
+    def evaluate(problems, trees, theta):
+        problem, tree = jax.tree.map(lambda a: a[0], (problems, trees))
+        objective = model.objective(solvers[name], True, model.view(problem, True), tree, theta)
+        return objective.evaluate(theta), objective.value(theta)
 
-    found, scored = evaluate(runner.table, jax.tree.map(lambda a: a[0], lanes))
-    points, y = (a[0, : len(x)] for a in runner.chunk.table[:2])
+    found, scored = evaluate(
+        chunk.problems, trees, np.pad(theta, (0, layout.parameters - len(theta)))
+    )
+    points, y = (a[0, : len(x)] for a in chunk.series[:2])
     unit = Frame(np.zeros(1), np.ones(1))
 
     def fit(theta):

@@ -1,58 +1,64 @@
-"""Beam search on a chunk of series. Each generation's edits, for all series, are one batch."""
+"""Best-first search on a chunk of series. In a step, each series fits the edits of one tree."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import lru_cache
 
+import jax
 import numpy as np
 
-from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting import schedule
+from jaxcomp._fitting.descent import Outcome, unstarted
 from jaxcomp._fitting.periods import Peaks
+from jaxcomp._fitting.schedule import Effort
+from jaxcomp._fitting.step import Race, State
 from jaxcomp._grammar.edits import parents
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import has_role, index_of
 from jaxcomp._kernels.prior import free_parameters
-from jaxcomp._kernels.roles import LOCATION, PERIOD
-from jaxcomp._records.fits import bic
-from jaxcomp._search import aliases, lineage, revisits, starts
-from jaxcomp._search.discover import changes, moves, pairs
-from jaxcomp._search.discover.space import Space
-from jaxcomp._search.evidence import integrate
-from jaxcomp._search.lineage import Effort
-from jaxcomp._search.pool import Pool, strongest
-from jaxcomp._search.race import Race, best, finish
-from jaxcomp._search.runner import Runner, Task
+from jaxcomp._kernels.roles import LOCATION
+from jaxcomp._records.fits import Settings
+from jaxcomp._search import evidence, refits, stepping
+from jaxcomp._search.chunks import Chunk
+from jaxcomp._search.clock import Stopped
+from jaxcomp._search.discover import aliases, changes, edits
+from jaxcomp._search.space import Space, seeds
+from jaxcomp._search.tasks import Task
 
 
 @dataclass(frozen=True, kw_only=True)
 class Breadth:
     seeds: Effort
-    width: int  # trees that are edited in each generation
-    peaks: int = 2  # periods tried from each one's scan
-    race: Race  # between the edits; its margin is how far behind a tree may be, and be edited
-    patience: int = 1  # generations with no gain before the search ends
+    race: Race  # between the edits of a tree
+    margin: float  # nats that a tree may be behind the best, and be edited
+    patience: int  # trees that are edited with no gain before the search ends
 
 
-_QUICK, _SEEDS = lineage.QUICK.first, replace(lineage.QUICK, finalists=2)
+_QUICK = Race(tried=1, trial_steps=2, steps=10, tolerance=0.05, slack=3.0, lead=-0.1)
 BREADTHS = {
     "low": Breadth(
-        seeds=replace(_SEEDS, revisits=0),
-        width=1,
-        race=replace(_QUICK, tried=6, finished=2, margin=0),
+        seeds=replace(schedule.QUICK, restarts=0),
+        race=_QUICK._replace(trees_tried=6, trees_finished=2),
+        margin=0,
+        patience=1,
     ),
-    "default": Breadth(seeds=_SEEDS, width=2, race=replace(_QUICK, tried=14, finished=4, margin=4)),
+    "default": Breadth(
+        seeds=schedule.QUICK,
+        race=_QUICK._replace(trees_tried=10, trees_finished=3),
+        margin=4,
+        patience=2,
+    ),
     "high": Breadth(
-        seeds=lineage.EFFORTS["default"],
-        width=4,
-        peaks=6,
-        race=Race(tried=64, trial_steps=4, finished=12, margin=15),
-        patience=3,
+        seeds=schedule.EFFORTS["default"],
+        race=Race(tried=1, trial_steps=4, slack=3.0, trees_tried=32, trees_finished=8),
+        margin=15,
+        patience=12,
     ),
 }
 _COARSE = 0.3  # Nats left to gain at which a fit to a long series stops.
-_BEHIND = 40  # Nats that such a fit may be behind the best after one step, and go on.
+_BEHIND = 8  # Nats by which an edit of such a fit may be behind it, and be kept.
 _WITH_ALIASES = 3  # The trees of each series that are fitted at rival periods.
 KEPT = 24  # The trees that a result holds for each series,
 _KEPT_OF_LONG = 6  # and for a long one, whose posterior is on fewer.
@@ -67,14 +73,7 @@ class Node:
     edited: bool = False
 
 
-class _Edits(NamedTuple):
-    """Edits of some series' trees that all give one tree."""
-
-    task: Task
-    parents: list[Node | None]
-
-
-_Found = tuple[Kernel, np.ndarray, Outcome, Sequence[Node | None] | None]  # rows, fits, origins
+_Found = tuple[int, Kernel, Outcome, Node | None]  # a row, a fit, and what it is an edit of
 
 
 def _best_parent(nodes: Mapping[Kernel, Node], tree: Kernel) -> Node | None:
@@ -84,250 +83,198 @@ def _best_parent(nodes: Mapping[Kernel, Node], tree: Kernel) -> Node | None:
 
 class Beam:
     def __init__(
-        self,
-        runner: Runner,
-        space: Space,
-        breadth: Breadth,
-        deadline: float,
-        report: Callable[[float, str], object],
+        self, chunk: Chunk, space: Space, breadth: Breadth, report: Callable[[float, str], object]
     ) -> None:
-        self.runner, self.space, self.breadth = runner, space, breadth
-        self.scout, self.deadline, self.report = runner.scout, deadline, report
-        self.rows, self.counts = runner.rows, runner.chunk.heights.n
-        self.nodes: list[dict[Kernel, Node]] = [{} for _ in self.rows]
-        self.aliases: list[list[Node]] = [[] for _ in self.rows]  # other modes of the best trees
-        self.pool = Pool(self.scout, breadth.seeds.peaks)
-        self.changes = changes.changepoints(runner.chunk.series.x, runner.chunk.series.y)
+        self.chunk, self.space, self.breadth, self.report = chunk, space, breadth, report
+        self.long = chunk.setting.subsamples([WN], space.layout)
+        self.nodes: list[dict[Kernel, Node]] = [{} for _ in chunk.rows]
+        self.aliases: list[list[Node]] = [[] for _ in chunk.rows]  # other modes of the best trees
+        self.pool = Peaks.none(chunk.padded(chunk.series.y), chunk.capacity, chunk.columns)
+        self.changes = changes.changepoints(chunk.series.x, chunk.series.y)
 
     def ranked(self, row: int) -> list[Node]:
         return sorted(self.nodes[row].values(), key=lambda node: node.cost)
 
     def kept(self, row: int) -> list[Node]:
         nodes = sorted([*self.ranked(row), *self.aliases[row]], key=lambda node: node.cost)
-        return nodes[: KEPT if self.scout is self.runner else _KEPT_OF_LONG]
+        return nodes[: _KEPT_OF_LONG if self.long else KEPT]
 
     def resume(self, tasks: Sequence[Task]) -> None:
-        ends = zip(tasks, self.runner.descend(tasks, steps=20, tolerance=0.02), strict=True)
-        self._record([(task.tree, task.rows, best(end), None) for task, end in ends])
+        with self.chunk.clock.unhurried():
+            ends = refits.refitted(self.chunk, tasks, steps=20, tolerance=0.02, exact=self.long)
+        self._record(_each(tasks, ends))
 
     def run(self) -> None:
-        index = index_of(WN, self.runner.columns)
-        self.resume([Task(WN, self.rows, np.tile(index.neutral, (len(self.rows), 1, 1)))])
-        if trees := list(filter(self._takes, moves.seeds(self.space))):
-            effort = self.breadth.seeds
-            lineage.fit_lineage(self.runner, trees, effort, {}, self._seeded, self.pool)
-        idle, active = np.zeros(len(self.rows), int), self.rows
-        for generation in range(2 * self.space.depth):
-            before = self._costs()
-            self._compete(list(self._propose(active, first=generation == 0)))
-            idle = np.where(self._costs() < before - 0.1, 0, idle + 1)
-            active = self.rows[idle < self.breadth.patience]
-            if not len(active):
+        self._seed()
+        idle = np.zeros(len(self.nodes), int)
+        for _ in range(4 * self.space.depth):
+            before, waiting = self._costs(), np.flatnonzero(idle < self.breadth.patience)
+            chosen = {row: node for row in waiting.tolist() if (node := self._next(row))}
+            if not chosen:
                 break
-            self._pause()
-        if self.runner.chunk.fast is not None:
+            self._compete(chosen)
+            idle = np.where(self._costs() < before - 0.1, 0, idle + 1)
+            leader = self.ranked(0)[:1] if len(self.nodes) == 1 else []
+            self.report(0.06, "".join(str(node.tree) for node in leader))
+        if self.chunk.fast.any():
             self._weigh_aliases()
+
+    def _seed(self) -> None:
+        """The single kernels are fitted however short time is, and on all of a long series."""
+        chunk, setting, (layout, like) = self.chunk, self.chunk.setting, self.chunk.job.program(WN)
+        trees = [t for t in seeds(self.space) if setting.is_linear(t, layout) or not self.long]
+        listed = tuple(schedule.relatives([WN, *trees]))
+        search = stepping.Search(chunk, layout, listed, self.breadth.seeds, like)
+        first, *later = search.exploring
+        search.compile(search.exploring)
+        edits.compile_ahead(chunk, self.space, self.breadth.race)
+        with chunk.clock.unhurried():
+            search.run([first])
+        with suppress(Stopped):  # The next step is then refused too.
+            search.run(later, lambda: self.report(0.06, ""))
+        self.pool, fits = search.state.pool, dict(search.fits())
+        if self.long:
+            race = self.breadth.race._replace(
+                steps=0 if chunk.clock.hurried else 10, tolerance=_COARSE
+            )
+            with chunk.clock.unhurried():
+                whole = refits.completed(chunk, {t: f for t, f in fits.items() if t != WN}, 2, race)
+                fits = whole | refits.completed(chunk, {WN: fits[WN]}, 1, race)
+        fits = {WN: fits[WN]} | fits  # Every path begins there.
+        self._record(_each([Task(t, chunk.rows, f.theta) for t, f in fits.items()], fits.values()))
+
+    def _next(self, row: int) -> Node | None:
+        """The best tree that has not been edited yet, if it is near enough to the best of all."""
+        ranked = self.ranked(row)
+        close = (node for node in ranked if node.cost <= ranked[0].cost + self.breadth.margin)
+        return next((node for node in close if not node.edited), None)
+
+    def _compete(self, chosen: Mapping[int, Node]) -> None:
+        """Race the edits of each series' chosen tree, and keep the finalists."""
+        chunk, race, rows = self.chunk, self.breadth.race, np.array(list(chosen))
+        trees = [chosen[row].tree if row in chosen else WN for row in range(chunk.capacity)]
+        broods = {row: edits.brood_of(chunk.setting, self.space, trees[row]) for row in chosen}
+        stage = edits.editing(chunk.setting, self.space, trees, race, whole=False)
+        start = self._state(chosen, broods, stage.trees.codes.shape[1:])
+        if self.long:
+            # A subsample shows only a part of what an edit gains, and no fit's own loss.
+            prices = np.where(start.fits.loss < np.inf, np.inf, start.prices / 2)
+            draft = start._replace(fits=unstarted(start.fits.theta), prices=prices)
+            draft = jax.device_get(stepping.advance(chunk, stage, draft, rows))
+            theta = np.where(draft.fits.loss[..., None] < np.inf, draft.fits.theta, np.nan)
+            theta[:, 0] = start.fits.theta[:, 0]
+            # An edit that cannot come near to its parent is not worth the steps.
+            bar = start.fits.loss[:, :1] + start.prices[:, :1] - start.prices + _BEHIND
+            held = start.fits._replace(theta=theta, loss=np.fmin(start.fits.loss, bar))
+            start = start._replace(fits=held, pool=draft.pool)
+            race = race._replace(trees_tried=race.trees_finished, trees_finished=2)
+            race = race._replace(trial_steps=1, tolerance=_COARSE, slack=np.inf)
+            stage = edits.editing(chunk.setting, self.space, trees, race, whole=True)
+        end = jax.device_get(stepping.advance(chunk, stage, start, rows))
+        self.pool, found = end.pool, []
+        for row, slot in np.argwhere(end.fits.loss < start.fits.loss).tolist():
+            tree = broods[row].trees[slot]
+            fit = stepping.unpadded(end.fits, tree, row, slot, chunk.columns)
+            found.append((row, tree, fit, chosen[row]))
+        for node in chosen.values():
+            node.edited = True
+        self._record(found)
+
+    def _state(
+        self, chosen: Mapping[int, Node], broods: Mapping[int, edits.Brood], shape: tuple[int, ...]
+    ) -> State:
+        """Each parent's fit, the starts of its changes, and the losses of the known trees."""
+        chunk = self.chunk
+        state = stepping.start(chunk, np.full((len(self.nodes), *shape), np.nan))
+        state.changes[:] = np.nan
+        for row, node in chosen.items():
+            trees, added, theta = broods[row].trees, broods[row].changes, node.fit.theta
+            starts = [theta, *changes.starts(chunk, row, node.tree, theta, added)]
+            for slot, own in zip(
+                [0, *range(len(trees) - len(starts) + 1, len(trees))], starts, strict=True
+            ):
+                state.fits.theta[row, slot] = stepping.widened(own, shape[1])
+            known = self.nodes[row]
+            state.fits.loss[row, : len(trees)] = [
+                known[t].fit.loss if t in known else np.inf for t in trees
+            ]
+            state.prices[row, : len(trees)] = self._guessed_prices(trees, row)
+            own = theta[index_of(node.tree, chunk.columns).of(LOCATION)]
+            places = np.vstack([self.changes[row], own[:, None].repeat(chunk.columns, 1)])
+            state.changes[row, :, : len(places)] = places[: state.changes.shape[-1]].T
+        return state._replace(pool=self.pool)
 
     def _weigh_aliases(self) -> None:
         """Fit each series' best trees at the rival periods too, so that each has its weight."""
-        nodes = [
-            (row, node)
-            for row in range(len(self.rows))
+        chunk, pool = self.chunk, jax.device_get(self.pool)
+        rivals = [
+            (node, Task(node.tree, np.array([row]), start[None, None]))
+            for row in np.flatnonzero(chunk.fast).tolist()
             for node in self.ranked(row)[:_WITH_ALIASES]
+            for start in aliases.rivals(
+                node.tree, node.fit.theta, Peaks(*(a[row, 0] for a in pool))
+            )
         ]
-        tasks = [aliases.rivals(self.runner, n.tree, row, n.fit.theta) for row, n in nodes]
-        ends = self.runner.descend(tasks, steps=15, tolerance=self.breadth.race.tolerance)
-        found = [
-            (node, Task(node.tree, np.array([row]), fit.theta[None, None]), fit)
-            for (row, node), end in zip(nodes, ends, strict=True)
-            for fit in aliases.new_modes(node.tree, node.fit, end)
-        ]
-        prices = self._prices([task for _, task, _ in found])
-        for (node, task, fit), price in zip(found, prices, strict=True):
-            if np.isfinite(cost := fit.loss + price[0]):
-                self.aliases[task.rows[0]].append(Node(node.tree, fit, cost, node.parent))
+        tasks = [task for _, task in rivals]
+        ends = _each(tasks, refits.refitted(chunk, tasks, 15, self.breadth.race.tolerance))
+        ends = [(*end[:3], node) for end, (node, _) in zip(ends, rivals, strict=True)]
+        for cost, (row, tree, fit, node) in sorted(
+            zip(self._costs_of(ends), ends, strict=True), key=lambda pair: pair[0]
+        ):
+            assert node is not None
+            known = [node.fit, *(other.fit for other in self.aliases[row] if other.tree == tree)]
+            if np.isfinite(cost) and aliases.is_new(tree, fit, known):
+                self.aliases[row].append(Node(tree, fit, cost, node.parent))
 
     def _costs(self) -> np.ndarray:
         return np.array([min((n.cost for n in own.values()), default=0) for own in self.nodes])
 
-    def _pause(self) -> None:
-        leader = self.ranked(0)[:1] if len(self.rows) == 1 else []
-        self.report(0.08, "".join(str(node.tree) for node in leader))
-        clock, n = self.runner.clock, self.runner.chunk.shape.n
-        # The clock runs from the first pause, so that the single kernels are always fitted.
-        if self.deadline < np.inf:
-            kept = sum(len(self.kept(row)) + 2 for row in range(len(self.rows)))
-            clock.deadline = self.deadline - kept * (1 + clock.STEP) * clock.scores.get(n, 0)
-
-    def _seeded(self, fits: Mapping[Kernel, Outcome]) -> None:
-        self._record([(tree, self.rows, fit, None) for tree, fit in fits.items()])
-        self._pause()
-
-    def _price(self, tree: Kernel, rows: np.ndarray) -> np.ndarray:
-        """What a tree costs besides its loss: by BIC, or a guess at its evidence's charge."""
-        settings, n = self.runner.settings, self.counts[rows]
-        count, odds = (
-            free_parameters(settings.stated, tree, self.runner.columns),
-            settings.stated.probability(tree),
-        )
-        if settings.criterion != "evidence":
-            return bic(0, count, n) / 2 - np.log(odds)
+    def _guessed_prices(self, trees: tuple[Kernel, ...], row: int) -> np.ndarray:
+        """What trees cost besides their losses: by BIC, or a guess at the evidence's charge."""
+        log_n = np.log(max(self.chunk.heights.n[row], 1))
+        count, places, surprise = _sizes(self.chunk.settings, self.chunk.columns, trees)
+        if self.chunk.settings.criterion != "evidence":
+            return count * log_n / 2 + surprise
         # A period or a changepoint is pinned to one of about n places.
-        places = sum(leaf.seeks_cycle or has_role(leaf, LOCATION) for leaf in tree.leaves)
-        return count + places * (np.log(n) - 2) - np.log(odds)
+        return count + places * (log_n - 2) + surprise
 
-    def _prices(self, modes: Sequence[Task]) -> list[np.ndarray]:
-        """The same for fitted trees, whose evidence can be known."""
-        settings = self.runner.settings
+    def _costs_of(self, found: Sequence[_Found]) -> np.ndarray:
+        """Of fitted trees, whose evidence can be known."""
+        if not found:
+            return np.zeros(0)
+        rows, trees, fits, _ = zip(*found, strict=True)
+        losses, settings = np.array([fit.loss for fit in fits]), self.chunk.settings
         if settings.criterion != "evidence":
-            return [self._price(task.tree, task.rows) for task in modes]
-        each = zip(modes, integrate(self.runner, modes), strict=True)
-        return [-own.occam - np.log(settings.stated.probability(t.tree)) for t, own in each]
+            prices = [
+                self._guessed_prices((t,), row)[0] for row, t in zip(rows, trees, strict=True)
+            ]
+            return losses + prices
+        occams = evidence.occam_factors(self.chunk, np.array(rows), trees, fits)
+        return losses - occams - np.log([settings.stated.probability(tree) for tree in trees])
 
-    def _record(self, found: Sequence[_Found]) -> None:
-        """Keep the fits that are news. Where they name no origins, those are the best parents."""
-        news = []
-        for tree, rows, fit, _ in found:
-            known = [self.nodes[row].get(tree) for row in rows]
-            new = fit.loss < [node.fit.loss - 1e-3 if node else np.inf for node in known]
-            news.append(Task(tree, rows, np.where(new[:, None], fit.theta, np.nan)[:, None]))
-        wanted = [i for i, task in enumerate(news) if not np.isnan(task.theta).all()]
-        tasks = [news[i] for i in wanted]
-        for k, task, price in zip(wanted, tasks, self._prices(tasks), strict=True):
-            tree, rows, fit, origins = found[k]
-            costs = np.where(np.isnan(task.theta).any((1, 2)), np.inf, fit.loss + price)
-            for i in np.flatnonzero(np.isfinite(costs)).tolist():
-                nodes = self.nodes[rows[i]]
-                origin, old = origins[i] if origins else _best_parent(nodes, tree), nodes.get(tree)
-                if old is None or costs[i] < old.cost:
-                    origin = origin.parent if origin and origin.tree == tree else origin
-                    edited = old is not None and old.edited and costs[i] > old.cost - 1
-                    nodes[tree] = Node(
-                        tree, Outcome(*(part[i] for part in fit)), costs[i], origin, edited
-                    )
+    def _record(self, found: Iterable[_Found]) -> None:
+        """Keep the fits that are news. Where they name no origin, that is the best parent."""
+        found = [own for own in found if own[2].loss < np.inf]
+        for (row, tree, fit, origin), cost in zip(found, self._costs_of(found), strict=True):
+            nodes = self.nodes[row]
+            origin, old = origin or _best_parent(nodes, tree), nodes.get(tree)
+            if cost < (old.cost if old else np.inf):
+                origin = origin.parent if origin and origin.tree == tree else origin
+                edited = old is not None and old.edited and cost > old.cost - 1
+                nodes[tree] = Node(tree, fit, cost, origin, edited)
 
-    def _compete(self, edits: Sequence[_Edits]) -> None:
-        runner, race = self.runner, self.breadth.race
-        edits = [edit for edit in edits if self._takes(edit.task.tree)]
-        scored = self.scout.score([task for task, _ in edits])
-        edits = self._select(edits, scored, race.tried)[0]
-        tried = self.scout.descend([task for task, _ in edits], race.trial_steps, race.tolerance)
-        edits, leaders = self._select(edits, tried, race.finished)
-        tasks = [task for task, _ in edits]
-        if self.scout is runner:
-            fits = finish(runner, tasks, leaders, race.steps, race.tolerance)
-        else:
-            fits = self._completed(tasks)
-        self._record(
-            [(t.tree, t.rows, fit, origins) for (t, origins), fit in zip(edits, fits, strict=True)]
-        )
 
-    def _completed(self, tasks: Sequence[Task]) -> list[Outcome]:
-        """A sketch's finalists, on all the points. Those that are behind after a step stop."""
-        race = self.breadth.race
-        tried = self.runner.descend(tasks, 1, _COARSE)
-        costs = [
-            fit.loss + self._price(t.tree, t.rows)[:, None]
-            for t, fit in zip(tasks, tried, strict=True)
-        ]
-        bar = self._costs() + _BEHIND
-        for task, cost in zip(tasks, costs, strict=True):
-            bar[task.rows] = np.minimum(bar[task.rows], cost[:, 0] + race.margin + _COARSE)
-        leaders = [
-            fit._replace(
-                theta=np.where((cost <= bar[task.rows, None])[..., None], fit.theta, np.nan),
-                loss=np.where(cost <= bar[task.rows, None], fit.loss, np.inf),
-            )
-            for task, fit, cost in zip(tasks, tried, costs, strict=True)
-        ]
-        return finish(self.runner, tasks, leaders, race.steps, _COARSE)
+def _each(tasks: Iterable[Task], ends: Iterable[Outcome]) -> list[_Found]:
+    return [
+        (row, task.tree, Outcome(*(part[i] for part in end)), None)
+        for task, end in zip(tasks, ends, strict=True)
+        for i, row in enumerate(task.rows.tolist())
+    ]
 
-    def _takes(self, tree: Kernel) -> bool:
-        """A search that runs in linear time leaves out the trees that would not."""
-        return self.runner.is_linear(tree) or not self.runner.is_linear(WN)
 
-    def _select(
-        self, edits: Sequence[_Edits], outcomes: Sequence[Outcome], count: int
-    ) -> tuple[list[_Edits], list[Outcome]]:
-        """The best start of the `count` most promising edits of each series."""
-        if not edits:
-            return [], []
-        leaders = [best(outcome) for outcome in outcomes]
-        rows = np.concatenate([task.rows for task, _ in edits])
-        # A sketch shows only a part of what an edit gains.
-        whole = self.scout is self.runner
-        prices = [self._price(task.tree, task.rows) * (1 if whole else 0.5) for task, _ in edits]
-        loss = np.concatenate([fit.loss for fit in leaders])
-        cost = loss + np.concatenate(prices)
-        known = [self.nodes[row].get(task.tree) for task, _ in edits for row in task.rows]
-        # A tree that is fitted already needs a start that is nearly as good as that fit.
-        slack = 3 if whole else -np.inf
-        cost[loss > [node.fit.loss + slack if node else np.inf for node in known]] = np.inf
-        order = np.lexsort((cost, rows))
-        rank = np.empty(len(rows), int)
-        rank[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
-        ends = np.cumsum([len(task.rows) for task, _ in edits])
-        masks = np.split((rank < count) & np.isfinite(cost), ends[:-1])
-        kept, fits = [], []
-        for (task, origins), fit, mask in zip(edits, leaders, masks, strict=True):
-            if len(index := np.flatnonzero(mask)):
-                fits.append(Outcome(*(part[index, None] for part in fit)))
-                chosen = Task(task.tree, task.rows[index], fits[-1].theta)
-                kept.append(_Edits(chosen, [origins[i] for i in index]))
-        return kept, fits
-
-    def _propose(self, active: np.ndarray, first: bool) -> Iterator[_Edits]:
-        """Every edit of each series' best trees that have not been edited yet."""
-        columns, seed = self.runner.columns, self.runner.settings.seed
-        groups: dict[Kernel, dict[int, Node]] = defaultdict(dict)
-        for row in active:
-            ranked = self.ranked(row)
-            close = [n for n in ranked if n.cost <= ranked[0].cost + self.breadth.race.margin]
-            for node in [n for n in close if not n.edited][: self.breadth.width]:
-                node.edited, groups[node.tree][row] = True, node
-        tasks = [
-            Task(tree, np.array(list(nodes)), np.stack([n.fit.theta[None] for n in nodes.values()]))
-            for tree, nodes in groups.items()
-        ]
-        for task, peaks in zip(tasks, self._scan(tasks), strict=True):
-            tree, rows, theta = task.tree, task.rows, task.theta[:, 0]
-            origins: list[Node | None] = list(groups[tree].values())
-            spacing, own = self.runner.spacing[rows], index_of(tree, columns).of(LOCATION)
-            places = np.concatenate([self.changes[rows], theta[:, own, None].repeat(columns, 2)], 1)
-            for edge in moves.edges(self.space, tree):
-                proposed = starts.births(edge, theta, spacing, peaks, seed=seed, changes=places)
-                yield _Edits(Task(edge.child, rows, proposed), origins)
-            for changed in changes.edits(self.runner, self.space, task):
-                yield _Edits(changed, origins)
-            if (retuned := revisits.overtones(tree, theta, spacing)).size:
-                yield _Edits(Task(tree, rows, retuned), origins)
-        if not first:
-            return
-        edits = [
-            (edge, task)
-            for task in tasks
-            for edge in moves.edges(self.space, task.tree)
-            if pairs.parts_a_cycle(edge, columns)
-        ]
-        for (_, task), child in zip(edits, pairs.parted(self.scout, edits), strict=True):
-            yield _Edits(child, list(groups[task.tree].values()))
-
-    def _scan(self, tasks: Sequence[Task]) -> list[dict[int, Peaks]]:
-        """For each fit, the periods that it leaves unexplained, then the seeds' best."""
-        # Where there is a choice, the scan is for a cycle with harmonics.
-        sought = sorted(
-            (b for b in self.space.bases if b.seeks_cycle), key=lambda b: has_role(b, PERIOD)
-        )
-        cycles = {base.column or 0: base for base in sought}
-        if not (columns := sorted(cycles)):
-            return [{} for _ in tasks]
-        options = [self.runner.probe(cycles[column], column) for column in columns]
-        scans = [j._replace(theta=j.theta.repeat(len(columns), 1), options=options) for j in tasks]
-        found = []
-        for task, peaks in zip(tasks, self.scout.scan(scans), strict=True):
-            own = [Peaks(*(part[:, i] for part in peaks)) for i in range(len(columns))]
-            own = [strongest([part], self.breadth.peaks) for part in own]
-            found.append(
-                {c: self.pool.with_shared(own[i], c, task.rows) for i, c in enumerate(columns)}
-            )
-        return found
+@lru_cache(maxsize=1 << 12)
+def _sizes(settings: Settings, columns: int, trees: tuple[Kernel, ...]) -> np.ndarray:
+    """The trees' free parameters, their periods and changepoints, and −log of their priors."""
+    counts = [free_parameters(settings.stated, tree, columns) for tree in trees]
+    places = [sum(f.seeks_cycle or has_role(f, LOCATION) for f in tree.leaves) for tree in trees]
+    return np.array([counts, places, -np.log([*map(settings.stated.probability, trees)])])

@@ -1,7 +1,8 @@
 """Where a changepoint is worth trying, and in which trees."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from jaxcomp._grammar.trees import Kernel, Leaf, Product, Sum, combine, order
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import has_role, index_of
 from jaxcomp._kernels.roles import CYCLIC, LENGTH, LOCATION, OFFSET, WIDTH
-from jaxcomp._search.discover.moves import allowed
-from jaxcomp._search.discover.space import Space
-from jaxcomp._search.runner import Runner, Task
+from jaxcomp._search.chunks import Chunk
+from jaxcomp._search.space import Space, allowed
 
+NOISES = 2  # White and red, in each of which a change is sought.
 _WORTH = 5.0  # Nats that a change must gain by least squares, to be tried.
 _HARMONICS = 6
 _FEWEST = 12
@@ -47,43 +48,60 @@ def _along(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.asarray((x[gap] + x[gap + 1]) / 2)
 
 
-def edits(runner: Runner, space: Space, task: Task) -> Iterator[Task]:
-    """A fit's tree with a step or a bend added, both beside its curves and in their place.
+class Change(NamedTuple):
+    """A tree with a step or a bend."""
+
+    child: Kernel
+    term: tuple[Leaf, ...]  # the new one
+    bends: bool
+
+
+def options(space: Space, tree: Kernel) -> list[Change]:
+    """A tree with a step or a bend added, both beside its curves and in their place.
 
     A curve follows a change well enough to hide it, and the way from one to the other is two edits
-    long. The starts come from least squares on the fit's cycles and earlier changes.
+    long.
     """
-    tree, rows, theta = task.tree, task.rows, task.theta[:, 0]
-    if runner.columns > 1 or not (sides := [b for b in space.bases if has_role(b, LOCATION)]):
-        return
-    index, (x, y, *_) = index_of(tree, 1), runner.chunk.series
-    scans = [
-        _scan(x[row, :, 0], y[row], own[index.of(*CYCLIC)], own[index.of(LOCATION)])
-        for row, own in zip(rows, theta, strict=True)
-    ]
-    gains, places, sizes = np.moveaxis(np.array(scans), -1, 0)  # Each (series, shapes, noises).
+    if space.layout.columns > 1 or not (sides := [b for b in space.bases if has_role(b, LOCATION)]):
+        return []
     terms = [] if tree == WN else _terms(tree)
     lines = [(base,) for base in space.bases if base.kind.additive][:1]
     plain = [t for t in terms if any(f.kind.cyclic for f in t) or not any(map(_is_curve, t))]
     plain += [line for line in lines if line not in plain and plain != terms]
-    options: list[tuple[list[tuple[Leaf, ...]], tuple[Leaf, ...], int]]
-    options = [(terms, (sides[-1],), 0)] * (plain != terms)
-    options += [(plain, (side,), 0) for side in sides]
-    options += [(plain, (*line, side), 1) for side in sides for line in lines]
-    for kept, new, shape in options:
-        child, worth = combine(Sum, [combine(Product, t) for t in [*kept, new]]), gains[:, shape]
-        if (worth > _WORTH).any() and allowed(space, child):
+    found: list[tuple[list[tuple[Leaf, ...]], tuple[Leaf, ...], bool]] = []
+    if plain != terms:
+        found.append((terms, (sides[-1],), False))
+    found += [(plain, (side,), False) for side in sides]
+    found += [(plain, (*line, side), True) for side in sides for line in lines]
+    made = (
+        Change(combine(Sum, [combine(Product, term) for term in [*kept, new]]), new, bends)
+        for kept, new, bends in found
+    )
+    return [change for change in made if allowed(space, change.child)]
+
+
+def starts(
+    chunk: Chunk, row: int, tree: Kernel, theta: np.ndarray, changes: Sequence[Change]
+) -> Iterator[np.ndarray]:
+    """For each change, θ in each of the `NOISES`, or NaN where least squares gains little."""
+    if not changes:
+        return
+    index, (x, y, _, grid) = index_of(tree, 1), chunk.series[:4]
+    found = _scan(x[row, :, 0], y[row], theta[index.of(*CYCLIC)], theta[index.of(LOCATION)])
+    for child, new, bends in changes:
+        own = index_of(child, 1)
+        for gain, place, size in found[int(bends)]:
+            if gain <= _WORTH:
+                yield np.full(len(own), np.nan)
+                continue
             start, term = _inherit(tree, theta, child, new)
-            start, own = start[:, None].repeat(worth.shape[1], 1), index_of(child, 1)
-            place, leaves = places[:, shape], child.terms[term]
-            start[..., own.variances[term]] = np.log(sizes[:, shape] ** 2 + 1e-9)
-            start[..., own.of(LOCATION, leaves=leaves)] = place[..., None]
-            start[..., own.of(OFFSET, leaves=leaves)] = OFFSET.transform.encode(
-                np, place[..., None]
-            )
-            if not shape:  # A bend looks much the same at any width.
-                start[..., own.of(WIDTH, leaves=leaves)] = np.log(runner.spacing[rows, None]) - 1.5
-            yield Task(child, rows, np.where(worth[..., None] > _WORTH, start, np.nan))
+            leaves = child.terms[term]
+            start[own.variances[term]] = np.log(size**2 + 1e-9)
+            start[own.of(LOCATION, leaves=leaves)] = place
+            start[own.of(OFFSET, leaves=leaves)] = OFFSET.transform.encode(np, place)
+            if not bends:  # A bend looks much the same at any width.
+                start[own.of(WIDTH, leaves=leaves)] = np.log(grid.spacing[row, 0]) - 1.5
+            yield start
 
 
 def _is_curve(leaf: Leaf) -> bool:
@@ -99,17 +117,17 @@ def _inherit(
 ) -> tuple[np.ndarray, int]:
     """θ for the child from the terms that it shares with the parent, and which term is the new."""
     old, own, theirs = index_of(parent, 1), index_of(child, 1), dict(enumerate(_terms(parent)))
-    start, fresh = np.tile(own.neutral, (len(theta), 1)), 0
-    start[:, own.noise], start[:, own.variances] = theta[:, old.noise], -1.0
+    start, fresh = own.neutral.copy(), 0
+    start[own.noise], start[own.variances] = theta[old.noise], -1.0
     for number, term in enumerate(_terms(child)):
         if (match := next((i for i, t in theirs.items() if t == term), None)) is None:
             fresh = number if set(term) == set(new) else fresh
             continue
         del theirs[match]
-        start[:, own.variances[number]] = theta[:, old.variances[match]]
+        start[own.variances[number]] = theta[old.variances[match]]
         for i, j in product(child.terms[number], parent.terms[match]):
             for name in own.factors[i] if child.leaves[i] == parent.leaves[j] else ():
-                start[:, own.factors[i][name]] = theta[:, old.factors[j][name]]
+                start[own.factors[i][name]] = theta[old.factors[j][name]]
     return start, fresh
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jaxcomp._data.grid import spacing_of
-from jaxcomp._data.series import Data
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.base import PER
 from jaxcomp._kernels.prior import Prior, bias_of
-from jaxcomp._search.reach import FEWEST_STEPS, longest_x
+from jaxcomp._search.reach import FEWEST_STEPS
 
 # What each base kernel multiplies a tree's probability by. "*" is any other.
 _LEAVES = {"*": 0.5, "LIN": 1.5, "MAT32": 1.0, "PER": 0.1, "BEFORE": 0.15, "AFTER": 0.15}
@@ -28,13 +27,20 @@ def grammar_rule(stated: Prior, known: Sequence[Leaf]) -> Prior:
     return Prior(leaves=leaves | usual, products=_PRODUCT, trees={"WN": _NOISE})
 
 
-def natural_cycles(data: Data, periods: Sequence[float], stated: Prior) -> list[Leaf]:
-    """Those of the calendar's periods that the longest series could show."""
-    x, bounds = longest_x(data), bias_of(stated, PER, "period")
-    if len(x) < 2:
-        return []
-    least, most = max(FEWEST_STEPS * spacing_of(x), bounds.low), min(np.ptp(x) / 1.2, bounds.high)
-    return [PER(period=float(f"{period:.7g}")) for period in periods if least <= period <= most]
+def natural_cycles(periods: Sequence[float], stated: Prior) -> list[Leaf]:
+    """Those of the calendar's periods that the user allows."""
+    bounds = bias_of(stated, PER, "period")
+    return [_cycle(period) for period in periods if bounds.low <= period <= bounds.high]
+
+
+def out_of_reach(x: np.ndarray, periods: Sequence[float]) -> frozenset[Leaf]:
+    """Those of the calendar's periods that a series at x could not show."""
+    least, most = (FEWEST_STEPS * spacing_of(x), np.ptp(x) / 1.2) if len(x) > 1 else (np.inf, 0)
+    return frozenset(_cycle(period) for period in periods if not least <= period <= most)
+
+
+def _cycle(period: float) -> Leaf:
+    return PER(period=float(f"{period:.7g}"))
 
 
 def speaks_of_y(stated: Prior, bases: Iterable[Kernel]) -> bool:

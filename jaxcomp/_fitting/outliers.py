@@ -1,4 +1,4 @@
-"""Odd points and short episodes: those that a fit explains far better with a noise of their own.
+"""Outliers and short episodes: those that a fit explains far better with a noise of their own.
 
 This is a greedy pursuit in closed form, after Ament et al. (2024), "Robust Gaussian processes via
 relevance pursuit". Sweeping a point out of C⁻¹ and α leaves those of the other points, and in its
@@ -15,19 +15,19 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcomp._solvers.interface import Points, Score, Solution
-from jaxcomp._support.compiler import matmul, stored
+from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import A
 
 LONGEST = 6  # Points in an episode.
-_ROUNDS = 8  # A series that is still gaining in the last has heavy tails, and no odd points.
+_ROUNDS = 8  # A series that is still gaining in the last has heavy tails, and no outliers.
 _SHARE = 1 / 7  # The most of a series that can be odd.
 RARITY = 4.0  # Nats for an episode besides its place: its rarity, and its own variance.
 _PLAIN = 3.0  # In standard deviations: a point of an episode that is nearer is not odd itself.
 _BLOCK, _BLOCKS = 4, 64  # The points that stay single in a long series: so many blocks of so many.
 
 
-class Oddities(NamedTuple, Generic[A]):
-    score: A  # the log likelihood at the best scale, with what the oddities gain and cost
+class Outliers(NamedTuple, Generic[A]):
+    score: A  # the log likelihood at the best scale, with what the outliers gain and cost
     odd: A  # (n,)
     abrupt: A  # the point at which a step or a run of several begins, or −1
 
@@ -42,7 +42,7 @@ class _Pursuit(NamedTuple):
     abrupt: Array  # where the last thing taken begins, if it gains and is not a point or two
 
 
-def pursue(solution: Solution, points: Points) -> Oddities[Array]:
+def pursue(solution: Solution, points: Points) -> Outliers[Array]:
     size, dtype, most = len(points.y), points.y.dtype, _BLOCKS * (_BLOCK + 1) + 1
     lumps = jnp.arange(size) if size <= most else _lumps(solution, points)
     rows = ((jnp.arange(min(size, most))[:, None] == lumps) & points.seen).astype(dtype)
@@ -61,7 +61,7 @@ def pursue(solution: Solution, points: Points) -> Oddities[Array]:
     plain = Score(n, solution.score.log_det + n * jnp.log(quadratic / n)).log_likelihood(n)
     found = (gains[last] > 0) & (last < _ROUNDS - 1)
     odd, abrupt = masks[last][lumps] & points.seen & found, places[(places >= 0).argmax()]
-    return Oddities(plain + jnp.where(found, gains[last], 0), odd, abrupt)
+    return Outliers(plain + jnp.where(found, gains[last], 0), odd, abrupt)
 
 
 def _lumps(solution: Solution, points: Points) -> Array:
@@ -77,7 +77,7 @@ def _lumps(solution: Solution, points: Points) -> Array:
 
 
 def _take_the_best(state: _Pursuit, counts: Array) -> _Pursuit:
-    """The episode or the step that gains most, even if that is a loss: oddities hide each other."""
+    """The episode or the step that gains most, even if that is a loss: outliers hide each other."""
     matrix, alpha, swept, quadratic, n, total, _ = state
     live, place, points = (counts > 0) & ~swept, jnp.arange(len(alpha)), counts.sum()
     later = jnp.cumsum(counts[::-1])[::-1]  # Points from each one on.
@@ -94,7 +94,7 @@ def _take_the_best(state: _Pursuit, counts: Array) -> _Pursuit:
         parts.append(sides[:, 0] ** 2 / blocks[:, 0, 0])
         sides = sides[:, 1:] - ratios * sides[:, :1]
         blocks = blocks[:, 1:, 1:] - ratios[:, :, None] * blocks[:, :1, 1:]
-    explained = stored(jnp.cumsum(jnp.stack(parts, 1), 1))
+    explained = jnp.cumsum(jnp.stack(parts, 1), 1)
 
     kept = jnp.where(live[:, None] & live, matrix, 0)
     # For a step s at each place, sᵀα and sᵀC⁻¹s.

@@ -11,9 +11,7 @@ from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._kernels.params import Params, index_of
 from jaxcomp._kernels.roles import CYCLIC, FAR, OFFSET
 from jaxcomp._records.fits import Fits
-from jaxcomp._search import chunks
-from jaxcomp._search.repeat import layouts_of
-from jaxcomp._search.runner import Runner
+from jaxcomp._search.chunks import Job, cut
 
 _NEAR = 0.5  # In cycles over the span: frequencies that are closer are one cycle.
 _WORTH_NAMING = 0.25
@@ -49,22 +47,22 @@ def interval(fits: Fits, slot: int) -> tuple[Params, Params] | None:
     reach = z_score(LEVEL) * fits.sd[0, slot, :size]
     if np.isnan(reach).any() or not np.isfinite(fits.log_likelihood[0, slot]):
         return None
-    (chunk,) = chunks.cut(fits.modelled, chunks.survey(fits.modelled), fits.settings.center)
-    runner, values = Runner(chunk, layouts_of(fits), fits.settings), fits.values[0, slot, :size]
-    (mode,) = runner.to_theta(tree, rows, values[None])
+    (chunk,) = cut(Job(fits.trees, fits.settings, fits.columns), fits.modelled)
+    values = fits.values[0, slot, :size]
+    (mode,) = chunk.to_theta(tree, rows, values[None])
     # A parameter that may well be far from its mode could be anywhere within its bounds.
     reach = np.where(fits.astray[0, slot, :size] > 1 - LEVEL, FAR, reach)
-    ends = runner.within_limits(tree, rows, mode[None, None], np.array([-reach, reach]))[0]
+    ends = chunk.within_limits(tree, rows, mode[None, None], np.array([-reach, reach]))[0]
     moved = np.where(np.eye(size, dtype=bool), ends[:, None], mode).reshape(-1, size)
-    found = runner.to_values(tree, rows.repeat(len(moved)), moved).reshape(2, size, size)
+    found = chunk.to_values(tree, rows.repeat(len(moved)), moved).reshape(2, size, size)
     own = np.sort(np.einsum("kii->ki", found), 0)
     if index.of(OFFSET):
         # The variance of a term with a line in it moves with the offset too, so it takes draws.
         root = fits.spread[0, slot, :size, :size].astype(float)
         root = root if root.shape[1] == size else np.diag(root[:, 0])
         moves = np.random.default_rng(0).normal(size=(_DRAWS, size)) @ root.T
-        draws = runner.within_limits(tree, rows, mode[None, None], moves)[0]
-        spans = np.quantile(runner.to_values(tree, rows.repeat(_DRAWS), draws), tails(LEVEL), 0)
+        draws = chunk.within_limits(tree, rows, mode[None, None], moves)[0]
+        spans = np.quantile(chunk.to_values(tree, rows.repeat(_DRAWS), draws), tails(LEVEL), 0)
         lined = [bool(index.of(OFFSET, leaves=term)) for term in tree.terms]
         own[:, np.compress(lined, index.variances)] = spans[:, np.compress(lined, index.variances)]
     # A line that may be flat has its offset anywhere.
@@ -119,14 +117,17 @@ def _sightings(fits: Fits, slot: int, x: np.ndarray) -> list[_Sighting]:
     index, found = index_of(tree, 1), []
     each = zip(tree.terms, factors_of(tree, params), params.variances, strict=True)
     for term, factors, variance in each:
-        summary, places = summarise(factors, x, fits.labels), index.of(*CYCLIC, leaves=term)
+        summary, places = summarise(factors, fits), index.of(*CYCLIC, leaves=term)
         rates = span * fits.values[0, slot, places] ** [
             -index.entries[i].role.x_power for i in places
         ]
-        for period in summary.periods if summary else ():
+        if summary is None:
+            continue
+        for period in summary.periods:
             nearest = abs(rates - span / period).argmin()
             # A product of two cycles may repeat at a multiple of both.
-            sd = fits.sd[0, slot, places[nearest]] * span / period / rates[nearest]
+            leverage = summary.leverages.get(period, span / period / rates[nearest])
+            sd = fits.sd[0, slot, places[nearest]] * leverage
             weight = fits.weights[0, slot] * (1 - fits.astray[0, slot, places[nearest]])
             found.append((_Sighting(span / period, float(sd), slot, float(weight)), variance))
     return [

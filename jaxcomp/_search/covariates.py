@@ -1,6 +1,6 @@
-"""A search on series with drivers, by turns.
+"""A search on series with covariates, by turns.
 
-The trees are fitted to what the drivers leave, and the drivers by generalised least squares under
+The trees are fitted to what the covariates leave, and those by generalised least squares under
 the best tree. So no solver needs to know of them.
 """
 
@@ -17,16 +17,15 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import WN
 from jaxcomp._records.fits import Fits, Settings, merge
 from jaxcomp._runtime import devices
-from jaxcomp._search import aliases, jobs, listed, readings
-from jaxcomp._search.asking import Question, ask, runners
+from jaxcomp._search import jobs, listed, readings, stepping
+from jaxcomp._search.asking import Question, ask, chunks_of
+from jaxcomp._search.chunks import Chunk, Job
 from jaxcomp._search.discover import discover
-from jaxcomp._search.discover.moves import judges
-from jaxcomp._search.discover.space import space_of
 from jaxcomp._search.jobs import Options
-from jaxcomp._search.lineage import QUICK, fit_lineage, relatives
 from jaxcomp._search.placing import Placed, as_tasks, record
-from jaxcomp._search.race import best
-from jaxcomp._search.runner import Runner
+from jaxcomp._search.refits import quickly, refitted
+from jaxcomp._search.space import judges, space_of
+from jaxcomp._search.tasks import score
 
 _SETTLED = 1.0  # Nats that new coefficients must gain, for the trees to be fitted again.
 _ANEW = 0.05  # Nats a point, from which the grammar is searched again too.
@@ -41,12 +40,13 @@ def search(
     settings: Settings,
     options: Options,
 ) -> Fits:
-    """Either search, with or without covariates (batch, n, drivers)."""
+    """Either search, with or without covariates (batch, n, covariates)."""
+    options = replace(options, natural_periods=labels.natural_periods())
     if covariates is None:
         return replace(_run(data, trees, settings, options), labels=labels)
     began, inner = time.monotonic(), replace(settings, weighs_log=False)
     blank = replace(Fits.blank(data, [], 1, settings), labels=labels, covariates=covariates)
-    start = _sketch(blank) if settings.method == "discover" else _rough(blank)
+    start = _first_guess(blank) if settings.method == "discover" else _rough(blank)
 
     def run(fits: Fits, options: Options) -> Fits:
         if options.time_budget is not None:
@@ -84,7 +84,7 @@ def _run(data: Data, trees: Sequence[Kernel], settings: Settings, options: Optio
 
 
 def _beside(found: Fits, fits: Fits) -> Fits:
-    """Fits to what the drivers leave, as a record of the data themselves."""
+    """Fits to what the covariates leave, as a record of the data themselves."""
     kept = "data", "shift", "labels", "settings", "covariates", "coefficients"
     return replace(found, **{name: getattr(fits, name) for name in kept})
 
@@ -109,7 +109,7 @@ def _rough(fits: Fits) -> Fits:
     return replace(fits, coefficients=_rounded(coefficients))
 
 
-def _sketch(blank: Fits) -> Fits:
+def _first_guess(blank: Fits) -> Fits:
     """The reading and the coefficients, under the plain trees that judge readings."""
     batch, settings = len(blank), replace(blank.settings, weighs_log=False)
     space = space_of(settings.kernels, settings.max_depth, 1)
@@ -120,15 +120,15 @@ def _sketch(blank: Fits) -> Fits:
     both = blank.rows(np.r_[:batch, logs])
     both = _rough(replace(both, shift=np.r_[blank.shift, added[logs]]))
 
-    def fit(runner: Runner) -> Fits:
-        found = fit_lineage(runner, list(relatives(trees)), QUICK, {}, lambda _: None)
-        placed = {t: Placed(runner.rows, i, own) for i, (t, own) in enumerate(found.items())}
-        return record(runner, placed, len(placed))
+    def fit(chunk: Chunk) -> Fits:
+        found = quickly(chunk, trees)
+        placed = {t: Placed(chunk.rows, i, own) for i, (t, own) in enumerate(found.items())}
+        return record(chunk, placed, len(placed))
 
-    def read(runner: Runner, _: object) -> Fits | None:
-        return readings.read(runner, trees, fit)
+    def read(chunk: Chunk, _: object) -> Fits | None:
+        return readings.read(chunk, trees, fit)
 
-    fits = _beside(jobs.run(both.undriven, [WN], space.layout, settings, Options(), read), both)
+    fits = _beside(jobs.run(Job((WN,), settings, 1), both.undriven, Options(), read), both)
     # Evidences are compared on the same points, so only those that are odd either way stay out.
     odd = fits.odd.copy()
     odd[logs] = odd[batch:] = odd[logs] & odd[batch:]
@@ -142,15 +142,15 @@ def _sketch(blank: Fits) -> Fits:
 
 
 def _abrupt_gains(fits: Fits) -> np.ndarray:
-    """What steps and odd points add to each best fit. Else the scale that tames them would win."""
+    """What steps and outliers add to each best fit. Else the scale that tames them would win."""
     gains, winners = np.zeros(len(fits)), fits.weights > 0
     winners &= np.arange(winners.shape[1]) == fits.score.argmax(1)[:, None]
     with devices.computing(fits.settings.dtype):
-        for runner in runners(fits, fits.settings):
-            tasks = [task for task, _ in as_tasks(runner, fits, winners)]
-            ends = zip(tasks, readings.oddities(runner, tasks), runner.score(tasks), strict=True)
+        for chunk in chunks_of(fits, fits.settings):
+            tasks = [task for task, _ in as_tasks(chunk, fits, winners)]
+            ends = zip(tasks, readings.outliers(chunk, tasks), score(chunk, tasks), strict=True)
             for task, found, plain in ends:
-                gains[runner.chunk.rows[task.rows]] = (found.score - plain.log_likelihood)[:, 0]
+                gains[chunk.places[task.rows]] = (found.score - plain.log_likelihood)[:, 0]
     return np.nan_to_num(gains, posinf=0).clip(0)
 
 
@@ -169,17 +169,17 @@ def _reweighed(fits: Fits) -> tuple[Fits, np.ndarray, np.ndarray]:
 
 
 def _polished(fits: Fits) -> Fits:
-    """The open search's likely trees, fitted again to what the drivers now leave."""
+    """The open search's likely trees, fitted again to what the covariates now leave."""
     parts, settings = [], fits.settings
     with devices.computing(settings.dtype):
-        for runner in map(aliases.resolve, runners(fits, settings)):
-            found = as_tasks(runner, fits, fits.weights > 1e-5)
-            ends = runner.descend([task for task, _ in found], steps=10, tolerance=0.05)
+        for chunk in map(stepping.resolve, chunks_of(fits, settings)):
+            found = as_tasks(chunk, fits, fits.weights > 1e-5)
+            ends = refitted(chunk, [task for task, _ in found], steps=10, tolerance=0.05)
             placed = {
-                task.tree: Placed(task.rows, slots, best(end))
+                task.tree: Placed(task.rows, slots, end)
                 for (task, slots), end in zip(found, ends, strict=True)
             }
-            parts.append((runner.chunk.rows, record(runner, placed, fits.weights.shape[1])))
+            parts.append((chunk.places, record(chunk, placed, fits.weights.shape[1])))
     new = _beside(merge(fits.data, parts, [WN], settings), fits)
     paths = []
     for row, path in enumerate(fits.paths):

@@ -1,0 +1,129 @@
+"""Questions about given parameters: a function of one lane, run for some trees on some series."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcomp._fitting.limits import HELD
+from jaxcomp._fitting.model import WHOLE, Bound, Model, Problem, Trees
+from jaxcomp._fitting.objective import Objective, Value
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._runtime import devices
+from jaxcomp._runtime.lanes import IDLE, Work, map_live
+from jaxcomp._runtime.programs import Program
+from jaxcomp._search.chunks import Chunk
+from jaxcomp._solvers.solver import Solver
+from jaxcomp._support.numerics import Either, Pytree, slices
+
+_Output = TypeVar("_Output", bound=tuple)
+Question = Callable[[Objective, "Lane"], Pytree]
+
+
+class Task(NamedTuple):
+    """One tree on some series, at some θ each. One with a NaN in it is skipped."""
+
+    tree: Kernel
+    rows: np.ndarray  # (series,): in the chunk
+    theta: np.ndarray  # (series, starts, P)
+    held: bool = False  # whether θ is taken as it is, at its own scale and whatever its limits
+    options: Sequence[float] | np.ndarray = ()
+
+
+class Lane(NamedTuple):
+    row: Either  # in the chunk; `IDLE` for a place that is spare
+    tree: Trees
+    theta: Either
+    options: Either
+    extra: Either = None  # its series' row of whatever else the question needs
+
+
+def score(chunk: Chunk, tasks: Sequence[Task]) -> list[Value]:
+    return run(_score, chunk, tasks, Value._make([np.zeros(0), np.inf, -np.inf]), whitens=False)
+
+
+def _score(objective: Objective, lane: Lane) -> Value:
+    return objective.value(jnp.clip(lane.theta, *objective.limits[:2]))
+
+
+def run(
+    question: Question,
+    chunk: Chunk,
+    tasks: Sequence[Task],
+    blank: _Output,
+    extra: np.ndarray | None = None,
+    whitens: bool = True,
+) -> list[_Output]:
+    """For each task the answers (series, starts, ...), cut to the shapes of `blank`, or that."""
+    setting = chunk.setting._replace(whitens=whitens, bands=(), optimizer=None, seed=0, level=False)
+    shared = chunk.problems, None if extra is None else chunk.padded(extra)
+    live = [~np.isnan(task.theta).any(-1) for task in tasks]
+    answers = [type(blank)(*(np.full(own.shape + np.shape(b), b) for b in blank)) for own in live]
+    members = defaultdict(list)
+    for number, task in enumerate(tasks):
+        if live[number].any():
+            model, tree = setting.model(chunk.job.layout(task.tree), (task.tree,))
+            if (
+                whitens and devices.on_a_cpu()
+            ):  # Such answers hold n² numbers, which fill the cache.
+                model = replace(model, widths=tuple(min(width, 8) for width in model.widths))
+            members[model].append((number, as_lanes(model, tree, task, chunk.settings.dtype)))
+    for model, group in members.items():
+        lanes = jax.tree.map(lambda *parts: np.concatenate(parts), *(own for _, own in group))
+        outputs, start = _in_turns(Program(answer, (question, model), 2), chunk, shared, lanes), 0
+        for number, own in group:
+            part = slice(start, start := start + len(own.row))
+            for whole, output in zip(answers[number], outputs, strict=True):
+                whole[live[number]] = output[part, *map(slice, whole.shape[2:])]
+    return answers
+
+
+def as_lanes(model: Model, tree: Trees, task: Task, dtype: str) -> Lane:
+    live = ~np.isnan(task.theta).any(-1)
+    rows = task.rows[live.nonzero()[0]].astype(np.int32)
+    theta = np.zeros((len(rows), model.layout.parameters), dtype)
+    theta[:, : task.theta.shape[-1]] = task.theta[live]
+    tree = tree._replace(codes=np.full_like(tree.codes, HELD)) if task.held else tree
+    tree, options = jax.tree.map(
+        lambda a: a.repeat(len(rows), 0), (tree, np.array([task.options], dtype))
+    )
+    return Lane(rows, tree, theta, options)
+
+
+def _in_turns(program: Program, chunk: Chunk, shared: Pytree, lanes: Lane) -> list[np.ndarray]:
+    """A program takes a fixed number of lanes, and an answer may be as long as the series."""
+    size = 4 if chunk.shape.n > WHOLE else max(256, 8 * chunk.setting.batch)
+    size, total, calls = size * jax.local_device_count(), len(lanes.row), []
+    for part in slices(total, size):
+        places = np.arange(part.start, part.start + size)
+        own = jax.tree.map(lambda a, places=places: a[np.minimum(places, total - 1)], lanes)
+        calls.append(program(*shared, own._replace(row=np.where(places < total, own.row, IDLE))))
+    return [np.concatenate(parts)[:total] for parts in zip(*calls, strict=True)]
+
+
+def answer(fixed: tuple[Question, Model], problems: Problem, extra: Array, lanes: Lane) -> Pytree:
+    question, model = fixed
+    problems = jax.vmap(model.view, (0, None))(problems, True)
+    choice = lanes.tree.solvers[jnp.arange(len(lanes.row)), problems.on_grid[lanes.row].astype(int)]
+    works = [
+        Work(Bound(_answer_one, question, model, solver), width)
+        for solver, width in zip(model.solvers, model.widths, strict=True)
+    ]
+    first = jax.tree.map(lambda a: a[0], lanes)
+    shapes = jax.eval_shape(works[0].function, True, (problems, extra), first)
+    blank = jax.tree.map(lambda s: jnp.zeros((len(choice), *s.shape), s.dtype), shapes)
+    table = jax.tree.map(lambda a: a[None], (problems, extra))
+    return map_live(works, jnp.where(lanes.row == IDLE, IDLE, choice), (table, lanes), blank)
+
+
+def _answer_one(
+    question: Question, model: Model, solver: Solver, live: Array, table: Pytree, lane: Lane
+) -> Pytree:
+    problem, extra = jax.tree.map(lambda a: a[lane.row], table)
+    objective = model.objective(solver, live, problem, lane.tree, lane.theta)
+    return question(objective, lane._replace(extra=extra))
