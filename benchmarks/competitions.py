@@ -38,16 +38,26 @@ def load(name, settling):
     return f"{name} {part}", past, np.array([one.xx for one in series], float), PERIODS[step]
 
 
-def ours(past, horizon, period, dated):
-    """The mean and the ends of the 95% interval, (3, series, horizon), with the defaults."""
-    import jaxcomp as jc
-
+def as_table(past, period):
+    """Dates, and the series (series, dates) with their ends at the last of those."""
     n = max(map(len, past))
     y = np.array([np.pad(one, (n - len(one), 0), constant_values=np.nan) for one in past])
-    dates = pd.date_range(end="2000-01-01", periods=n, freq=f"{12 // period}MS")
+    return pd.date_range(end="2000-01-01", periods=n, freq=f"{12 // period}MS"), y
+
+
+def as_bands(table, series):
+    """A forecast's mean and the ends of its interval, (3, series, horizon)."""
+    return table[["mean", "lower", "upper"]].to_numpy().T.reshape(3, series, -1)
+
+
+def ours(past, horizon, period, dated):
+    """With the defaults."""
+    import jaxcomp as jc
+
+    dates, y = as_table(past, period)
     with warnings.catch_warnings(action="ignore"):
-        table = jc.discover(dates if dated else np.arange(n), y).forecast(horizon)
-    return table[["mean", "lower", "upper"]].to_numpy().T.reshape(3, len(past), horizon)
+        table = jc.discover(dates if dated else np.arange(len(dates)), y).forecast(horizon)
+    return as_bands(table, len(past))
 
 
 def theirs(method, horizon, period, series):

@@ -1,6 +1,6 @@
-"""`infer` against `search`: its optima, and simulated learners who update trial by trial.
+"""`infer` against `search`: its fits and time, and simulated learners who update trial by trial.
 
-python benchmarks/inference.py optima --series 52
+python benchmarks/inference.py optima
 python benchmarks/inference.py learners --series 1000
 """
 
@@ -22,17 +22,10 @@ def timed(function, *arguments):
     return jax.block_until_ready(function(*arguments)), time.perf_counter() - start
 
 
-def on_all_devices(function, *arguments):
+def batched(function, *arguments):
     """The compiled function of one series, for a batch, and the seconds that compiling took."""
-    mesh, split = (
-        jax.make_mesh((jax.device_count(),), "b", (jax.sharding.AxisType.Auto,)),
-        jax.P("b"),
-    )
-    batch = jax.shard_map(
-        jax.vmap(function), mesh=mesh, in_specs=split, out_specs=split, check_vma=False
-    )
     start = time.perf_counter()
-    return jax.jit(batch).lower(*arguments).compile(), time.perf_counter() - start
+    return jax.jit(jax.vmap(function)).lower(*arguments).compile(), time.perf_counter() - start
 
 
 def compare(title, found, best):
@@ -40,12 +33,22 @@ def compare(title, found, best):
 
 
 def optima(count, seed):
-    run = None
+    def infer(x, y):
+        return jc.infer(TREES, x, y, criterion="lml").log_likelihood
+
+    def search(x, y):
+        return jc.search(x, y, TREES, criterion="lml", center=False).log_likelihood
+
+    run, compiling = batched(infer, *workload.series(count, 100))
+    print(f"Compiling infer under vmap takes {compiling:.0f} s")
     for uneven in (False, True):
-        x, y = workload.series(count, 60, uneven, seed)
-        run = run or on_all_devices(lambda x, y: jc.infer(TREES, x, y).log_likelihood, x, y)[0]
-        best = jc.search(x, y, TREES, center=False).log_likelihood
-        compare("Uneven x" if uneven else "A grid", np.asarray(run(x, y)), best)
+        x, y = workload.series(count, 100, uneven, seed)
+        same = np.mean(abs(run(x, y) - search(x, y)) < 1e-3)
+        ours, host = np.median([[timed(f, x, y)[1] for f in (run, search)] for _ in range(5)], 0)
+        print(
+            f"{'Uneven x' if uneven else 'A grid'}: {same:.1%} of fits are those of search, in "
+            f"{ours:.2f} s against {host:.2f} s: {ours / host:.2f} times"
+        )
 
 
 def learner(x, y):
@@ -64,7 +67,7 @@ def learners(count, seed):
     x, y = workload.series(count, TRIALS, True, seed)
     order = np.random.default_rng(seed).permutation(TRIALS)
     x, y = x[:, order], y[:, order]
-    run, compiling = on_all_devices(learner, x, y)
+    run, compiling = batched(learner, x, y)
     (found, _), seconds = timed(run, x, y)
     print(f"One scan: {seconds:.1f} s, after {compiling:.0f} s of compiling", flush=True)
 
@@ -75,7 +78,7 @@ def learners(count, seed):
             result.predict(x[rows, t % TRIALS, None])
         return np.stack([result.log_likelihood for result in results], 1)
 
-    searches(slice(4), range(1, TRIALS + 1))  # It compiles.
+    searches(slice(None), (1, 10, TRIALS))  # It compiles.
     best, other = timed(searches, slice(None), range(1, TRIALS + 1))
     print(f"A batched search at each trial: {other:.1f} s, {other / seconds:.1f} times as long")
     compare("At the last trial", np.asarray(found)[:, -1], best[:, -1])
@@ -84,10 +87,9 @@ def learners(count, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["optima", "learners"])
-    parser.add_argument("--series", type=int, default=52, help="a multiple of the cores")
+    parser.add_argument("--series", type=int, default=64)
     parser.add_argument("--seed", type=int, default=1, help="0 helped to settle the starts")
     given = parser.parse_args()
-    jc.use_all_cores()
     jax.config.update("jax_enable_x64", True)
     {"optima": optima, "learners": learners}[given.what](given.series, given.seed)
 

@@ -6,16 +6,11 @@ The reference is the best of 100 random restarts, each run to convergence by the
 with none of the search's guesses. The generating likelihood is computed with SciPy.
 """
 
+import jax
 import numpy as np
 from scipy.stats import multivariate_normal
 
 import jaxcomp as jc
-from jaxcomp._data.series import Data
-from jaxcomp._kernels.layout import assign
-from jaxcomp._records.fits import Settings
-from jaxcomp._runtime import devices
-from jaxcomp._search import chunks
-from jaxcomp._search.runner import Runner, Task
 
 DRAWS, RESTARTS, NOISE = 40, 100, 0.01
 
@@ -32,18 +27,24 @@ def draw(rng: np.random.Generator, x: np.ndarray, components: int) -> tuple[np.n
 
 
 def restarts(rng: np.random.Generator, x: np.ndarray, y: np.ndarray, q: int) -> np.ndarray:
-    data, tree = Data(np.tile(x[:, None], (len(y), 1, 1)), y), jc.SM(q)
-    chunk, size = next(chunks.cut(data, chunks.survey(data), False)), (len(y), RESTARTS)
-    theta = [rng.uniform(-6, -1, size), *rng.normal(-np.log(q), 1, (q, *size))]
-    for _ in range(q):
-        theta += [len(x) / 2 * rng.random(size) ** 2, rng.uniform(np.log(0.01), 0, size)]
-    with devices.computing("float64"):
-        runner = Runner(chunk, assign([tree], 1), Settings())
-        (fits,) = runner.descend([Task(tree, np.arange(len(y)), np.stack(theta, -1))], 200, 1e-3)
-    return runner.to_density(runner.rows, fits.log_likelihood.max(1))
+    def descend(y: np.ndarray, start: jc.Params) -> jax.Array:
+        return jc.fit(jc.SM(q), x, y, start=start, n_starts=1, steps=200).log_likelihood
+
+    size, span, power = (len(y), RESTARTS), np.ptp(x), np.mean(y**2, 1, keepdims=True)
+    factors = tuple(
+        {
+            "frequency": len(x) / 2 * rng.random(size) ** 2 / span,
+            "bandwidth": (2 * np.pi * span * 0.01 ** rng.random(size)) ** -2,
+        }
+        for _ in range(q)
+    )
+    variances = power[..., None] * np.exp(rng.normal(-np.log(q), 1, (*size, q)))
+    starts = jc.Params(variances, factors, power * np.exp(rng.uniform(-6, -1, size)))
+    return np.max(jax.jit(jax.vmap(jax.vmap(descend, (None, 0))))(y, starts), 1)
 
 
 def main() -> None:
+    jax.config.update("jax_enable_x64", True)
     rng, x = np.random.default_rng(0), np.arange(100) / 10
     sizes = 1 + np.arange(DRAWS) % 6
     y, generating = map(np.array, zip(*(draw(rng, x, q) for q in sizes), strict=True))

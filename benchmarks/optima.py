@@ -42,9 +42,9 @@ def worst_nesting(result: jc.Result) -> float:
 
 def fresh(count: int) -> None:
     for uneven in (False, True):
-        x, y = workload.series(count, 100, uneven, seed=1009)
+        x, y = workload.series(count, 100, uneven, seed=2027)
         found = {
-            effort: jc.search(x, y, jc.COMPOSITIONS, effort=effort).log_likelihood
+            effort: jc.search(x, y, jc.COMPOSITIONS, criterion="lml", effort=effort).log_likelihood
             for effort in ("low", "default", "high")
         }
         best = np.max(list(found.values()), 0)
@@ -55,7 +55,7 @@ def fresh(count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--count", type=int, default=52, help="simulated series of each kind")
+    parser.add_argument("--count", type=int, default=104, help="simulated series of each kind")
     given = parser.parse_args()
     if not given.folder:
         return fresh(given.count)
@@ -69,7 +69,9 @@ def main() -> None:
         ("default", "float32"),
     ):
         start = time.perf_counter()
-        results[effort, dtype] = result = jc.search(x, y, effort=effort, dtype=dtype)
+        results[effort, dtype] = result = jc.search(
+            x, y, criterion="lml", effort=effort, dtype=dtype
+        )
         gain = result.log_likelihood[:, : best.shape[1]] - best
         print(
             f"{effort:8} {dtype} {np.mean(gain >= -1):13.1%} {np.mean(gain > 1):16.1%}"

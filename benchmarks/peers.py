@@ -26,7 +26,7 @@ def ours(texts, x, y, other, effort):
     times = []
     for data in [other, *[(x, y)] * 3]:
         start = time.perf_counter()
-        result = jc.search(*data, texts, effort=effort, progress=False)
+        result = jc.search(*data, texts, criterion="lml", effort=effort, progress=False)
         times.append(time.perf_counter() - start)
     return machine(), times[0], np.median(times[1:]), result.log_likelihood
 

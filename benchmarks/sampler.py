@@ -5,6 +5,7 @@ approximation. calibration.py uses it, and draws series from the same prior.
 """
 
 from functools import partial
+from operator import itemgetter
 
 import blackjax
 import jax
@@ -16,14 +17,12 @@ from scipy import special, stats
 import jaxcomp as jc
 from jaxcomp._data.series import Data, Frame
 from jaxcomp._fitting.coordinates import to_values
-from jaxcomp._fitting.limits import Limits, Rulebook
-from jaxcomp._kernels.layout import assign
+from jaxcomp._fitting.limits import Limits, PriorTable
 from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.roles import FAR, NOISE, VARIANCE, Warp
 from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._search import chunks
-from jaxcomp._search.runner import Runner, Task
 
 PARTICLES, MOVES = 500, 12
 _gram = jax.jit(jc.gram, static_argnums=0)
@@ -50,7 +49,7 @@ def from_prior(rng, limits, count):
 
 def draw(rng, tree, seen, x):
     """Flat parameters, and y at x, for a series that is seen on a grid from 0 to 1."""
-    book = Rulebook(
+    book = PriorTable(
         trees=(tree,), columns=1, stated=jc.Prior(), float32=False, prior=True, proper=True
     )
     frame, one, index = Frame(np.zeros(1), np.ones(1)), np.ones(()), index_of(tree, 1)
@@ -68,8 +67,10 @@ def draw(rng, tree, seen, x):
 
 
 @partial(jax.jit, static_argnums=0)
-def _log_evidence(plan, key, table, lane, particles, bounds):
-    objective = plan.objective(plan.fetch(table, lane))
+def _log_evidence(model, key, problem, tree, particles, bounds):
+    objective = model.objective(
+        model.solvers[0], True, model.view(problem, True), tree, particles[0]
+    )
     points, used = objective.points, bounds[0] < bounds[1]
 
     def log_prior(theta):
@@ -77,7 +78,9 @@ def _log_evidence(plan, key, table, lane, particles, bounds):
         return jnp.where(inside, -objective.limits.surprise(jnp.clip(theta, *bounds)), -jnp.inf)
 
     def log_likelihood(theta):
-        score = plan.solver.evaluate(objective.covariance(jnp.clip(theta, *bounds)), points).score
+        score = objective.solver.evaluate(
+            objective.covariance(jnp.clip(theta, *bounds)), points
+        ).score
         return jnp.nan_to_num(score.log_likelihood(points.n), nan=-1e30, neginf=-1e30)
 
     def temper(carry):
@@ -114,22 +117,19 @@ def log_evidence(x, y, trees, wanted, seed=0):
     data, rng = Data(np.tile(x[:, None], (len(y), 1, 1)), y), np.random.default_rng(seed)
     found = np.full(wanted.shape, -np.inf)
     with devices.computing("float64"):
-        for chunk in chunks.cut(data, chunks.survey(data), center=True):
-            runner = Runner(chunk, assign(trees, 1), Settings(criterion="evidence", prior=True))
-            for row, slot in zip(*np.nonzero(wanted[chunk.rows]), strict=True):
-                tree, rows = trees[slot], np.array([row])
-                limits, plan = Limits(*(a[0] for a in runner.limits(tree, rows))), runner.plan(tree)
-                padding = [(0, 0), (0, plan.layout.parameters - len(limits.lower))]
-                theta = from_prior(rng, limits, PARTICLES)
-                lanes = runner.lanes(
-                    plan.layout, Task(tree, rows, theta[None, :1]), np.ones((1, 1), bool)
-                )
-                given = jax.device_get(runner.table), jax.tree.map(lambda a: a[0], lanes)
+        job = chunks.Job(tuple(trees), Settings(criterion="evidence", prior=True), 1)
+        for chunk in chunks.cut(job, data):
+            for row, slot in zip(*np.nonzero(wanted[chunk.places]), strict=True):
+                tree = trees[slot]
+                limits = Limits(*(a[0] for a in chunk.limits(tree, np.array([row]))))
+                model, as_data = chunk.setting.model(job.layout(tree), [tree])
+                padding = [(0, 0), (0, model.layout.parameters - len(limits.lower))]
+                theta = np.pad(from_prior(rng, limits, PARTICLES), padding)
+                problem = jax.tree.map(itemgetter(row), chunk.problems)
+                given = problem, jax.tree.map(itemgetter(0), as_data)
                 key = jax.random.key(rng.integers(2**31))
-                own = _log_evidence(
-                    plan, key, *given, np.pad(theta, padding), np.pad(support(limits), padding)
-                )
-                found[chunk.rows[row], slot] = runner.to_density(row, float(own))
+                own = _log_evidence(model, key, *given, theta, np.pad(support(limits), padding))
+                found[chunk.places[row], slot] = chunk.to_density(row, float(own))
     return found
 
 

@@ -32,7 +32,8 @@ def search(cores, count, repeats, effort="default"):
     import jaxcomp as jc
     from jaxcomp._bench import timing, workload
 
-    small = 2 if jax.default_backend() == "cpu" else count  # It shares the batch's programs.
+    # It shares the batch's programs.
+    small = min(count, 64) if jax.default_backend() == "cpu" else count
     jc.search(*workload.series(small, 100, seed=2), jc.COMPOSITIONS)
     x, y = workload.series(count, 100, seed=1)
     seconds = timing.best_of(
