@@ -52,6 +52,7 @@ nav:
       - long-series.md
       - kernels.md
       - jax.md
+      - recipes.md
       - ecosystem.md
       - saved-results.md
       - experiments.md
@@ -70,6 +71,7 @@ nav:
       - reference/ecosystem.md
       - reference/experiments.md
   - Measurements:
+      - posterior.md
       - performance.md
       - experiment-results.md
       - bench.md

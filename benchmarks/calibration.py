@@ -1,27 +1,24 @@
 """Whether the probabilities mean what they say, on simulated series.
 
-    python benchmarks/calibration.py own experiments sampler cycles messy cost
+    python benchmarks/calibration.py experiments cycles messy cost
 
-own: draws from the search's own prior. experiments: draws from the experiments' prior, beside BIC.
-sampler: the weights against those of a slow sampler. cycles: intervals for periods, and cycles
-asserted in series that have none. messy: spikes, dips and a short last month. cost: the time of an
-evidence search over that of a maximum-likelihood one.
+experiments: draws from the experiments' prior, beside BIC. cycles: intervals for periods, and
+cycles asserted in series that have none. messy: spikes, dips and a short last month. cost: the time
+of the default search over that of maximum likelihood. posterior.py has the search's own prior.
 """
 
 import argparse
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
-import sampler
-from scipy import signal, stats
+from scipy import signal
 
 import jaxcomp as jc
 from jaxcomp import experiments
 from jaxcomp._bench import workload
-from jaxcomp._kernels.params import index_of
-from jaxcomp._kernels.roles import OFFSET
 
 TREES, X = jc.COMPOSITIONS, np.linspace(0, 7, 71)
 
@@ -35,34 +32,6 @@ def weigh(title, result, truth):
     print(f"{title}: right {right:.1%} (± {error:.1%}), says {said:.1%}, log score {score:.2f}")
 
 
-def own(rng, count):
-    """The last 9 points are kept back, to be forecast."""
-    x, truth = np.linspace(0, 1, 80), np.arange(count) % len(TREES)
-    values, y = zip(
-        *(sampler.draw(rng, TREES[i], x[:71] / x[70], x / x[70]) for i in truth), strict=True
-    )
-    x, y = x / x[70], np.array(y)
-    result = jc.search(x[:71], y[:, :71], TREES, criterion="evidence")
-    weigh("Own prior", result, truth)
-    table = result.forecast(9)
-    future = y[:, 71:].ravel()
-    print(f"  95% forecasts cover {np.mean((table.lower <= future) & (future <= table.upper)):.1%}")
-    hits = {}
-    for one, i, true in zip(result, truth, values, strict=True):
-        index = index_of(TREES[i], 1)
-        low, high = (
-            np.hstack([p.noise_variance, p.variances, *(v for f in p.factors for v in f.values())])
-            for p in one.candidate(TREES[i]).interval
-        )
-        for entry, inside in zip(index.entries, (low <= true) & (true <= high), strict=True):
-            lined = entry.term >= 0 and index.of(OFFSET, leaves=TREES[i].terms[entry.term])
-            hits.setdefault("slope" if lined else entry.role.name, []).append(inside)
-    each = ", ".join(f"{name} {np.mean(inside):.1%}" for name, inside in hits.items())
-    print(
-        f"  95% intervals of parameters cover {np.mean(np.hstack(list(hits.values()))):.1%}: {each}"
-    )
-
-
 def stimuli(rng, count):
     truth = np.arange(count) % len(TREES)
     noise = rng.uniform(0.05, 0.3, count)
@@ -74,19 +43,6 @@ def on_stimuli(rng, count):
     for criterion in ("evidence", "bic"):
         weigh(
             f"Experiments' prior, {criterion}", jc.search(X, y, TREES, criterion=criterion), truth
-        )
-
-
-def against_sampler(rng, count):
-    y, _ = stimuli(rng, max(count // 40, 1))
-    found = {c: jc.search(X, y, TREES, criterion=c).weights for c in ("evidence", "bic")}
-    # A tree that both criteria put at under 1 in 10,000 is not worth the sampler's time.
-    reference = sampler.weights(X, y, TREES, np.maximum(*found.values()) > 1e-4)
-    for criterion, weights in found.items():
-        distance = abs(weights - reference).sum(1) / 2
-        print(
-            f"Total variation from the sampler, {criterion}: "
-            f"{distance.mean():.3f} (± {stats.sem(distance):.3f})"
         )
 
 
@@ -107,13 +63,17 @@ def cycles(rng, count):
     }
     calls = {
         "discover": jc.discover,
-        "search": lambda x, y: jc.search(x, y, criterion="evidence"),
-        "search of the 13": lambda x, y: jc.search(x, y, TREES, criterion="evidence"),
+        "search": jc.search,
+        "search of the 13": lambda x, y: jc.search(x, y, TREES),
     }
     for name, call in calls.items():
-        pairs = zip(call(x, sines), periods[:, 0], strict=True)
-        covered = [any(c.interval[0] <= p <= c.interval[1] for c in r.cycles) for r, p in pairs]
-        print(f"{name}: the period's interval covers {np.mean(covered):.1%} of {count} noisy sines")
+        pairs = [(r.cycles, p) for r, p in zip(call(x, sines), periods[:, 0], strict=True)]
+        kept = [any(c.likely and abs(c.period / p - 1) < 0.1 for c in own) for own, p in pairs]
+        covered = [any(c.interval[0] <= p <= c.interval[1] for c in own) for own, p in pairs]
+        print(
+            f"{name}: of {count} noisy sines {np.mean(kept):.1%} keep their cycle, and its "
+            f"interval covers {np.mean(covered):.1%}"
+        )
         for kind, y in nulls.items():
             most = np.array([max([c.probability for c in r.cycles], default=0) for r in call(x, y)])
             print(
@@ -165,22 +125,23 @@ def messy(rng, count):
 
 
 def cost(rng, count):
-    (x, y), times = workload.series(64, 100), {"bic": [], "evidence": []}
-    for criterion in [*times] * 4:
-        start = time.perf_counter()
-        jc.search(x, y, TREES, criterion=criterion)
-        times[criterion].append(time.perf_counter() - start)
-    plain, evidence = (np.median(own[1:]) for own in times.values())
-    print(
-        f"Warm: evidence {evidence:.2f} s, maximum likelihood {plain:.2f} s: "
-        f"{evidence / plain:.2f} times"
-    )
+    lists = {"the 13": TREES, "the default list": None}
+    for (name, trees), n, uneven in product(lists.items(), (100, 20), (False, True)):
+        (x, y), times = workload.series(64, n, uneven), {"lml": [], "evidence": []}
+        for criterion in [*times] * 4:
+            start = time.perf_counter()
+            jc.search(x, y, trees, criterion=criterion, progress=False)
+            times[criterion].append(time.perf_counter() - start)
+        plain, evidence = (np.median(own[1:]) for own in times.values())
+        print(
+            f"{name}, {n} points {'at uneven x' if uneven else 'on a grid'}: evidence "
+            f"{evidence:.2f} s, maximum likelihood {plain:.2f} s: {evidence / plain:.2f} times",
+            flush=True,
+        )
 
 
 PARTS = {
-    "own": own,
     "experiments": on_stimuli,
-    "sampler": against_sampler,
     "cycles": cycles,
     "messy": messy,
     "cost": cost,

@@ -152,7 +152,7 @@ def matched(folder: Path) -> None:
     # The spectral patterns are the noisier. Equal noise on top hides most of that difference.
     for added in (0.0, 0.3):
         y = np.random.default_rng(0).normal(distinct, added)
-        result = jc.search(stimuli.x[0], y, progress=True)[copy]
+        result = jc.search(stimuli.x[0], y, criterion="bic", progress=True)[copy]
         names = np.array([str(kernel) for kernel in result.candidates])
         noise = pd.Series([result[i].best.params.noise_variance ** 0.5 for i in range(len(kind))])
         print(f"\n{len(y)} distinct, with noise of {added} added. Median fitted noise:")

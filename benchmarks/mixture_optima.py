@@ -52,7 +52,7 @@ def main() -> None:
     for q in range(1, 7):
         reference[sizes == q] = restarts(rng, x, y[sizes == q], q)
     for effort in ("default", "high"):
-        result = jc.search(x, y, jc.SPECTRAL_MIXTURES, center=False, effort=effort)
+        result = jc.search(x, y, jc.SPECTRAL_MIXTURES, criterion="bic", center=False, effort=effort)
         found = result.log_likelihood[np.arange(DRAWS), sizes - 1]
         print(
             f"{effort}: reaches the generating likelihood {np.mean(found >= generating):.1%}, "

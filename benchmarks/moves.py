@@ -27,7 +27,7 @@ def search(x, y, trees, effort):
     EFFORTS["trial"] = effort
     for _ in range(2):
         start = time.perf_counter()
-        result = jc.search(x, y, trees, effort="trial", progress=False)
+        result = jc.search(x, y, trees, criterion="bic", effort="trial", progress=False)
     return time.perf_counter() - start, result.log_likelihood
 
 

@@ -1,10 +1,11 @@
 """The slow, trusted reference for the evidence: BlackJAX's tempered SMC, from the prior.
 
 It shares the model and the prior with the search, and none of its starts, its optimiser or its
-approximation. calibration.py uses it, and draws series from the same prior.
+draws. posterior.py uses it.
 """
 
 from functools import partial
+from itertools import product
 from operator import itemgetter
 
 import blackjax
@@ -15,22 +16,22 @@ from blackjax.smc import resampling
 from scipy import special, stats
 
 import jaxcomp as jc
-from jaxcomp._data.series import Data, Frame
-from jaxcomp._fitting.coordinates import to_values
-from jaxcomp._fitting.limits import Limits, PriorTable
+from jaxcomp._data.series import Data
+from jaxcomp._fitting.limits import Limits
 from jaxcomp._kernels.params import index_of
-from jaxcomp._kernels.roles import FAR, NOISE, VARIANCE, Warp
+from jaxcomp._kernels.roles import FAR, Warp
 from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
-from jaxcomp._search import chunks
+from jaxcomp._search import chunks, stepping
 
-PARTICLES, MOVES = 500, 12
-_gram = jax.jit(jc.gram, static_argnums=0)
+PARTICLES, MOVES = 1000, 12
+_observed = jax.jit(partial(jc.sample_prior, noisy=True), static_argnums=1)
 
 
 def support(limits):
     """The bounds of θ. An angle comes round after π."""
-    return np.where(limits.upper < FAR, limits[:2], [[-np.pi / 2], [np.pi / 2]])
+    turns = (limits.most >= FAR) & (limits.precision == 0)
+    return np.where(turns, [[-np.pi / 2], [np.pi / 2]], [limits.least, limits.most])
 
 
 def from_prior(rng, limits, count):
@@ -41,33 +42,14 @@ def from_prior(rng, limits, count):
     normal = stats.truncnorm.ppf(u, *ends, limits.centre, sd)
     normal = np.select(
         [limits.warp == Warp.LOG, limits.warp == Warp.TAN],
-        [np.exp(normal), np.arctan(normal)],
+        [np.exp(np.minimum(normal, 50)), np.arctan(normal)],
         normal,
     )
     return np.where(limits.precision > 0, normal, lower + u * (upper - lower))
 
 
-def draw(rng, tree, seen, x):
-    """Flat parameters, and y at x, for a series that is seen on a grid from 0 to 1."""
-    book = PriorTable(
-        trees=(tree,), columns=1, stated=jc.Prior(), float32=False, prior=True, proper=True
-    )
-    frame, one, index = Frame(np.zeros(1), np.ones(1)), np.ones(()), index_of(tree, 1)
-    rows = book.table(np.diff(seen[:2]), frame, one)
-    (theta,) = from_prior(rng, Limits(*rows[book.codes(tree)].T), 1)
-    values = to_values(tree, theta, frame, one, float32=False)
-    with jax.enable_x64(True):
-        matrix = np.asarray(_gram(tree, index.unflatten(values), x))
-    matrix = (
-        matrix
-        + np.exp(theta[index.of(NOISE, VARIANCE)]).sum()
-        + values[index.noise] * np.eye(len(x))
-    )
-    return values, np.linalg.cholesky(matrix) @ rng.normal(size=len(x))
-
-
 @partial(jax.jit, static_argnums=0)
-def _log_evidence(model, key, problem, tree, particles, bounds):
+def _tempered(model, key, problem, tree, particles, bounds):
     objective = model.objective(
         model.solvers[0], True, model.view(problem, True), tree, particles[0]
     )
@@ -109,29 +91,68 @@ def _log_evidence(model, key, problem, tree, particles, bounds):
         return key, state, total + info.log_likelihood_increment
 
     start = key, blackjax.smc.tempered.init(particles), 0.0
-    return jax.lax.while_loop(lambda carry: carry[1][2] < 1, temper, start)[2]
+    key, state, total = jax.lax.while_loop(lambda carry: carry[1][2] < 1, temper, start)
+    return total, state.particles[resampling.systematic(key, state.weights, PARTICLES)]
 
 
-def log_evidence(x, y, trees, wanted, seed=0):
-    """Of y (series, n) at x (n,), for the `wanted` (series, trees); −inf for the others."""
-    data, rng = Data(np.tile(x[:, None], (len(y), 1, 1)), y), np.random.default_rng(seed)
-    found = np.full(wanted.shape, -np.inf)
+def posterior(x, y, trees, seed, prior=None, center=True, x_new=None):
+    """The log evidence (series, trees) of y (series, n) at x (series, n).
+
+    With `x_new` and no centring, also each tree's predictions there, (2, series, trees, m).
+    """
+    rng, found = np.random.default_rng(seed), np.empty((len(y), len(trees)))
+    moments = np.zeros((2, *found.shape, 0 if x_new is None else len(x_new)))
+    settings = Settings(prior=True, stated=prior or jc.Prior(), center=center)
     with devices.computing("float64"):
-        job = chunks.Job(tuple(trees), Settings(criterion="evidence", prior=True), 1)
-        for chunk in chunks.cut(job, data):
-            for row, slot in zip(*np.nonzero(wanted[chunk.places]), strict=True):
-                tree = trees[slot]
-                limits = Limits(*(a[0] for a in chunk.limits(tree, np.array([row]))))
+        job = chunks.Job(tuple(trees), settings, 1)
+        for chunk in map(stepping.resolve, chunks.cut(job, Data(x[..., None], y))):
+            for row, (slot, tree) in product(chunk.rows, enumerate(trees)):
+                place, limits = chunk.places[row], chunk.limits(tree, row[None])
+                limits = Limits(*(part[0] for part in limits))
                 model, as_data = chunk.setting.model(job.layout(tree), [tree])
                 padding = [(0, 0), (0, model.layout.parameters - len(limits.lower))]
                 theta = np.pad(from_prior(rng, limits, PARTICLES), padding)
                 problem = jax.tree.map(itemgetter(row), chunk.problems)
                 given = problem, jax.tree.map(itemgetter(0), as_data)
                 key = jax.random.key(rng.integers(2**31))
-                own = _log_evidence(model, key, *given, theta, np.pad(support(limits), padding))
-                found[chunk.places[row], slot] = chunk.to_density(row, float(own))
-    return found
+                own, theta = _tempered(model, key, *given, theta, np.pad(support(limits), padding))
+                found[place, slot] = chunk.to_density(row, float(own))
+                if x_new is not None:
+                    theta = np.asarray(theta)[:, : len(limits.lower)]
+                    values = chunk.to_values(tree, row.repeat(PARTICLES), theta)
+                    moments[:, place, slot] = _predicted(tree, values, x[place], y[place], x_new)
+    return found, moments
 
 
-def weights(x, y, trees, wanted):
-    return special.softmax(log_evidence(x, y, trees, wanted), 1)
+@partial(jax.jit, static_argnums=0)
+def _predicted(tree, values, x, y, x_new):
+    """The mean of y and of its square."""
+
+    def one(flat):
+        return jc.posterior(tree, index_of(tree, 1).unflatten(flat), x, y, x_new)
+
+    mean, _, variance = jax.vmap(one)(values)
+    return mean.mean(0), (variance + mean**2).mean(0)
+
+
+def reference(x, y, trees, **options):
+    """The weights by two runs, their mean error in total variation, and the mean and sd of y."""
+    runs = [posterior(x, y, trees, seed, **options) for seed in (0, 1)]
+    first, second = (special.softmax(evidence, 1) for evidence, _ in runs)
+    weights = special.softmax(np.logaddexp(runs[0][0], runs[1][0]), 1)
+    mean, square = np.sum(weights[..., None] * (runs[0][1] + runs[1][1]) / 2, 2)
+    # The average of two runs errs by half of their difference.
+    return weights, abs(first - second).sum(1).mean() / 4, mean, np.sqrt(square - mean**2)
+
+
+def drawn(rng, trees, prior, count, n):
+    """Series from a pinned prior, at random x: each one's tree and parameters, x, and y."""
+    truth, x = rng.integers(len(trees), size=count), rng.uniform(*prior.span[0], (count, n))
+    with jax.enable_x64(True):
+        keys = jax.random.split(jax.random.key(rng.integers(2**31)), (count, 2))
+        params = [prior.sample(key, trees[i]) for key, i in zip(keys[:, 0], truth, strict=True)]
+        y = [
+            _observed(*own)[0]
+            for own in zip(keys[:, 1], [trees[i] for i in truth], params, x, strict=True)
+        ]
+    return truth, params, x, np.array(y)

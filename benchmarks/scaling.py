@@ -34,10 +34,10 @@ def search(cores, count, repeats, effort="default"):
 
     # It shares the batch's programs.
     small = min(count, 64) if jax.default_backend() == "cpu" else count
-    jc.search(*workload.series(small, 100, seed=2), jc.COMPOSITIONS)
+    jc.search(*workload.series(small, 100, seed=2), jc.COMPOSITIONS, criterion="lml")
     x, y = workload.series(count, 100, seed=1)
     seconds = timing.best_of(
-        lambda: jc.search(x, y, jc.COMPOSITIONS, effort=effort).bic, 0, repeats
+        lambda: jc.search(x, y, jc.COMPOSITIONS, criterion="lml", effort=effort).bic, 0, repeats
     )
     return seconds, timing.peak_memory() / 2**30
 

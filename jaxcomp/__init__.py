@@ -17,8 +17,8 @@ from jaxcomp._data.examples import load_example
 from jaxcomp._data.inputs import read
 from jaxcomp._fitting.fit import Fit, fit
 from jaxcomp._fitting.guess import init_params
-from jaxcomp._fitting.infer import Belief, infer
 from jaxcomp._fitting.newton import damped_newton
+from jaxcomp._fitting.prior import Prior
 from jaxcomp._gp.likelihood import log_marginal_likelihood
 from jaxcomp._gp.posterior import (
     gram,
@@ -49,11 +49,12 @@ from jaxcomp._kernels.base import (
 )
 from jaxcomp._kernels.custom import define_kernel
 from jaxcomp._kernels.params import Params
-from jaxcomp._kernels.prior import Prior
-from jaxcomp._records.fits import Status
+from jaxcomp._posterior.infer import Belief, infer
+from jaxcomp._posterior.learn import Learning, learn
 from jaxcomp._result import Candidate, Result, load
 from jaxcomp._runtime.devices import use_all_cores
 from jaxcomp._solvers.conditioning import Posterior
+from jaxcomp._support.status import Status
 
 __all__ = [
     "AFTER",
@@ -74,6 +75,7 @@ __all__ = [
     "Candidate",
     "Fit",
     "Kernel",
+    "Learning",
     "Params",
     "Posterior",
     "Prediction",
@@ -88,6 +90,7 @@ __all__ = [
     "gram",
     "infer",
     "init_params",
+    "learn",
     "leave_one_out",
     "load",
     "load_example",

@@ -13,14 +13,15 @@ from jaxcomp._data.covariates import attach
 from jaxcomp._data.inputs import Inputs, gather, prepare
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
+from jaxcomp._fitting.prior import Prior
 from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._gp.arguments import is_traced
 from jaxcomp._grammar.bias import as_bias, split_list
 from jaxcomp._grammar.edits import with_period
 from jaxcomp._grammar.parsing import as_tree, as_trees
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import COMPOSITIONS, MAT12, PER, SPECTRAL_MIXTURES
-from jaxcomp._kernels.prior import Prior, as_prior, extended
+from jaxcomp._kernels.base import COMPOSITIONS, PER, SPECTRAL_MIXTURES
+from jaxcomp._kernels.prior import as_prior, check_trees, extended
 from jaxcomp._records.checkpoint import settings_of
 from jaxcomp._records.fits import Settings
 from jaxcomp._result import Result
@@ -34,7 +35,6 @@ from jaxcomp._support.checks import check_choice
 from jaxcomp._support.options import option
 
 MAX_PERIODS = 8
-_ROUGH = (MAT12, PER + MAT12)  # Without these, only a cycle can explain a random walk's jags.
 
 
 def search(
@@ -42,7 +42,7 @@ def search(
     y: ArrayLike | None = None,
     candidates: Iterable[Kernel | str] | Kernel | str | None = None,
     *,
-    criterion: str = "bic",
+    criterion: str = "evidence",
     center: bool = True,
     effort: str = "default",
     y_error: ArrayLike | None = None,
@@ -66,18 +66,17 @@ def search(
         x: (n,) or (n, columns); for a batch also (batch, n) or (batch, n, columns). It may hold
             dates. Without y, it is a pandas Series or DataFrame, or what `read` returns.
         y: (n,) or (batch, n). NaN is a missing point.
-        candidates: trees or their text. By default the 13 compositions, then SM(1) to SM(6), and
-            with the evidence also MAT12 and PER+MAT12.
-        criterion: "bic"; "evidence", which integrates out the parameters and the mean, so that the
-            weights are probabilities; or "lml", the likelihood alone.
+        candidates: trees or their text. By default the 13 compositions, then SM(1) to SM(6).
+        criterion: "evidence" integrates out the parameters and the mean, so that the weights are
+            probabilities. "lml" ranks the best fits by likelihood, and "bic" by BIC.
         center: remove the mean of y first, and add it back to predictions.
         effort: "low", "default" or "high": more starts and steps take more time.
         y_error: known standard deviations of y, which add to the fitted noise.
         log: fit log y, for positive data. Predictions and forecasts are still of y.
-        prior: fit under weak log-normal priors, where the default is maximum likelihood, or under a
-            `Prior` of your own. The evidence always has priors.
+        prior: a `Prior` of your own. The evidence always has priors; under the other criteria,
+            True gives weak ones in place of maximum likelihood.
         dtype: "float64" (the default, except on a TPU) or "float32".
-        seed: each gives other starts, and so may find other optima.
+        seed: each gives other starts and other draws.
         optimizer: an optax optimiser to use in place of `damped_newton`.
         progress: show a bar on standard error. By default a terminal gets one, and a log gets an
             occasional line once a job has run for 30 seconds.
@@ -100,12 +99,12 @@ def search(
         <Result: LIN+PER wins, of 2 candidates>
     """
     _refuse_tracers("search", x, y, y_error)
-    usual = COMPOSITIONS + SPECTRAL_MIXTURES + (_ROUGH if criterion == "evidence" else ())
-    trees = as_trees(usual if candidates is None else candidates)
+    trees = as_trees(COMPOSITIONS + SPECTRAL_MIXTURES if candidates is None else candidates)
     settings = _settings("search", criterion, center, effort, prior, dtype, seed, period_range)
     settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
     known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
     trees = tuple(dict.fromkeys([*trees, *known]))
+    check_trees(settings.stated, trees)
     data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
     _check_sign(data, labels, nonnegative)

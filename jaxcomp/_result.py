@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcomp._analysis import checks, choosing, driven, forecast, parts, prediction, uncertainty
+from jaxcomp._analysis import checks, choosing, drawn, driven, forecast, parts, prediction
 from jaxcomp._analysis.backtest import Backtest, backtest
 from jaxcomp._analysis.changes import Change, changes
 from jaxcomp._analysis.checks import Checks
+from jaxcomp._analysis.cycles import Cycle, cycles
 from jaxcomp._analysis.effects import Effect, effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import Decomposition
 from jaxcomp._analysis.prediction import Prediction
-from jaxcomp._analysis.uncertainty import Cycle
 from jaxcomp._analysis.update import extend
 from jaxcomp._data.inputs import Inputs
 from jaxcomp._data.validation import check_new_points
@@ -28,8 +28,9 @@ from jaxcomp._kernels.base import LIN, RBF
 from jaxcomp._kernels.params import Params
 from jaxcomp._present import words
 from jaxcomp._records import saving
-from jaxcomp._records.fits import Fits, Status
+from jaxcomp._records.fits import Fits
 from jaxcomp._search.covariates import refit
+from jaxcomp._support.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,6 +65,7 @@ class Candidate:
     n_params: int
     status: Status
     log_evidence: float = math.nan  # NaN unless that is the criterion
+    effective_draws: float = math.nan  # see `Result.effective_draws`
     _interval: Callable[[], tuple[Params, Params] | None] | None = field(
         default=None, repr=False, compare=False
     )
@@ -73,7 +75,7 @@ class Candidate:
         """Each parameter's 95% interval.
 
         Returns:
-            The lower ends and the upper ends, or None for a failed fit or one saved in format 1.
+            The lower ends and the upper ends, or None for a failed fit.
 
         Examples:
             >>> low, high = result.best.interval
@@ -104,6 +106,7 @@ class Candidate:
             "n_params": self.n_params,
             **self._parameters(self.params),
             "log_evidence": _plain(self.log_evidence),
+            "effective_draws": _plain(self.effective_draws),
             "interval": [self._parameters(end) for end in ends] or None,
         }
 
@@ -165,7 +168,7 @@ class Result:
 
         Examples:
             >>> result.criterion
-            'bic'
+            'evidence'
         """
         return self._fits.settings.criterion
 
@@ -207,10 +210,25 @@ class Result:
             An array like `log_likelihood`, which is NaN unless the criterion is "evidence".
 
         Examples:
-            >>> jc.search(x, y, ["LIN", "LIN+PER"], criterion="evidence").log_evidence.argmax()
+            >>> jc.search(x, y, ["LIN", "LIN+PER"]).log_evidence.argmax()
             np.int64(1)
         """
         return self._per_candidate(self._fits.log_evidence, -np.inf)
+
+    @property
+    def effective_draws(self) -> np.ndarray:
+        """How many independent draws each candidate's posterior is worth.
+
+        Its log evidence is good to about 1 / √that. Under 10, compare another `seed`.
+
+        Returns:
+            An array like `log_likelihood`, with NaN where the evidence is not from draws.
+
+        Examples:
+            >>> print(result.effective_draws[1] > 10)
+            True
+        """
+        return self._per_candidate(self._fits.effective_draws, np.nan)
 
     @property
     def cycles(self) -> tuple[Cycle, ...]:
@@ -218,14 +236,15 @@ class Result:
 
         Returns:
             Each cycle once, the most probable first, with its `period`, a 95% `interval` and its
-            `probability`. Those under 25% are left out.
+            `probability` against a rough function with no cycle. Those under 25% are left out.
+            Without the evidence the probability is NaN, and they are those of most of the weight.
 
         Examples:
             >>> round(result.cycles[0].period, 1)
             1.0
         """
         self._single("cycles")
-        return uncertainty.cycles(self._fits)
+        return cycles(self._fits)
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -504,9 +523,9 @@ class Result:
             >>> [(part.kernel, round(part.share, 1)) for part in result.decompose().parts]
             [(LIN, 0.9), (PER, 0.1)]
         """
-        fitted = self._fitted("decompose()", candidate)
+        slot = self._slot("decompose()", candidate)
         fits, new = self._fits, None if x_new is None else self._points(x_new)
-        found = parts.decompose(fitted, fits.fitted_labels, None if new is None else new[0])
+        found = parts.decompose(fits, slot, None if new is None else new[0])
         if not fits.driven:
             return found
         if new is None:
@@ -522,7 +541,7 @@ class Result:
         Examples:
             >>> print(result.describe())
             y rises by 31.9 per year (30.7 to 33.2).
-            It has a cycle of 12.02 months (12.00 to 12.04). ...
+            It has a cycle of 1 year (12 months), ...
         """
         self._single("describe()")
         return "\n".join(words.describe(self._fits))
@@ -537,7 +556,7 @@ class Result:
             >>> print(result.check().warnings[0])  # LIN+PER misses that the cycle grows.
             No candidate fits well: the best leaves a pattern in its errors ...
         """
-        fitted = self._fitted("check()", candidate)
+        fitted = Fitted.of(self._fits, 0, self._slot("check()", candidate))
         found = checks.check(fitted, self._fits.fitted_labels, forecast.check_level(level))
         return replace(found, predicted=found.predicted + self._offsets())
 
@@ -721,10 +740,11 @@ class Result:
             raise ValueError(f"{tree} was not fitted. Choose among the candidates: {names}.")
         return np.asarray(self._fits.tree_index == trees.index(tree))
 
-    def _fitted(self, name: str, candidate: Kernel | str | None) -> Fitted:
+    def _slot(self, name: str, candidate: Kernel | str | None) -> int:
         self._single(name)
-        slot = None if candidate is None else int(self._slots_of(candidate)[0].argmax())
-        return Fitted.of(self._fits, 0, slot)
+        return int(
+            (self._fits.score if candidate is None else self._slots_of(candidate))[0].argmax()
+        )
 
     def _backtest(
         self, fits: Fits, horizon: int, folds: int, level: float, progress: bool | None
@@ -760,7 +780,8 @@ class Result:
             n_params=int(fits.n_params[0, slot]),
             status=Status(fits.status[0, slot]),
             log_evidence=float(fits.log_evidence[0, slot]),
-            _interval=partial(uncertainty.interval, fits, slot),
+            effective_draws=float(fits.effective_draws[0, slot]),
+            _interval=partial(drawn.interval, fits, slot),
         )
 
 

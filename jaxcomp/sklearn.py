@@ -44,7 +44,7 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
         self,
         candidates: Sequence[Kernel | str] | str | None = None,
         *,
-        criterion: str = "bic",
+        criterion: str = "evidence",
         effort: str = "default",
         center: bool = True,
         seed: int = 0,

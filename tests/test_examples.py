@@ -18,7 +18,7 @@ PARSER = doctest.DocTestParser()
 PREAMBLE = PARSER.get_examples(f"{jaxcomp.__doc__}\n{jaxcomp.experiments.__doc__}")
 # An example is slow if it compiles a search of its own, beyond the one behind `result`.
 SLOW = re.compile(
-    r"\b(discover|optimizer|batch|table, cand\w+|backtest|update|report|jc\.fit|jc\.infer"
+    r"\b(discover|optimizer|batch|table, cand\w+|backtest|update|report|jc\.(fit|infer|learn)"
     r"|study|simulate|observers|Observers|recover_structures|matched_set"
     r"|people|fit_people|sensitivity)\b"
 )

@@ -8,11 +8,15 @@ import interface
 import pytest
 
 RELEASED = json.loads((Path(__file__).parent / "saved" / "interface-1.json").read_text("utf-8"))
-# The one default that differs: left out, `log` is for the evidence to decide.
+# The defaults that differ: the evidence is the criterion, and it decides `log`.
 _DISCOVER = RELEASED["names"]["jaxcomp.discover"]
 _DISCOVER[_DISCOVER.index("log=False")] = "log=None"
 for _command in ("search", "discover", "forecast"):
     RELEASED["flags"][f"jaxcomp {_command} --log"]["default"] = "None"
+for _name in ("jaxcomp.search", "jaxcomp.sklearn.CompositionalRegressor"):
+    _words = RELEASED["names"][_name]
+    _words[_words.index("criterion='bic'")] = "criterion='evidence'"
+RELEASED["flags"]["jaxcomp search --criterion"]["default"] = "'evidence'"
 
 
 def accepts(new, old):

@@ -58,7 +58,7 @@ def test_the_architecture_page_names_files_that_exist():
     assert paths and missing == []
 
 
-@pytest.mark.parametrize("page", ["kernels", "jax", "evidence"])
+@pytest.mark.parametrize("page", ["kernels", "jax", "evidence", "recipes"])
 @pytest.mark.slow
 def test_the_examples_in_the_docs_run(page):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")

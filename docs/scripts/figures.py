@@ -26,6 +26,7 @@ CAPTIONS = {
     "_present": "sentences, figures, the report",
     "_analysis": "forecasts, parts, checks",
     "_search": "chunks, jobs, the open search",
+    "_posterior": "weighted draws; infer, learn",
     "_records": "fits as data; the search's step",
     "_gp": "likelihood, posterior; devices",
     "_solvers": "one interface, one chooser",

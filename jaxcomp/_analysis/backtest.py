@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis import forecast
-from jaxcomp._analysis.uncertainty import cycles
+from jaxcomp._analysis.cycles import cycles
 from jaxcomp._data.covariates import Covariates
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.series import Data
@@ -174,7 +174,7 @@ def _seasonal_naive(fits: Fits, origins: np.ndarray, actual: np.ndarray) -> np.n
     x, y = x[:, 0], np.exp(y) if fits.labels.log else y
     step, ahead = spacing_of(x), x[origins[:, None] + np.arange(actual.shape[1])]
     last, options = x[origins - 1, None], []
-    for period in (cycle.period for cycle in cycles(fits) if cycle.probability >= 0.5):
+    for period in (cycle.period for cycle in cycles(fits) if cycle.likely):
         period = max(round(period / step), 1) * step
         earlier = ahead - period * np.ceil((ahead - last) / period - 1e-6)
         if earlier.min() > x[0] - step / 2:

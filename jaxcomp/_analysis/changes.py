@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcomp._analysis.drawn import parameters
 from jaxcomp._analysis.driven import columns_at
 from jaxcomp._analysis.effects import ASSERTED
 from jaxcomp._analysis.sizes import Size, likely
@@ -122,11 +123,12 @@ def _edges(fits: Fits, slot: int, x: np.ndarray) -> Iterator[_Edge]:
             groups[[*opens, *closes][0], closes[0] if opens and closes else None, white].append(
                 number
             )
+    draws = parameters(fits, [slot])[slot] if groups else np.zeros(0)
     for (leaf, end, white), numbers in groups.items():
         at, width = (float(factors[leaf][name]) for name in ("location", "width"))
-        sd = np.nan_to_num(fits.sd[0, slot, index_of(tree, 1).of(LOCATION, leaves=[leaf])[0]])
-        # Between two points, the curvature says nothing of where a sharp change lies.
-        blur = float(np.clip(sd * np.ptp(x), spacing_of(x) / 4, max(3 * width, spacing_of(x))))
+        places = draws[:, index_of(tree, 1).of(LOCATION, leaves=[leaf])[0]]
+        sd = np.quantile(abs(places - at), 0.68)
+        blur = float(np.clip(sd, spacing_of(x) / 4, max(3 * width, spacing_of(x))))
         until = None if end is None else float(factors[end]["location"])
         terms = [number in numbers for number in range(len(tree.terms))]
         if x[0] < at < x[-1] and (until is None or ((x > at) & (x < until)).any()):

@@ -116,18 +116,24 @@ def grown(fits: Fits, data: Data, new: Dataset) -> np.ndarray:
 
 def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Prediction:
     """As `prediction.predict_each`, which is of what the drivers leave."""
-    if not fits.driven:
-        return prediction.predict_each(fits, x_new, wanted)
-    columns = columns_at(fits, x_new)
-    each = np.array(prediction.predict_each(fits, x_new, wanted))
+    each = prediction.predict_each(fits, x_new, wanted)
+    return with_effects(each, effects_at(fits, x_new, wanted)) if fits.driven else each
+
+
+def effects_at(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:
+    """The mean and the standard deviation (2, batch, slots, m) of what the drivers add."""
+    columns, found = columns_at(fits, x_new), np.zeros((2, *fits.status.shape, x_new.shape[1]))
     live = np.argwhere(np.isfinite(fits.log_likelihood) & (True if wanted is None else wanted))
     places = [(row, slot, part) for row, slot in live for part in slices(x_new.shape[1], PROBES)]
     for some in (places[part] for part in slices(len(places), _AT_ONCE)):
         questions = [Question(i, k, x_new[i, m, 0], None, columns[i, m]) for i, k, m in some]
         for place, answer in zip(some, ask(fits, questions), strict=True):
-            each[0, *place] += answer.shift
-            each[1:, *place] = np.hypot(each[1:, *place], np.linalg.norm(_root(answer), axis=1))
-    return Prediction(*each)
+            found[:, *place] = answer.shift, np.linalg.norm(_root(answer), axis=1)
+    return found
+
+
+def with_effects(each: Prediction, effects: np.ndarray) -> Prediction:
+    return Prediction(each.mean + effects[0], *np.hypot(each[1:], effects[1]))
 
 
 def predict(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis import driven, prediction
+from jaxcomp._analysis.drawn import predicting
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._data.labels import Labels
 from jaxcomp._records.fits import Fits
-from jaxcomp._support.numerics import slices
 from jaxcomp._support.options import option
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 MAX_HORIZON = 100_000
 MAX_VALUES = 20_000_000
 MAX_PATH = 5_000
+_PATH_DRAWS = 64
 
 
 def check_level(level: float) -> float:
@@ -104,13 +105,21 @@ def tails(level: float) -> list[float]:
 def mixture(fits: Fits, x_new: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
     """The mean and then each quantile of a new observation, (1 + quantiles, batch, m)."""
     result = np.empty((1 + len(probabilities), *x_new.shape[:2]))
-    for rows in slices(len(fits), max(1, (1 << 22) // (fits.weights.shape[1] * x_new.shape[1]))):
-        some, weights = fits.rows(rows), fits.weights[rows]
-        each = driven.predict_each(some, x_new[rows], prediction.worthwhile(some, weights, 1e-6))
-        result[0, rows] = prediction.mix(prediction.in_users_units(some, each), weights).mean
+    wanted = prediction.worthwhile(fits, fits.weights, 1e-6)
+    for piece in prediction.in_pieces(fits, x_new, wanted):
+        rows, points, drawn, each = piece
+        some, weights, pooled = fits.rows(rows), fits.weights[rows], piece.pooled(wanted.shape[1])
+        if fits.driven:
+            effects = driven.effects_at(some, x_new[rows, points], wanted[rows])
+            pooled = driven.with_effects(pooled, effects)
+            each = driven.with_effects(
+                each, np.take_along_axis(effects, drawn.slots[None, ..., None], 2)
+            )
+        mixed = prediction.mix(prediction.in_users_units(some, pooled), weights)
+        result[0, rows, points] = mixed.mean
         for i, probability in enumerate(probabilities, 1):
-            quantile = mixture_quantile(each.mean, each.std, weights, probability)
-            result[i, rows] = some.to_y(quantile)
+            quantile = mixture_quantile(each.mean, each.std, drawn.weights(weights), probability)
+            result[i, rows, points] = some.to_y(quantile)
     return np.maximum(result, _floor(fits)[:, None])
 
 
@@ -134,17 +143,27 @@ def mixture_quantile(
 
 
 def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Paths of new observations (batch, count, m), each from one candidate drawn by weight."""
+    """Paths of new observations (batch, count, m), each from one draw of the posterior."""
     check_request(max(x_new.shape[1], 1), len(fits), (), count)
     paths = np.full((len(fits), count, x_new.shape[1]), np.nan)
     random = np.random.default_rng(seed)
+    # Each draw of the parameters costs a factorisation, so paths share them.
+    distinct = min(count, _PATH_DRAWS, max(4, (1 << 13) // max(x_new.shape[1], 1)))
     for row in np.flatnonzero(fits.weights.any(1)).tolist():
-        slots = random.choice(fits.weights.shape[1], count, p=fits.weights[row])
-        for slot in np.unique(slots):
-            fitted, own = Fitted.of(fits, row, slot), slots == slot
+        one = fits.rows(np.array([row]))
+        drawn = predicting(one, prediction.worthwhile(one, one.weights))
+        totals = drawn.weights(one.weights)[0].cumsum()
+        picks = np.searchsorted(
+            totals, (np.arange(distinct) + random.random()) / distinct * totals[-1]
+        )
+        picks = random.permutation(np.resize(random.permutation(picks), count))
+        for pick in np.unique(picks):
+            fitted, own = Fitted.of(drawn.fits, 0, pick), picks == pick
             paths[row, own] = fitted.sample(x_new[row], int(own.sum()), int(random.integers(2**31)))
-            if fits.driven:
-                paths[row, own] += driven.sample(fits, row, slot, x_new[row], own.sum(), random)
+        slots = drawn.slots[0, picks]
+        for slot in np.unique(slots) if fits.driven else ():
+            own = slots == slot
+            paths[row, own] += driven.sample(fits, row, slot, x_new[row], own.sum(), random)
     return np.maximum(fits.to_y(paths), _floor(fits)[:, None, None])
 
 

@@ -18,6 +18,7 @@ _SAME = 0.4  # In cycles over the span, as are the next.
 _BESIDE = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # Where the noise about a harmonic is measured.
 _CLEAR = 7.0  # The power of a harmonic that matters, over that noise.
 _SLIGHT = 0.03  # A share of the power.
+_UNRELATED = 3  # Minus the logarithm of the correlation between neighbouring points.
 _SPARSEST = 3  # Harmonics that a longer cycle may need, for each one that is clear.
 
 
@@ -32,6 +33,8 @@ def shown(period: float, lengthscale: float, x: np.ndarray, y: np.ndarray) -> Sh
     span, grid = np.ptp(x), grid_of(x)
     if span < _TURNS * period:
         return own
+    if grid.found and (whole := _locked(period, lengthscale, span, float(grid.spacing[0]))):
+        return Shown(whole, 0.0)
     # Harmonic k has about exp(−(kℓ)²/2) of the variance, and a fit in little noise uses the third.
     orders = np.arange(1, min(3 + int(4 / lengthscale), _MOST_HARMONICS, len(x) // 6) + 1)
     cells = span / grid.spacing[0] if grid.found else np.inf
@@ -55,13 +58,24 @@ def shown(period: float, lengthscale: float, x: np.ndarray, y: np.ndarray) -> Sh
         left = excess[~inside].sum() / excess.sum()
         # Faint harmonics may matter together.
         together = (excess / noise)[~inside].sum() > 4 * np.sqrt((~inside).sum()) + 1
-        whole = not (clear & ~inside).any() and left < (1 if together else 3) * _SLIGHT
+        whole = not (clear & ~inside).any() and left < (1 if together else 6) * _SLIGHT
         if whole and fundamental > _TURNS:
             dense = multiples[clear].max() <= _SPARSEST * clear.sum()
             if abs(fundamental - span / period) < _SAME or not dense:
                 return own
             return Shown(float(span / fundamental), orders[strongest] / count)
     return own
+
+
+def _locked(period: float, lengthscale: float, span: float, step: float) -> float | None:
+    """A whole number of steps, if the cycle is too sharp to slip from one point to the next.
+
+    Its period then says how fast each point of the turn drifts, and may be to either side.
+    """
+    steps = round(period / step)
+    apart = steps > 1 and 2 * np.sin(np.pi / steps) ** 2 / lengthscale**2 > _UNRELATED
+    slip = abs(period - steps * step) * span / period
+    return steps * step if apart and slip < step / 2 else None
 
 
 def _folded(frequencies: np.ndarray, cells: float) -> np.ndarray:

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxcomp._analysis.drawn import predicting
 from jaxcomp._analysis.fitted import Fitted
-from jaxcomp._data.labels import Labels, Places
+from jaxcomp._data.labels import Places
 from jaxcomp._grammar.trees import Kernel, Product, combine
+from jaxcomp._records.fits import Fits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,15 +83,18 @@ class Decomposition:
         return pd.DataFrame(columns, pd.Index(self.x, name="x") if np.ndim(self.x) == 1 else None)
 
 
-def decompose(fitted: Fitted, labels: Labels, x_new: np.ndarray | None = None) -> Decomposition:
-    """The parts at x_new (m, columns), by default at the observed points."""
-    tree, n = fitted.tree, len(fitted.y)
+def decompose(fits: Fits, slot: int, x_new: np.ndarray | None = None) -> Decomposition:
+    """One slot's parts at x_new (m, columns), by default at the observed points."""
+    fitted, labels = Fitted.of(fits, 0, slot), fits.fitted_labels
+    drawn = predicting(fits, np.arange(fits.status.shape[1])[None] == slot).fits
+    draws = [Fitted.of(drawn, 0, place) for place in range(drawn.status.shape[1])]
+    tree, n, white = fitted.tree, len(fitted.y), fitted.white
     points = fitted.x if x_new is None else np.concatenate([fitted.x, x_new])
-    means, stds = fitted.terms(points)
-    white = fitted.white
+    each, spreads = np.stack([draw.terms(points) for draw in draws], 1)
+    means, stds = each.mean(0), np.sqrt(np.mean(spreads**2, 0) + each.var(0))
     # Parts are correlated, so their variances are compared with their own sum and not with y's.
     sizes = np.where(white, np.mean(stds[:, :n] ** 2, 1), np.var(means[:, :n], 1))
-    noise = float(fitted.params.noise_variance + np.mean(fitted.y_error**2))
+    noise = np.mean([draw.params.noise_variance for draw in draws]) + np.mean(fitted.y_error**2)
     total, shown = sizes.sum() + noise, slice(0 if x_new is None else n, None)
     parts = tuple(
         Part(combine(Product, [tree.leaves[i] for i in term]), mean[shown], std[shown], size)
@@ -98,4 +103,5 @@ def decompose(fitted: Fitted, labels: Labels, x_new: np.ndarray | None = None) -
         )
     )
     x = points[shown] if points.shape[1] > 1 else labels.to_index(points[shown, 0])
-    return Decomposition(tree, x, fitted.centre(), parts, float(noise / total))
+    centre = float(np.mean([draw.centre() for draw in draws]))
+    return Decomposition(tree, x, centre, parts, float(noise / total))

@@ -1,20 +1,23 @@
 """Posteriors of whole batches of fits, in the data's units."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxcomp._analysis.drawn import Drawn, predicting
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._records.fits import Fits
 from jaxcomp._runtime import devices
-from jaxcomp._search.chunks import Chunk, Job, cut
+from jaxcomp._search.chunks import Job, cut
 from jaxcomp._search.placing import as_tasks
-from jaxcomp._search.tasks import Lane, Task, run
+from jaxcomp._search.tasks import Lane, run
 from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._support.numerics import power_of_two, slices
 
 _MOST_SKEW = 2  # A mean over its median.
+_SERIES, _POINTS = 256, 1 << 14  # The most in a piece: series, and points over all of them.
 
 
 class Prediction(NamedTuple):
@@ -56,20 +59,53 @@ class Prediction(NamedTuple):
         return self.function_std**2
 
 
-def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Prediction:
-    """Each slot's posterior (batch, slots, m) at x_new (batch, m, columns).
+class Piece(NamedTuple):
+    """What each draw predicts, for some series at some of the points."""
 
-    It is NaN where there is no fit, and where `wanted` (batch, slots) is false.
-    """
-    live = np.isfinite(fits.log_likelihood) & (True if wanted is None else wanted)
-    m = x_new.shape[1]
+    rows: slice
+    points: slice
+    drawn: Drawn
+    each: Prediction  # (series, draws, points)
+
+    def pooled(self, slots: int) -> Prediction:
+        """The moments (series, slots, points) of each slot's draws."""
+        owned = self.drawn.shares[:, None] * (
+            self.drawn.slots[:, None] == np.arange(slots)[:, None]
+        )
+        owned = owned * ~np.isnan(self.each.mean).any(2)[:, None]
+        total = owned.sum(2, keepdims=True)
+        owned, each = owned / np.where(total > 0, total, 1), np.nan_to_num(self.each)
+        mean = owned @ each[0]
+        gaps = each[0] - np.take_along_axis(mean, self.drawn.slots[..., None], 1)
+        stds = np.sqrt(owned @ (each[1:] ** 2 + gaps**2))
+        return Prediction(*np.where(total > 0, [mean, *stds], np.nan))
+
+
+def in_pieces(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Iterator[Piece]:
+    """For x_new (batch, m, columns) and the `wanted` (batch, slots), in bounded memory."""
+    wanted = np.ones_like(fits.status, bool) if wanted is None else wanted
+    for rows in slices(len(fits), max(1, min(_SERIES, _POINTS // max(x_new.shape[1], 1)))):
+        drawn = predicting(fits.rows(rows), wanted[rows])
+        for points in slices(x_new.shape[1], _POINTS):
+            yield Piece(rows, points, drawn, _at_parameters(drawn.fits, x_new[rows, points]))
+
+
+def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Prediction:
+    """Each slot's posterior (batch, slots, m). It is NaN where no fit is there or wanted."""
+    result = np.full((3, *fits.status.shape, x_new.shape[1]), np.nan)
+    for piece in in_pieces(fits, x_new, wanted):
+        result[:, piece.rows, :, piece.points] = piece.pooled(fits.status.shape[1])
+    return Prediction(*result)
+
+
+def _at_parameters(fits: Fits, x_new: np.ndarray) -> Prediction:
+    """The same for the parameters in each slot, taken as known."""
+    live, m = np.isfinite(fits.log_likelihood), x_new.shape[1]
     result = np.full((3, *live.shape, m), np.nan)
     settings = replace(fits.settings, dtype=devices.widest_dtype())
     with devices.computing(settings.dtype):
         for chunk in cut(Job(fits.trees, settings, fits.columns), fits.modelled, grids=False):
             found = as_tasks(chunk, fits, live)
-            if settings.criterion == "evidence":
-                found = [(_with_doubt(chunk, fits, task, slots), slots) for task, slots in found]
             # Each slice factorises again, which costs less than its solves once it has n points.
             size = 32 if m <= 32 else max(256, min(chunk.shape.n, max(1024, 2 * power_of_two(m))))
             shift, scale = (part[:, None] for part in chunk.series.frame)
@@ -79,7 +115,7 @@ def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None
                 new = np.pad(new, [(0, 0), (0, size - new.shape[1]), (0, 0)], mode="edge")
                 outputs = run(_posterior, chunk, [task for task, _ in found], blank, new)
                 for (task, slots), output in zip(found, outputs, strict=True):
-                    mean, function, total = _over_parameters(output)
+                    mean, function, total = np.asarray(output)[:, :, 0]
                     scaled = np.stack([mean, np.sqrt(total), np.sqrt(function)])
                     scaled *= chunk.heights.scale[task.rows, None]
                     result[:, chunk.places[task.rows], slots, part] = scaled
@@ -132,33 +168,6 @@ def mix(each: Prediction, weights: np.ndarray) -> Prediction:
     spread = (each.mean - mean[..., None, :]) ** 2
     stds = (np.sqrt((share * np.nan_to_num(spread + std**2)).sum(-2)) for std in each[1:])
     return Prediction(mean, *stds)
-
-
-def _with_doubt(chunk: Chunk, fits: Fits, task: Task, slots: np.ndarray) -> Task:
-    """The mode, then a standard deviation forward along each axis of the doubt, then back."""
-    size = task.theta.shape[-1]
-    axes = fits.spread[chunk.places[task.rows], slots, :size, :size].transpose(0, 2, 1)
-    moves = np.where(axes.any(-1, keepdims=True), axes, np.nan)
-    sides = chunk.within_limits(
-        task.tree, task.rows, task.theta, np.concatenate([moves, -moves], 1)
-    )
-    return task._replace(theta=np.concatenate([task.theta, sides], 1))
-
-
-def _over_parameters(each: Posterior) -> tuple[np.ndarray, ...]:
-    """The mode's mean, and its variances with the doubt, from the starts of `_with_doubt`.
-
-    Along each axis the mean is taken as linear, and the logarithm of a variance as a parabola.
-    """
-    mean, *variances = map(np.asarray, each)
-    # The mode's mean is what is reported, so the spread is measured about it.
-    spread = np.nansum((mean[:, 1:] - mean[:, :1]) ** 2, 1) / 2
-    with np.errstate(invalid="ignore", divide="ignore"):
-        ratios = [sum(np.split(v[:, 1:] / v[:, :1], 2, 1)) / 2 for v in variances]
-        growths = [np.exp(np.nansum(np.log(np.clip(r, 0.5, 2)), 1)) for r in ratios]
-    function, noise = variances[0][:, 0] * growths[0], (variances[1] - variances[0])[:, 0]
-    total = np.maximum(variances[1][:, 0] * growths[1], function + noise)
-    return mean[:, 0], function + spread, total + spread
 
 
 def _posterior(objective: Objective, lane: Lane) -> Posterior:

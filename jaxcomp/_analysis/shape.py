@@ -9,9 +9,9 @@ from itertools import compress
 
 import numpy as np
 
+from jaxcomp._analysis.cycles import Cycle, cycles
 from jaxcomp._analysis.sizes import Size, likely, quantiles
 from jaxcomp._analysis.terms import Term, factors_of, summarise
-from jaxcomp._analysis.uncertainty import Cycle, cycles
 from jaxcomp._data.grid import grid_of
 from jaxcomp._records.fits import Fits
 from jaxcomp._search.asking import Answer, Question, ask

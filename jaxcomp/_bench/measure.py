@@ -215,7 +215,7 @@ def whole_search(count: int, dtype: str, repeats: int, n: int = 100) -> dict[str
     for _ in range(1 + repeats):
         with jax.profiler.TraceAnnotation(f"search_{dtype}"):
             start = time.perf_counter()
-            result = search(x, y, COMPOSITIONS, dtype=dtype, progress=False)
+            result = search(x, y, COMPOSITIONS, criterion="bic", dtype=dtype, progress=False)
             times.append(time.perf_counter() - start)
     seconds = np.array(times[1:])
     return {

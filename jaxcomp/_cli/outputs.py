@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxcomp._cli import ending
 from jaxcomp._cli.source import note, stacked
+from jaxcomp._fitting.prior import Prior
 from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.prior import Prior
 from jaxcomp._present import ranking
 from jaxcomp._result import Result
 from jaxcomp._support.files import write_atomically

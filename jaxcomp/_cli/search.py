@@ -18,7 +18,10 @@ from jaxcomp._kernels.base import COMPOSITIONS
     help="Trees with commas between them, as in 'LIN+PER,RBF', or 'compositions' for the 13.",
 )
 @click.option(
-    "--criterion", type=click.Choice(["bic", "lml", "evidence"]), default="bic", show_default=True
+    "--criterion",
+    type=click.Choice(["evidence", "bic", "lml"]),
+    default="evidence",
+    show_default=True,
 )
 @click.option("--prior", is_flag=True, help="Fit under weak priors, not by likelihood alone.")
 @outputs.as_json

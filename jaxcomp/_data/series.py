@@ -43,7 +43,7 @@ class Frame(NamedTuple, Generic[A]):
 class Series(NamedTuple, Generic[A]):
     """A series in standard form, padded at its end. A table of them has one more axis, in front."""
 
-    x: A  # (n, columns), in [0, 1]; the padding repeats the last point
+    x: A  # (n, columns), in [0, 1] unless the frame is given; the padding repeats the last point
     y: A  # (n,), of mean square 1; NaN in the padding
     known_noise: A  # (n,): the squares of the error bars
     grid: Grid[A]
@@ -59,7 +59,9 @@ class Heights(NamedTuple, Generic[A]):
     n: A  # the points that are not missing
 
 
-def standardise(x: A, y: A, y_error: A | None, center: bool) -> tuple[Series[A], Heights[A]]:
+def standardise(
+    x: A, y: A, y_error: A | None, center: bool, frame: Frame | None = None
+) -> tuple[Series[A], Heights[A]]:
     """Of x (..., n, columns) and y (..., n). Nothing depends on the x of a missing point."""
     xp: ModuleType = y.__array_namespace__()
     missing, order = xp.isnan(y), sorting(x, y)
@@ -74,13 +76,23 @@ def standardise(x: A, y: A, y_error: A | None, center: bool) -> tuple[Series[A],
     # With one distinct x there is no span, and the size of x is the only hint of its unit.
     scale = xp.where(span > 0, span, xp.where(shift == 0, 1, xp.abs(shift)))
     shift = xp.where(span > 0, shift, shift - scale / 2)
-    x = (x - shift[..., None, :]) / scale[..., None, :]
-    grid = find_grid(x, count, xp.where(count > SHORT, _NEAR, EXACT))
+    own = (x - shift[..., None, :]) / scale[..., None, :]
+    grid = find_grid(own, count, xp.where(count > SHORT, _NEAR, EXACT))
+    if frame is not None:
+        shift, scale = (part + xp.zeros_like(span) for part in frame)
+        own = (x - shift[..., None, :]) / scale[..., None, :]
+        grid = grid._replace(spacing=grid.spacing * xp.where(span > 0, span / scale, 1))
 
     y, known_noise, heights = scale_heights(y, errors, center)
-    return Series(
-        x, y, known_noise, grid, Frame(shift, scale), xp.zeros_like(heights.mean)
-    ), heights
+    level = xp.zeros_like(heights.mean)
+    return Series(own, y, known_noise, grid, Frame(shift, scale), level), heights
+
+
+def extent_of(x: A) -> A:
+    """The share (..., columns) of the frame that standard points (..., n, columns) span."""
+    xp: ModuleType = x.__array_namespace__()
+    extent = xp.ptp(x, axis=-2)
+    return xp.where(extent > 0, extent, 1)
 
 
 def sorting(x: A, y: A) -> A:

@@ -86,7 +86,7 @@ def _units(layout: Layout, structure: Structure, theta: A, frame: Frame | None) 
     origin, scale = xp.zeros_like(theta), xp.ones_like(theta)
     unit = scale
     if frame is not None:
-        columns, roles = layout.columns_of(structure), [entry.role for entry in index.entries]
+        columns, roles = _columns(layout, structure), [entry.role for entry in index.entries]
         origin = xp.where(np.array([r.located for r in roles]), frame.shift[..., columns], 0)
         scale = frame.scale[..., columns]
         unit = scale ** np.array([role.x_power for role in roles], theta.dtype)
@@ -102,6 +102,14 @@ def _units(layout: Layout, structure: Structure, theta: A, frame: Frame | None) 
         if (offsets := index.of(OFFSET, leaves=[socket]))
     ]
     return origin, unit / math.prod(sizes)
+
+
+def _columns(layout: Layout, structure: Structure[A]) -> A:
+    """The column whose units each parameter has. One that is shared has its leader's."""
+    columns, places = layout.columns_of(structure), structure.places
+    if not layout.sharing or layout.columns == 1:
+        return columns
+    return columns[(structure.leaders[places, None] == places).argmax(1)]
 
 
 def _y_units(layout: Layout, y_scale: A) -> A:

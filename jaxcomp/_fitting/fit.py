@@ -13,13 +13,15 @@ from jax.typing import ArrayLike
 from jaxcomp._fitting import plan, schedule
 from jaxcomp._fitting.descent import slowness
 from jaxcomp._fitting.limits import PriorTable
+from jaxcomp._fitting.prior import Prior
 from jaxcomp._fitting.schedule import Effort
 from jaxcomp._fitting.traced import Standard
 from jaxcomp._gp.arguments import as_covariance, as_series
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.layout import enclosing, positions
 from jaxcomp._kernels.params import Params, check_columns, index_of
-from jaxcomp._kernels.prior import Prior, as_data
+from jaxcomp._kernels.prior import Numbers, as_data
+from jaxcomp._support.status import Status
 
 _TIGHT = 1e-12  # A gradient through the fit is that at the optimum, so it goes all the way.
 
@@ -41,6 +43,17 @@ class Fit(NamedTuple):
     params: Params
     log_likelihood: Array
     converged: Array
+
+    @property
+    def status(self) -> Array:
+        """How it ended, as the number of a `Status`. It has failed if x or y is infinite.
+
+        Examples:
+            >>> print(jc.fit(RBF, x[:24], np.full(24, np.inf)).status == jc.Status.FAILED)
+            True
+        """
+        ended = jnp.where(self.converged, Status.CONVERGED, Status.STEP_LIMIT)
+        return jnp.where(jnp.isfinite(self.log_likelihood), ended, Status.FAILED)
 
 
 def fit(
@@ -95,7 +108,7 @@ def _fit(
     priors: PriorTable,
     effort: Effort,
     optimizer: optax.GradientTransformation | None,
-    numbers: Array,
+    numbers: Numbers,
     first: Array | None,
     x: Array,
     y: Array,
@@ -114,6 +127,7 @@ def _fit(
         stages = plan.staged(setting, layout, lineage, drafts[:1])
     else:
         stages = plan.searching(setting, layout, priors.trees, effort)
-    found = series.search(stages, given)
-    params = index_of(tree, priors.columns).unflatten(found.values[slot, places])
-    return Fit(params, found.log_likelihood[slot], found.converged[slot])
+    fits, (model, trees, _) = series.search(stages, given), stages[-1]
+    found = series.report(model, *jax.tree.map(lambda a: a[slot], (trees, fits)))
+    params = index_of(tree, priors.columns).unflatten(found.values[places])
+    return Fit(params, found.log_likelihood, found.converged)

@@ -41,9 +41,7 @@ def _init_params(tree: Kernel, x: Array, y: Array) -> Params:
     priors = PriorTable(
         trees=(tree,), columns=x.shape[1], stated=NO_PRIOR, float32=float32, prior=False
     )
-    limits = Limits(
-        *priors.table(series.grid.spacing, series.frame, heights.scale)[priors.codes(tree)].T
-    )
+    limits = Limits(*priors.table(series.grid.spacing, series.frame, heights)[priors.codes(tree)].T)
     cycles = list(dict.fromkeys(index.entries[place].leaf for place in index.of(*CYCLIC)))
     shares, theta = {NOISE: -2.3, VARIANCE: -np.log(len(tree.terms))}, []
     for place, (role, _, leaf, _, column) in enumerate(index.entries):

@@ -16,28 +16,26 @@ from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import Pytree
 
 
-def optimum(objective: Objective, found: Outcome, curved: bool) -> Outcome:
+def optimum(objective: Objective, found: Outcome) -> Outcome:
     """A minimum of the objective, given its derivatives in all the objective's parts.
 
-    The curvature has them only if it is `curved`. The solver, which autodiff must be able to see
-    through, is traced only under a derivative.
+    The solver, which autodiff must be able to see through, is traced only under a derivative.
     """
     parts = jax.tree.map(jnp.asarray, (objective.structure, objective.series, objective.limits))
-    return _optimum(objective.layout, objective.solver, curved, jax.lax.stop_gradient(found), parts)
+    return _optimum(objective.layout, objective.solver, jax.lax.stop_gradient(found), parts)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _optimum(
-    layout: Layout, solver: Solver, curved: bool, found: Outcome, parts: Pytree
-) -> Outcome:
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _optimum(layout: Layout, solver: Solver, found: Outcome, parts: Pytree) -> Outcome:
     return found
 
 
 @_optimum.defjvp
 def _moves(
-    layout: Layout, solver: Solver, curved: bool, primals: Pytree, tangents: Pytree
+    layout: Layout, solver: Solver, primals: Pytree, tangents: Pytree
 ) -> tuple[Outcome, Outcome]:
-    (found, parts), (_, moves) = primals, tangents
+    # The rule is taken at the optimum that moves, so that it can be differentiated in its turn.
+    found, parts, moves = _optimum(layout, solver, *primals), primals[1], tangents[1]
     theta, (leaves, structure) = found.theta, jax.tree.flatten(parts)
     real = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     numbers, unravel = ravel_pytree([leaves[i] for i in real])
@@ -55,10 +53,8 @@ def _moves(
     def outcome(theta: Array, numbers: Array) -> Outcome:
         own = objective(numbers)
         likelihood, tied = own.log_likelihood(theta), own.tied(theta)
-        curvature = own.evaluate(theta).curvature if curved else found.curvature
-        return Outcome(
-            tied, own.limits.surprise(tied) - likelihood, likelihood, curvature, found.gain
-        )
+        loss = own.limits.surprise(tied) - likelihood
+        return found._replace(theta=tied, loss=loss, log_likelihood=likelihood)
 
     # A parameter at a bound goes where the bound goes. The gradient in the others stays 0.
     limits, shifts, near = parts[2], moves[2], 1e3 * jnp.finfo(theta.dtype).eps
@@ -71,5 +67,4 @@ def _moves(
     hessian = jnp.where(free[:, None] & free, hessian, 0) + ridge
     inverse = jax.vmap(partial(solve, hessian))(jnp.eye(len(theta), dtype=theta.dtype))
     shift = dragged - matmul(inverse, jnp.where(free, push, 0))
-    found = _optimum(layout, solver, curved, found, parts)
     return found, jax.jvp(outcome, (found.theta, numbers), (shift, change))[1]

@@ -7,15 +7,29 @@ from typing import NamedTuple
 import numpy as np
 from jax.scipy import special as traced
 
+from jaxcomp._data.grid import Grid
 from jaxcomp._fitting.limits import Limits
 from jaxcomp._kernels.roles import FAR
 from jaxcomp._solvers.triangular import inverse_root
-from jaxcomp._support.numerics import Either
+from jaxcomp._support.numerics import A, Either
+
+_FOLD = 0.03  # In cycles over the span: the width that is given to a peak at half a cycle a step.
 
 
 class Laplace(NamedTuple):
     occam: Either  # The log evidence is this less the loss at the mode.
     root: Either  # (..., P, P): times its transpose, the covariance of θ
+
+
+def sharpened(curvature: A, theta: A, cyclic: A, grid: Grid) -> A:
+    """With some curvature in any frequency that is at half a cycle a step.
+
+    The likelihood is symmetric about that frequency. So ∂C vanishes there, and the average
+    information with it, however sharp the peak is.
+    """
+    xp: ModuleType = theta.__array_namespace__()
+    at_fold = cyclic & grid.found[..., None] & (abs(0.5 / grid.spacing[..., :1] - theta) < _FOLD)
+    return curvature + xp.eye(theta.shape[-1], dtype=theta.dtype) * at_fold[..., None] / _FOLD**2
 
 
 def laplace(theta: Either, curvature: Either, limits: Limits, free: Either) -> Laplace:
@@ -33,7 +47,6 @@ def laplace(theta: Either, curvature: Either, limits: Limits, free: Either) -> L
     if xp is np:
         from scipy.special import ndtr  # Slow to import, and the pure functions do without it.
 
-        # Principal axes, along which predictions are then spread.
         sizes, axes = np.linalg.eigh(scaled)
         spreads = np.maximum(sizes, 1e-12) ** -0.5
         root = axes * spreads[..., None, :]

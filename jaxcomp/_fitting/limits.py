@@ -5,6 +5,7 @@ lane has a code for each of its parameters, which is a row of that table.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -12,20 +13,25 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import ndtr, ndtri
 
-from jaxcomp._data.series import Frame
+from jaxcomp._data.series import Frame, Heights
 from jaxcomp._grammar.bias import NO_BIAS, Bias, Number, Place, known
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.layout import Layout, Structure
 from jaxcomp._kernels.params import index_of
-from jaxcomp._kernels.prior import Prior, biases
-from jaxcomp._kernels.roles import CYCLIC, FAR, ROLES, Coordinate, Role, Scales, Warp
+from jaxcomp._kernels.prior import Stated, biases
+from jaxcomp._kernels.roles import CYCLIC, FAR, ROLES, Coordinate, Normal, Role, Scales, Warp
 from jaxcomp._support.numerics import A, Either
 
 HELD = 0  # The code of a parameter that stays where it starts,
 FOLLOWS = 1  # and of one that shares another's value.
 _FAST = 0.7  # Of the Nyquist frequency.
+_TINY = 1e-30
+_WHOLE = 5  # Standard deviations of a stated prior within which a fit may look.
+_FINE, _FINEST = 1 / 32, 1e-3  # Spacings whose detail a prior allows for: always, and if pinned.
+_FEWEST_CYCLES = 4  # Over the span, that a prior allows for however few the points are.
 _SPARE = 8  # Tables grow by this many rows at a time, so that a few biases compile nothing.
 
 
@@ -38,6 +44,8 @@ class Limits(NamedTuple):
     centre: Either
     precision: Either
     warp: Either
+    least: Either  # The ends of the prior. A fit may be held to less.
+    most: Either
 
     def warped(self, theta: A) -> tuple[A, A]:
         """The quantity that has the normal prior, and its derivative in θ."""
@@ -51,6 +59,50 @@ class Limits(NamedTuple):
         """−log of the prior's density in θ, but for a constant."""
         xp, (value, slope) = theta.__array_namespace__(), self.warped(theta)
         return xp.sum(0.5 * self.precision * (value - self.centre) ** 2 - xp.log(slope), axis=-1)
+
+    def log_density(self, theta: Array, free: Array) -> Array:
+        """The prior's, of the `free` coordinates of θ (..., P). They must be within its ends."""
+        normal = self.precision > 0
+        value, slope = self.warped(jnp.where(normal & free, theta, 1))
+        low, high, _ = self._levels()
+        own = jnp.log(slope) - 0.5 * self.precision * (value - self.centre) ** 2
+        mass = abs(high - low) * jnp.sqrt(2 * math.pi / jnp.where(normal, self.precision, 1))
+        mass = jnp.where(normal, mass, self.most - self.least)
+        size = jnp.log(jnp.where(free, jnp.maximum(mass, _TINY), 1))
+        return jnp.sum(jnp.where(normal & free, own, 0) - size, -1)
+
+    def holds(self, theta: Array) -> Array:
+        """Which coordinates are within the prior's ends."""
+        return (self.least <= theta) & (theta <= self.most)
+
+    def quantile(self, level: Array) -> Array:
+        """The prior's θ (..., P) at uniform levels."""
+        normal, (low, high, side) = self.precision > 0, self._levels()
+        level = jnp.clip(level, 1e-6, 1 - 1e-6)
+        score = side * ndtri(jnp.maximum(low + level * (high - low), _TINY))
+        value = self.centre + score / jnp.sqrt(jnp.where(normal, self.precision, 1))
+        value = jnp.where(self.warp == Warp.TAN, jnp.arctan(value), value)
+        value = jnp.where(self.warp == Warp.LOG, jnp.exp(jnp.minimum(value, 50)), value)
+        even = self.least + level * (self.most - self.least)
+        return jnp.clip(jnp.where(normal, value, even), self.least, self.most)
+
+    def about(self, theta: Array | float) -> "Limits":
+        """An angle with no bounds comes round after π, so its prior is on half a turn about θ."""
+        turns = (self.precision == 0) & (self.most >= FAR)
+        return self._replace(
+            least=jnp.where(turns, theta - math.pi / 2, self.least),
+            most=jnp.where(turns, theta + math.pi / 2, self.most),
+        )
+
+    def _levels(self) -> tuple[Array, Array, Array]:
+        """The normal's distribution function at the ends, mirrored where the side is −1."""
+        root = jnp.sqrt(jnp.where(self.precision > 0, self.precision, 1))
+        low, high = (
+            jnp.clip((self.warped(end)[0] - self.centre) * root, -40, 40)
+            for end in (self.least, self.most)
+        )
+        side = jnp.where(low > 0, -1, 1).astype(low.dtype)  # The lower tail keeps its digits.
+        return ndtr(side * low), ndtr(side * high), side
 
 
 class Rule(NamedTuple):
@@ -66,10 +118,11 @@ class PriorTable:
 
     trees: tuple[Kernel, ...]
     columns: int
-    stated: Prior  # or its form, if `table` is given its numbers
+    stated: Stated  # or its form, if `table` is given its numbers
     float32: bool
     prior: bool  # whether parameters have their default priors
     proper: bool = False  # whether those are the ones for an evidence
+    centred: bool = False  # whether y's own mean has been taken from it
 
     @cached_property
     def rules(self) -> dict[Rule, int]:
@@ -79,11 +132,27 @@ class PriorTable:
         found = dict.fromkeys([*usual, *(rule for tree in parts for rule in self._of(tree))])
         return {rule: code for code, rule in enumerate(found, FOLLOWS + 1)}
 
-    def table(self, spacing: A, frame: Frame, y_scale: A, numbers: Either = ()) -> A:
+    def frame(self, numbers: Sequence[Number] = ()) -> Frame | None:
+        """The span that the prior is pinned to, if any."""
+        if not self.stated.span:
+            return None
+        if len(self.stated.span) not in (1, self.columns):
+            raise ValueError(
+                f"The Prior has {len(self.stated.span)} spans, and x has {self.columns} columns. "
+                "Give one (low, high) for all the columns, or one for each."
+            )
+        ends = [[_number(end, numbers) for end in pair] for pair in self.stated.span]
+        low, high = (jnp.array(ends) if numbers else np.array(ends)).T
+        return Frame(low, high - low)
+
+    def table(
+        self, spacing: A, frame: Frame, heights: Heights, numbers: Sequence[Number] = ()
+    ) -> A:
         """(..., codes, the fields of Limits), for series whose spacing is (..., columns)."""
-        xp, free = spacing.__array_namespace__(), (-FAR, FAR, 1, 0, 0, Warp.NONE)
+        xp, free = spacing.__array_namespace__(), (-FAR, FAR, 1, 0, 0, Warp.NONE, -FAR, FAR)
+        y_scale, size = heights.scale, self._log_variance(heights, numbers)
         rows: list[tuple[Coordinate, ...]] = [free, free]
-        rows += [self._row(rule, spacing, frame, y_scale, numbers) for rule in self.rules]
+        rows += [self._row(rule, spacing, frame, y_scale, size, numbers) for rule in self.rules]
         extra = len(self.rules) - self.columns * len(ROLES)
         rows += [free] * (_SPARE - extra % _SPARE)
         cells = [xp.zeros_like(y_scale) + cell for row in rows for cell in row]
@@ -115,25 +184,58 @@ class PriorTable:
         rough = [leaf.kind.rough for leaf in tree.leaves] + [False]  # The last is for no leaf.
         return [Rule(e.role, e.column, bias, rough[e.leaf]) for e, bias in pairs]
 
-    def _row(
-        self, rule: Rule, spacing: A, frame: Frame, y_scale: A, numbers: Either
-    ) -> tuple[Coordinate, ...]:
-        xp, (role, column, bias, rough) = spacing.__array_namespace__(), rule
-        scales = Scales(spacing[..., column], self.float32, self.prior, rough)
+    def _log_variance(self, heights: Heights, numbers: Sequence[Number]) -> Coordinate:
+        """Of y as the default priors take it, over that of the points."""
+        xp = heights.scale.__array_namespace__()
+        if self.stated.scale is not None:
+            return 2 * xp.log(_number(self.stated.scale, numbers) / heights.scale)
+        # A few points may all be small by chance. This is near (t / z)², where t and z are the
+        # 97.5% points of Student's distribution for so many and of the normal.
+        count = xp.maximum(heights.n - self.centred, 1).astype(heights.scale.dtype)
+        return xp.log1p(3 / count + 40 / count**3) if self.proper else 0.0
+
+    def _usual(
+        self, rule: Rule, spacing: A, size: Coordinate
+    ) -> tuple[Coordinate, Coordinate, Normal | None]:
+        """The default bounds and prior."""
+        xp, role, pinned = spacing.__array_namespace__(), rule.role, bool(self.stated.span)
+        if self.proper and role not in CYCLIC:  # A function is no smoother for being seen less.
+            spacing = xp.minimum(spacing, _FINEST if pinned else _FINE)
+        scales = Scales(spacing, self.float32, self.prior, rule.rough, pinned)
         lower, upper = role.bounds(scales)
-        normal = (
-            (role.proper(scales) if self.proper else None) or role.prior if self.prior else None
-        )
+        normal = (role.proper(scales) if self.proper else None) or role.prior
+        if role.y_power and normal:
+            normal = normal._replace(centre=normal.centre + size)
+            upper = xp.maximum(upper, normal.centre + _WHOLE * normal.sd) if self.proper else upper
+        return lower, upper, normal if self.prior else None
+
+    def _row(
+        self,
+        rule: Rule,
+        spacing: A,
+        frame: Frame,
+        y_scale: A,
+        size: Coordinate,
+        numbers: Sequence[Number],
+    ) -> tuple[Coordinate, ...]:
+        xp, (role, column, bias, _) = spacing.__array_namespace__(), rule
+        lower, upper, normal = self._usual(rule, spacing[..., column], size)
         centre, sd = normal or (0, math.inf)
 
-        def number(stated: Number) -> Number:
-            return numbers[stated.at] if isinstance(stated, Place) else stated
-
         def encoded(stated: Number) -> Array:
-            value = number(stated)
+            value = _number(stated, numbers)
             origin, unit = role.units(frame.shift[..., column], frame.scale[..., column])
             return role.transform.encode(xp, (value - origin) / (unit * y_scale**role.y_power))
 
+        if bias.family:
+            middle, width = _number(bias.centre, numbers), _number(bias.sd, numbers)
+            step = middle + width if role.located else middle * xp.exp(width)
+            here, there = (role.warp.of(xp, encoded(value)) for value in (bias.centre, step))
+            centre, sd = here, xp.abs(there - here)
+            ends = centre - _WHOLE * sd, centre + _WHOLE * sd
+            if role in CYCLIC:  # To look for faster cycles takes a longer scan.
+                ends = xp.exp(ends[0]), xp.exp(centre + xp.minimum(_WHOLE * sd, 0.3))
+            lower, upper = xp.minimum(lower, ends[0]), xp.maximum(upper, ends[1])
         if role.warp == Warp.TAN and bias != NO_BIAS:
             lower, upper = -math.pi / 2 + 1e-6, math.pi / 2 - 1e-6
         low = None if known(bias.low) <= (-math.inf if role.located else 0) else encoded(bias.low)
@@ -143,24 +245,19 @@ class PriorTable:
         if least is not None:
             lower, upper = least, xp.maximum(upper, least + role.cap)
         if most is not None:
-            lower = (
-                xp.minimum(lower, most / 2 if role.warp == Warp.LOG else most - role.cap)
-                if least is None
-                else lower
-            )
-            upper = most
-        if bias.family:
-            middle, width = number(bias.centre), number(bias.sd)
-            step = middle + width if role.located else middle * xp.exp(width)
-            here, there = (role.warp.of(xp, encoded(value)) for value in (bias.centre, step))
-            centre, sd = here, xp.abs(there - here)
-            if not bias.bounded:  # Make room for where it peaks.
-                peak = encoded(bias.centre)
-                lower, upper = xp.minimum(lower, peak), xp.maximum(upper, peak)
+            room = most / 2 if role.warp == Warp.LOG else most - role.cap
+            lower, upper = xp.minimum(lower, room) if least is None else lower, most
         if bias.fixed or not (normal or bias.family):
-            return lower, upper, role.cap, 0, 0, Warp.NONE
+            return lower, upper, role.cap, 0, 0, Warp.NONE, lower, upper
         lower = xp.maximum(lower, 1e-6) if role.warp == Warp.LOG else lower
-        return lower, upper, role.cap, centre, sd**-2, role.warp
+        end = upper
+        if role in CYCLIC and most is None:  # A prior goes on past what the points can show.
+            end = FAR if bias.family or self.stated.span else xp.maximum(upper, _FEWEST_CYCLES)
+        return lower, upper, role.cap, centre, sd**-2, role.warp, lower, end
+
+
+def _number(stated: Number, numbers: Sequence[Number]) -> Number:
+    return numbers[stated.at] if isinstance(stated, Place) else stated
 
 
 @lru_cache(maxsize=1 << 16)

@@ -74,7 +74,7 @@ class Model:
         series = _subsample(problem.series) if self.subsample else problem.series
         grid = series.grid
         moved = grid.found & ((grid.deviation <= EXACT) | jnp.logical_not(exact))
-        x = jnp.where(moved, grid.cells[:, None] * grid.spacing, series.x)
+        x = jnp.where(moved, series.x[0] + grid.cells[:, None] * grid.spacing, series.x)
         held = grid.full if self.cells == len(x) else grid.cells[-1] < self.cells
         return Problem(series._replace(x=x), problem.table, moved & held)
 

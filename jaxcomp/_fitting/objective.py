@@ -48,9 +48,11 @@ class Objective(NamedTuple):
         """The units to compute in, where standard x would change the model.
 
         A user's kernel need not scale with x, and a dot product weighs its columns by their units.
+        A value that columns share is the same only in the data's own.
         """
         kinds, frame = [socket.kind for socket in self.layout.sockets], self.series.frame
-        if any(kind.custom and not kind.stationary for kind in kinds):
+        across = self.layout.sharing and self.layout.columns > 1
+        if across or any(kind.custom and not kind.stationary for kind in kinds):
             return frame
         if self.layout.columns > 1 or any(kind.custom for kind in kinds):
             return Frame(jnp.zeros_like(frame.shift), frame.scale)
@@ -136,9 +138,9 @@ class Objective(NamedTuple):
         return jnp.append(decode(self.layout, self.structure, own, self.frame, extra), level)
 
     def _exp(self, theta: Array, *roles: Role) -> Array:
-        return jnp.exp(jnp.where(self._has(*roles), theta, -1e3))
+        return jnp.exp(jnp.where(self.has(*roles), theta, -1e3))
 
-    def _has(self, *roles: Role) -> Array:
+    def has(self, *roles: Role) -> Array:
         """Which coordinates have one of these roles."""
         places = jnp.where(self.layout.index.mask(*roles), self.structure.places, -1)
         return jnp.any(jnp.arange(self.layout.parameters)[:, None] == places, 1)
@@ -156,7 +158,7 @@ class Objective(NamedTuple):
 
     def _profile(self, theta: Array, score: Score) -> tuple[Value, Array]:
         """Multiply all variances by their best common factor, which needs no new factorisation."""
-        n, limits, scaled = self.points.n, self.limits, self._has(NOISE, VARIANCE)
+        n, limits, scaled = self.points.n, self.limits, self.has(NOISE, VARIANCE)
         pull = jnp.where(scaled, limits.precision, 0)
         quadratic = jnp.maximum(score.quadratic, 1e-30)
         shift = jnp.log(quadratic / n)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcomp._data.series import Series
+from jaxcomp._data.series import Series, extent_of
 from jaxcomp._solvers.interface import Lags
 from jaxcomp._support.numerics import A, Either, power_of_two
 
@@ -76,16 +76,17 @@ class Ruler(NamedTuple):
 
     @classmethod
     def of(cls, band: Band, series: Series, column: Array | int, fastest: Array) -> "Ruler":
-        grid, x = series.grid, series.x[:, column]
+        grid, x, extent = series.grid, series.x[:, column], extent_of(series.x)[column]
+        x = (x - x.min()) / extent
         on_grid = grid.found & (grid.cells[-1] < band.reach * band.cells)
-        wanted = jnp.where(on_grid, (grid.cells[-1] + 1) / band.cells, fastest)
+        wanted = jnp.where(on_grid, (grid.cells[-1] + 1) / band.cells, fastest * extent)
         coarser = jnp.floor(jnp.log2(band.reach / jnp.maximum(wanted, 1)) + 1e-4).astype(jnp.int32)
         stride = 1 << jnp.maximum(coarser, 0)
         last = jnp.where(on_grid, grid.cells[-1], band.reach * band.cells // stride - 1)
         cells = jnp.where(on_grid, grid.cells, jnp.round(x * last).astype(jnp.int32))
         stride = jnp.where(on_grid, _grid_stride(band, last), stride)
         step = last.astype(x.dtype) * stride / (band.reach * band.cells * band.density)
-        return cls(band, cells, on_grid, stride, step)
+        return cls(band, cells, on_grid, stride, step / extent)
 
     def lags(self, weights: Array) -> Lags:
         return Lags(weights, self.cells, self.band.reach * self.band.cells)

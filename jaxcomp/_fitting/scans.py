@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcomp._data.series import Series
+from jaxcomp._data.series import Series, extent_of
 from jaxcomp._fitting.model import ROLE_NUMBERS, Bound, Model, Problem, Trees
 from jaxcomp._fitting.periods import Band, Peaks, Ruler, Spectrum, bands, narrowest
 from jaxcomp._kernels.roles import LENGTH, NOISE, OFF, PERIOD, ROOT12, STIFF, VARIANCE, Scales
@@ -19,7 +19,8 @@ from jaxcomp._support.numerics import Either
 WHITE = -1  # The slot of white noise, which needs no fit.
 _FEWEST = 20, 8  # Points that can show a fast cycle: any, and one in a range that is stated.
 _PER_PERIOD = 8  # Spacings in a series' fastest cycle, once that has been found.
-_CLEAR = 5.0  # Nats, besides log n, that a fast cycle must gain.
+_CLEAR = 6.5  # Nats, besides log n, that a fast cycle must gain.
+_FITTED = 5  # Numbers in a parabola and a wave, each of which fits away one point of noise.
 _RIVAL = 3.0  # Nats by which it may be behind the best of all cycles.
 
 
@@ -38,7 +39,7 @@ def scan(model: Model, problem: Problem, trees: Trees, theta: Array, scans: Scan
     """Peaks (scans, columns, peaks), given each slot's θ."""
     trees = jax.tree.map(lambda part: part[jnp.maximum(scans.slot, 0)], trees)
     theta = jax.vmap(_background)(trees.roles, theta[scans.slot], scans)
-    fastest = problem.table[scans.codes, 1]
+    fastest = problem.table[scans.codes, 1] * extent_of(problem.series.x)
     live = (scans.codes > 0) & ~jnp.isnan(theta).any(1, keepdims=True)
     choice = trees.solver(problem, live) * len(model.bands) + narrowest(model.bands, fastest)
     works = [
@@ -80,7 +81,8 @@ def _scan(
     points, (slowest, fastest) = objective.points, problem.table[scan.codes[column], :2]
     ruler = Ruler.of(band, series, column, fastest)
     # Weights come only with white noise or a line, whose S their mean square of 1 leaves alone.
-    weights = jnp.where(scan.weighted, (series.x[:, column] - 0.5) * ROOT12, 1) * points.seen
+    across = (series.x - series.x.min(0)) / extent_of(series.x)
+    weights = jnp.where(scan.weighted, (across[:, column] - 0.5) * ROOT12, 1) * points.seen
     lags = ruler.lags(points.seen.astype(theta.dtype))
     if objective.cells == len(weights):
         lags = lags._replace(cells=None, size=len(weights))
@@ -131,7 +133,7 @@ def _fast_cycle(
     echoes = (ruler.power(seen.astype(y.dtype)) > 0.93 * spectrum.n**2) & (frequency > 4)
     reach = jnp.minimum(reach, jnp.min(jnp.where(echoes & ~stated, frequency, jnp.inf)) / 2)
     gains, places = spectrum.shortlist(slowest, reach, jnp.asarray(False))
-    clear = (gains > jnp.log(spectrum.n) + _CLEAR) | stated
+    clear = (gains * (1 - _FITTED / spectrum.n) > jnp.log(spectrum.n) + _CLEAR) | stated
     found = jnp.where(clear & (gains >= gains[0] - _RIVAL), places * ruler.step, 0).max()
     return jnp.where(stated | (found > nyquist), found, 0)
 

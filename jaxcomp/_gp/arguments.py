@@ -1,6 +1,5 @@
 """The arguments of the pure functions: checked, and in one dtype."""
 
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -102,10 +101,9 @@ def as_floats(*arrays: ArrayLike) -> list[Array]:
         exact = x.astype(float)
         rounding, spacing = np.ptp(exact.astype(dtype) - exact, 0), np.ptp(exact, 0) / len(exact)
         if np.any(rounding > 0.01 * spacing):
-            warnings.warn(
+            raise ValueError(
                 f"x is too far from 0 for {dtype} to keep its spacing. Subtract an origin from x, "
-                "or enable jax_enable_x64.",
-                stacklevel=2,
+                "or enable jax_enable_x64."
             )
     return [jnp.asarray(a, dtype) for a in given]
 

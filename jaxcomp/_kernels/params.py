@@ -124,7 +124,9 @@ class Index:
         for place, entry in enumerate(self.entries):
             bias = dict(self.leaves[entry.leaf].biases).get(entry.name) if entry.name else None
             if bias and bias.shared:
-                found[place] = first.setdefault(f"{bias.shared} {entry.column}", place)
+                # A leaf that reads all the columns has a value for each, and shares each apart.
+                column = entry.column if self.leaves[entry.leaf].column is None else 0
+                found[place] = first.setdefault(f"{bias.shared} {column}", place)
                 if self.entries[found[place]].role is not entry.role:
                     raise ValueError(
                         f"{bias.shared} is shared by a {self.entries[found[place]].role} and a "

@@ -54,6 +54,7 @@ class Scales(NamedTuple):
     float32: bool = False
     prior: bool = False
     rough: bool = False  # see `Kind`
+    pinned: bool = False  # whether the span is a stated one, so that no prior depends on the points
 
     @property
     def log_spacing(self) -> Array:
@@ -114,6 +115,13 @@ def _any_length(dice: Dice) -> Array:
 
 def _any_frequency(dice: Dice) -> Array:
     return dice.scales.nyquist * dice.u ** (1 + 2 * (dice.v < 0.5))
+
+
+def _cycles(scales: Scales) -> Normal:
+    """Nearly even in the logarithm, so that a period and its multiples compete fairly."""
+    if scales.pinned:
+        return Normal(1.3, 0.8)
+    return Normal(0.9 - 0.25 * scales.log_spacing, (-0.5 - 0.3 * scales.log_spacing).clip(1.3))
 
 
 ROLES: dict[str, Role] = {}
@@ -178,8 +186,7 @@ PERIOD = Role(
     cap=0.3,
     falls=True,
     warp=Warp.LOG,
-    # Nearly even in the logarithm, so that a period and its multiples compete fairly.
-    proper=lambda s: Normal(0.9 - 0.25 * s.log_spacing, (-0.5 - 0.3 * s.log_spacing).clip(1.3)),
+    proper=_cycles,
     neutral=2,
     basin=0.4,
     many_modes=True,
@@ -204,6 +211,7 @@ FREQUENCY = Role(
     bounds=lambda s: (0, s.nyquist),
     cap=0.3,
     warp=Warp.LOG,
+    proper=lambda s: Normal(0.7, 1.2) if s.pinned else None,
     neutral=0.2,
     basin=0.6,
     many_modes=True,

@@ -37,7 +37,7 @@ struct Batch {
   Array<const Real> values, x, y, noise, basis, directions, rows, weights;
 
   Array<int32_t> method;
-  Array<Real> score, alpha, slopes, information, whitened, lag_sums;
+  Array<Real> score, alpha, slopes, information, whitened, precisions, lag_sums;
 
   int first_basis_variance() const { return int(values.size) - basis_count; }
 };

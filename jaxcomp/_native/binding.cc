@@ -26,7 +26,7 @@ enum Operand {
   weights,
   cells
 };
-enum Result { method, score, alpha, slopes, information, whitened, lag_sums };
+enum Result { method, score, alpha, slopes, information, whitened, precisions, lag_sums };
 
 // Arrays begin with the axes of the lanes. An operand may have 1 for any of those.
 class Arrays {
@@ -81,6 +81,7 @@ class Arrays {
             view<Real>(out[slopes], {2, p}, "slopes"),
             view<Real>(out[information], {curved, curved}, "information"),
             view<Real>(out[whitened], {m, n}, "whitened"),
+            view<Real>(out[precisions], {extent(out[precisions], 0) ? n : 0}, "precisions"),
             view<Real>(out[lag_sums], {lags}, "lag_sums")};
   }
 

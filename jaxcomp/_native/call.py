@@ -52,6 +52,7 @@ class Request(NamedTuple):
     information: bool = False  # along those
     rows: Array | None = None  # (m, n), to whiten
     lags: tuple[Array, Array | None, int] | None = None  # weights, cells, and the number of sums
+    precisions: bool = False
     gram_only: bool = False  # Stop once C is made, and give nothing: a benchmark times that.
 
 
@@ -64,6 +65,7 @@ class Results(NamedTuple):
     slopes: Array  # (2, P): αᵀ(∂C)α, and the trace of C⁻¹ ∂C
     information: Array  # (P, P): V C⁻¹ Vᵀ, where the rows of V are (∂C) α
     whitened: Array  # (m, n): rows L⁻ᵀ, where C = LLᵀ with the points in their own order
+    precisions: Array  # (n,): of each point, given those before it
     lag_sums: Array
 
 
@@ -76,7 +78,9 @@ def evaluate(lane: Lane, request: Request, fastest: Method = "toeplitz") -> Resu
     weights, cells, size = request.lags or (jnp.zeros(0, dtype), None, 0)
     cells = jnp.arange(len(weights)) if cells is None else cells
     p, curved = len(directions), len(directions) * request.information
-    shapes = (2,), (n * request.alpha,), (2, p), (curved, curved), rows.shape, (size,)
+    shapes: tuple[tuple[int, ...], ...]
+    shapes = (2,), (n * request.alpha,), (2, p), (curved, curved), rows.shape
+    shapes += (n * request.precisions,), (size,)
     results = [jax.ShapeDtypeStruct((), jnp.int32)]
     results += [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     operands = *lane, directions, rows, weights, cells.astype(jnp.int32)

@@ -37,6 +37,7 @@ class Evaluation {
     if (batch.slopes.size) differentiate(solver, covariance);
     if (batch.lag_sums.size) sum_by_lag(solver);
     if (batch.whitened.size) whiten(solver);
+    if (batch.precisions.size) scatter(batch.precisions, 0, precisions);
     return unhealthy(health);
   }
 

@@ -178,7 +178,7 @@ class Planner {
   void blank(int64_t lane, Stored value) const {
     batch.method[lane][0] = -1;
     for (const auto* result : {&batch.score, &batch.alpha, &batch.slopes, &batch.information,
-                               &batch.whitened, &batch.lag_sums}) {
+                               &batch.whitened, &batch.precisions, &batch.lag_sums}) {
       std::fill_n((*result)[lane], result->size, value);
     }
   }

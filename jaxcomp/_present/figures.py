@@ -66,7 +66,7 @@ def parts(fits: Fits, horizon: int | None, level: float, ax: Axes | None) -> lis
     past, ahead = draw.spans(fits, horizon)
     x, z = np.concatenate([past, ahead]), z_score(check_level(level))
     found = sorted(
-        decompose(Fitted.of(fits), labels, x[:, None]).parts, key=lambda part: -part.share
+        decompose(fits, fits.ranked(0)[0], x[:, None]).parts, key=lambda part: -part.share
     )
     panels = draw.divide(draw.axis_or_new(ax, 0.5 + 1.6 * len(found)), len(found), 1, sharex=True)
     for panel, part in zip(panels, found, strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxcomp._analysis import forecast
 from jaxcomp._analysis.changes import changes
-from jaxcomp._analysis.uncertainty import cycles
+from jaxcomp._analysis.cycles import cycles
 from jaxcomp._kernels.params import has_role
 from jaxcomp._kernels.roles import LOCATION
 from jaxcomp._present import words
@@ -33,7 +33,7 @@ def overview(fits: Fits, most: int, level: float) -> dict[int, tuple[str, ...]]:
         numbers = [
             "" if np.isnan(v) else number(v) for v in (*(last if len(y) else [np.nan]), *values)
         ]
-        periods = [one.labels.duration(c.period) for c in cycles(one) if c.probability >= 0.5]
+        periods = [one.labels.duration(c.period) for c in cycles(one) if c.likely]
         named = ", ".join(period.partition(" (")[0] for period in periods)
         found[row] = (fits.names[row], "; ".join(reasons), f"{one.n[0]:,}", *numbers, named)
         urgency[row] = max(reasons.values(), default=0)

@@ -7,8 +7,9 @@ import numpy as np
 from jaxcomp._analysis.changes import odd_runs
 from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._grammar.trees import is_spectral
-from jaxcomp._records.fits import Fits, Status
+from jaxcomp._records.fits import Fits
 from jaxcomp._support.phrases import listing
+from jaxcomp._support.status import Status
 from jaxcomp._support.text import number, printable
 
 _CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.

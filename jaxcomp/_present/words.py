@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcomp._analysis.changes import Change, changes
+from jaxcomp._analysis.cycles import Cycle
 from jaxcomp._analysis.effects import ASSERTED, curves, effects
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import decompose
 from jaxcomp._analysis.shape import Course, Profile, course, has_shape, profiles
 from jaxcomp._analysis.sizes import Size
 from jaxcomp._analysis.terms import factors_of
-from jaxcomp._analysis.uncertainty import Cycle
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.labels import Labels
 from jaxcomp._present import seasons
@@ -53,6 +53,7 @@ def describe(fits: Fits) -> list[str]:
 def of_cycle(fits: Fits, profile: Profile) -> str:
     cycle, labels = profile.cycle, fits.fitted_labels
     verb = "has" if cycle.probability >= _SURE else "may have"
+    verb = "is best fitted with" if math.isnan(cycle.probability) else verb
     text = f"It {verb} a cycle of {period_of(labels, cycle)}"
     if peak := seasons.when(labels, profile.x[profile.heights[0].argmax()], cycle.period):
         trough = seasons.when(labels, profile.x[profile.heights[0].argmin()], cycle.period)
@@ -69,7 +70,7 @@ def of_cycle(fits: Fits, profile: Profile) -> str:
 
 
 def period_of(labels: Labels, cycle: Cycle) -> str:
-    if cycle.interval is None or cycle.interval[1] - cycle.interval[0] < 1e-6 * cycle.period:
+    if cycle.interval[1] - cycle.interval[0] < 1e-6 * cycle.period:
         return labels.duration(cycle.period)
     low, high = cycle.interval
     known = [own for own in labels.natural_periods() if low <= own <= high < 1.1 * low]
@@ -212,7 +213,7 @@ def _chance(probability: float, always: bool = False) -> str:
 
 def _listing(fits: Fits, fitted: Fitted) -> list[str]:
     """The best fit by its parameters, for several columns and for users' own kernels."""
-    labels, found = fits.fitted_labels, decompose(fitted, fits.fitted_labels)
+    labels, found = fits.fitted_labels, decompose(fits, fits.ranked(0)[0])
     lines = [f"The best structure for {labels.fitted} is {fitted.tree}."]
     pairs = zip(found.parts, factors_of(fitted.tree, fitted.params), strict=True)
     for part, factors in sorted(pairs, key=lambda pair: -pair[0].share):

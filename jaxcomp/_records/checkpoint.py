@@ -15,11 +15,12 @@ import numpy as np
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._records.fits import Fits, Settings, Share, Status
+from jaxcomp._records.fits import Fits, Settings, Share
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.numerics import slices
+from jaxcomp._support.status import Status
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Checkpoint:
@@ -48,9 +49,12 @@ class Checkpoint:
         earlier = json.loads(json.dumps(earlier | Settings.from_json(earlier).to_json()))
         # Where forecasts stop has no bearing on the fits.
         if changed := [k for k, v in earlier.items() if job.get(k) != v and k != "nonnegative"]:
+            # These two have defaults that differ between releases.
+            named = [key for key in ("criterion", "candidates") if key in changed]
+            hint = "".join(f" Its {key} was {earlier[key]!r}." for key in named)
             raise ValueError(
                 f"{self.folder} holds a job with other {' and '.join(changed)}. Repeat that job's "
-                "arguments to resume it, or use another folder."
+                f"arguments to resume it, or use another folder.{hint}"
             )
 
     def read(self) -> list[Share]:

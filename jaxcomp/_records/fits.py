@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -15,43 +14,23 @@ from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.params import Params, index_of
-from jaxcomp._kernels.prior import NO_PRIOR, Prior, free_parameters
+from jaxcomp._kernels.prior import NO_PRIOR, Stated, free_parameters
 from jaxcomp._records.released import tempered_weights
+from jaxcomp._support.status import Status
 
-# What files hold of it. Format 1 has the first five.
-ARRAYS = (
-    "mean",
-    "tree_index",
-    "values",
-    "log_likelihood",
-    "status",
-    "log_evidence",
-    "spread",
-    "astray",
-    "shift",
-    "odd",
-    "cut_short",
-)
-
-
-class Status(IntEnum):
-    """How the fit of one candidate to one series ended.
-
-    Attributes:
-        CONVERGED: it had nothing more to gain.
-        STEP_LIMIT: usable, but still improving when its steps ran out.
-        FAILED: no data, or no start gave a finite likelihood.
-        NOT_FITTED: `discover` kept this tree only for other series of the batch.
-
-    Examples:
-        >>> result.best.status
-        <Status.CONVERGED: 0>
-    """
-
-    CONVERGED = 0
-    STEP_LIMIT = 1
-    FAILED = 2
-    NOT_FITTED = 3
+# What files hold of it, each with the first format that has it.
+ARRAYS = {
+    "mean": 1,
+    "tree_index": 1,
+    "values": 1,
+    "log_likelihood": 1,
+    "status": 1,
+    "log_evidence": 2,
+    "shift": 2,
+    "odd": 2,
+    "cut_short": 2,
+    "effective_draws": 3,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +38,7 @@ class Settings:
     """All that is needed to repeat a search on other data, besides its candidates."""
 
     method: str = "search"  # or "discover"
-    criterion: str = "bic"
+    criterion: str = "evidence"
     center: bool = True
     effort: str = "default"
     prior: bool = False
@@ -67,7 +46,7 @@ class Settings:
     seed: int = 0
     kernels: tuple[str, ...] = ()  # discover: the base kernels allowed
     max_depth: int = 0  # discover
-    stated: Prior = NO_PRIOR
+    stated: Stated = NO_PRIOR
     robust: bool = False  # whether odd points are left out
     weighs_log: bool = False  # whether each series may be read as its logarithm
     nonnegative: bool | None = False  # whether forecasts stop at 0; None is for counts alone
@@ -81,7 +60,7 @@ class Settings:
         """Fields that this version does not know are left out."""
         known = {name: value for name, value in given.items() if name in vars(cls())}
         known.setdefault("tempered", known["method"] == "discover")
-        known.update(kernels=tuple(known["kernels"]), stated=Prior(**known.get("stated", {})))
+        known.update(kernels=tuple(known["kernels"]), stated=Stated(**known.get("stated", {})))
         return cls(**known)
 
 
@@ -101,10 +80,7 @@ class Fits:
     log_likelihood: np.ndarray  # (batch, slots); −inf where there is no fit
     status: np.ndarray  # (batch, slots)
     log_evidence: np.ndarray  # (batch, slots); NaN unless that is the criterion
-    # (batch, slots, P, P): times its transpose, the covariance of θ. Without an evidence, the last
-    # axis has one place, for the standard deviation.
-    spread: np.ndarray
-    astray: np.ndarray  # (batch, slots, P): the probability that θ is far from its mode
+    effective_draws: np.ndarray  # (batch, slots); NaN where the evidence is not from draws
     shift: np.ndarray  # (batch,): where it is not NaN, the fits are of log(y + shift)
     odd: np.ndarray  # (batch, n): the points that were left out
     cut_short: np.ndarray  # (batch,): whether time or an interrupt ended the search
@@ -131,8 +107,7 @@ class Fits:
             log_likelihood=np.full(shape, -np.inf),
             status=np.full(shape, Status.NOT_FITTED, np.int8),
             log_evidence=np.full(shape, -np.inf if evidence else np.nan),
-            spread=np.full((*shape, width, width if evidence else 1), np.nan, np.float32),
-            astray=np.zeros((*shape, width), np.float32),
+            effective_draws=np.full(shape, np.nan, np.float32),
             shift=np.full(len(data.y), np.nan),
             odd=np.zeros(data.y.shape, bool),
             cut_short=np.zeros(len(data.y), bool),
@@ -151,8 +126,8 @@ class Fits:
     ) -> "Fits":
         """From the arrays of a file, with those that its format lacks left blank."""
         blank = cls.blank(data, trees, arrays["status"].shape[1], settings)
-        needed = ARRAYS[: 5 if "spread" not in arrays else None if "cut_short" in arrays else -1]
-        found = {name: arrays[name] for name in needed}
+        version = max(since for name, since in ARRAYS.items() if name in arrays)
+        found = {name: arrays[name] for name, since in ARRAYS.items() if since <= version}
         for name, array in found.items():
             own = blank.arrays[name]
             wide = array.ndim == own.ndim and np.all(array.shape[2:] >= own.shape[2:])
@@ -205,11 +180,6 @@ class Fits:
             gap = tempered_weights(self.bic, self.n_params, self.n)
         weights = np.exp(gap)
         return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1))
-
-    @cached_property
-    def sd(self) -> np.ndarray:
-        """Of each θ."""
-        return np.asarray(np.linalg.norm(self.spread.astype(float), axis=-1))
 
     @property
     def integrates_mean(self) -> bool:

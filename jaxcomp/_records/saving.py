@@ -17,10 +17,11 @@ from jaxcomp._data.labels import Driver, Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._records.fits import Fits, Settings, Status
+from jaxcomp._records.fits import ARRAYS, Fits, Settings
 from jaxcomp._support.files import write_atomically
+from jaxcomp._support.status import Status
 
-FORMAT, VERSION = "jaxcomp-result", 2
+FORMAT, VERSION = "jaxcomp-result", 3
 _DRIVEN = ("covariates", "coefficients")
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, MemoryError)
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError, OSError)
@@ -105,7 +106,7 @@ def _assemble(
         fits = dataclasses.replace(fits, covariates=covariates, coefficients=coefficients)
     _require(all(array.dtype.kind in "fib" for array in arrays.values()))
     _require(y.ndim == 2 and (y_error is None or y_error.shape == y.shape))
-    _require(header["version"] == 1 or "spread" in arrays)
+    _require(all(name in arrays for name, since in ARRAYS.items() if since <= header["version"]))
     _require(np.isin(fits.tree_index, range(-1, len(trees))).all())
     _require(np.isin(fits.status, list(Status)).all() and len(fits.paths) in (0, batch))
     _require((header["batched"] or batch == 1) and (labels.ids is None or len(labels.ids) == batch))

@@ -16,6 +16,7 @@ from jaxcomp._data.series import (
     Frame,
     Heights,
     Series,
+    extent_of,
     scale_heights,
     sorting,
     standardise,
@@ -84,6 +85,7 @@ def _priors(trees: tuple[Kernel, ...], settings: Settings, columns: int) -> Prio
         float32=settings.dtype == "float32",
         prior=settings.prior,
         proper=settings.criterion == "evidence",
+        centred=settings.center,
     )
 
 
@@ -131,16 +133,14 @@ class Chunk:
     @cached_property
     def table(self) -> np.ndarray:
         """Of each series' limits."""
-        return self.job.priors.table(
-            self.series.grid.spacing, self.series.frame, self.heights.scale
-        )
+        return self.job.priors.table(self.series.grid.spacing, self.series.frame, self.heights)
 
     @cached_property
     def setting(self) -> Setting:
         (n, cells), known, priors = self.shape, self.series.known_noise, self.job.priors
         uneven = ((known != known[:, :1]) & ~np.isnan(self.series.y)).any() or self.outliers.any()
         bands = periods.bands(n, cells)
-        fastest = self.table[:, priors.cycle_codes, 1]
+        fastest = self.table[:, priors.cycle_codes, 1, None] * extent_of(self.series.x)[:, None]
         return Setting(
             priors,
             n,
@@ -278,7 +278,9 @@ def portions(
 
 
 def chunk_of(job: Job, data: Data, shape: Shape, capacity: int, rows: np.ndarray) -> Chunk:
-    series, heights = standardise(*(own := data.rows(rows)), center=job.settings.center)
+    series, heights = standardise(
+        *(own := data.rows(rows)), job.settings.center, job.priors.frame()
+    )
     return Chunk(
         job=job,
         places=rows,

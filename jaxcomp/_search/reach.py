@@ -11,7 +11,7 @@ from jaxcomp._data.series import Data
 from jaxcomp._grammar.bias import NO_BIAS
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import PER
-from jaxcomp._kernels.prior import Prior, bias_of
+from jaxcomp._kernels.prior import Stated, bias_of
 
 FEWEST_STEPS = 1.99  # In a cycle that a grid can show: two, but for rounding.
 
@@ -22,7 +22,7 @@ def longest_x(data: Data) -> np.ndarray:
     return data.x[row, ~np.isnan(data.y[row]), 0] if data.x.shape[-1] == 1 else np.empty(0)
 
 
-def warn_of_periods(data: Data, labels: Labels, trees: Iterable[Kernel], stated: Prior) -> None:
+def warn_of_periods(data: Data, labels: Labels, trees: Iterable[Kernel], stated: Stated) -> None:
     """A period that the longest series cannot show is most often in the wrong unit."""
     leaves = {leaf for tree in trees for leaf in tree.leaves if leaf.kind == PER.kind}
     biases = {bias_of(stated, leaf, "period") for leaf in leaves} - {NO_BIAS}

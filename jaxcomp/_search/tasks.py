@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -32,7 +33,7 @@ class Task(NamedTuple):
     rows: np.ndarray  # (series,): in the chunk
     theta: np.ndarray  # (series, starts, P)
     held: bool = False  # whether θ is taken as it is, at its own scale and whatever its limits
-    options: Sequence[float] | np.ndarray = ()
+    options: Sequence[float] | np.ndarray = ()  # for all the series, or a row for each
 
 
 class Lane(NamedTuple):
@@ -58,8 +59,12 @@ def run(
     blank: _Output,
     extra: np.ndarray | None = None,
     whitens: bool = True,
+    narrower: int = 1,
 ) -> list[_Output]:
-    """For each task the answers (series, starts, ...), cut to the shapes of `blank`, or that."""
+    """For each task the answers (series, starts, ...), cut to the shapes of `blank`, or that.
+
+    A question that makes many evaluations at once takes its lanes in blocks so much `narrower`.
+    """
     setting = chunk.setting._replace(whitens=whitens, bands=(), optimizer=None, seed=0, level=False)
     shared = chunk.problems, None if extra is None else chunk.padded(extra)
     live = [~np.isnan(task.theta).any(-1) for task in tasks]
@@ -68,18 +73,25 @@ def run(
     for number, task in enumerate(tasks):
         if live[number].any():
             model, tree = setting.model(chunk.job.layout(task.tree), (task.tree,))
-            if (
-                whitens and devices.on_a_cpu()
-            ):  # Such answers hold n² numbers, which fill the cache.
-                model = replace(model, widths=tuple(min(width, 8) for width in model.widths))
+            widths = [max(width // narrower, 1) for width in model.widths]
+            if whitens and devices.on_a_cpu():  # Such answers hold n² numbers, and fill the cache.
+                widths = [min(width, 8) for width in widths]
+            model = replace(model, widths=tuple(widths))
             members[model].append((number, as_lanes(model, tree, task, chunk.settings.dtype)))
     for model, group in members.items():
         lanes = jax.tree.map(lambda *parts: np.concatenate(parts), *(own for _, own in group))
-        outputs, start = _in_turns(Program(answer, (question, model), 2), chunk, shared, lanes), 0
+        # A block runs until its last lane ends, so lanes with like options go side by side.
+        order = np.argsort(lanes.options[:, :1].sum(1), kind="stable")
+        program, ordered = (
+            Program(answer, (question, model), 2),
+            jax.tree.map(itemgetter(order), lanes),
+        )
+        outputs, start = [a[order.argsort()] for a in _in_turns(program, chunk, shared, ordered)], 0
         for number, own in group:
             part = slice(start, start := start + len(own.row))
             for whole, output in zip(answers[number], outputs, strict=True):
-                whole[live[number]] = output[part, *map(slice, whole.shape[2:])]
+                shared_shape = [*map(slice, np.minimum(whole.shape[2:], output.shape[1:]))]
+                whole[live[number], *shared_shape] = output[part, *shared_shape]
     return answers
 
 
@@ -89,10 +101,9 @@ def as_lanes(model: Model, tree: Trees, task: Task, dtype: str) -> Lane:
     theta = np.zeros((len(rows), model.layout.parameters), dtype)
     theta[:, : task.theta.shape[-1]] = task.theta[live]
     tree = tree._replace(codes=np.full_like(tree.codes, HELD)) if task.held else tree
-    tree, options = jax.tree.map(
-        lambda a: a.repeat(len(rows), 0), (tree, np.array([task.options], dtype))
-    )
-    return Lane(rows, tree, theta, options)
+    options = np.atleast_2d(np.asarray(task.options, dtype))
+    options = np.broadcast_to(options, (len(live), options.shape[1]))[live.nonzero()[0]]
+    return Lane(rows, jax.tree.map(lambda a: a.repeat(len(rows), 0), tree), theta, options)
 
 
 def _in_turns(program: Program, chunk: Chunk, shared: Pytree, lanes: Lane) -> list[np.ndarray]:

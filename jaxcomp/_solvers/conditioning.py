@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.interface import Points, Solution
@@ -99,5 +99,13 @@ def draw(
     # Rounding error follows the prior's scale, however small the posterior has become.
     limits = jnp.finfo(spread.dtype)
     rounding = 8 * limits.eps * jnp.sum(covariance.signal(x, x)) + limits.tiny
-    lower = cholesky(spread + jnp.diag(noisy * covariance.noise(x) + rounding))
+    matrix, eye = spread + jnp.diag(noisy * covariance.noise(x)), jnp.eye(len(x), dtype=x.dtype)
+
+    def too_little(jitter: Array) -> Array:
+        failed = jnp.isnan(cholesky(lax.stop_gradient(matrix) + jitter * eye)[-1, -1])
+        return failed & (jitter * limits.eps < lax.stop_gradient(rounding))
+
+    # Conditioning on nearly exact points magnifies that error, by how much only a trial can tell.
+    jitter = lax.while_loop(too_little, lambda jitter: 4 * jitter, lax.stop_gradient(rounding))
+    lower = cholesky(matrix + jitter * eye)
     return matmul(jax.random.normal(key, (count, len(lower)), lower.dtype), lower.T)

@@ -5,6 +5,7 @@ from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _Arguments = ParamSpec("_Arguments")
@@ -49,8 +50,11 @@ def one_by_one(function: Callable[_Arguments, _Output]) -> Callable[_Arguments, 
     return lambda *args, **_: lax.platform_dependent(*args, cpu=looped, default=once)
 
 
-def looped_under_vmap(function: Callable[..., _Output]) -> Callable[..., _Output]:
-    """JAX's `sequential_vmap`, which itself fails under a `vmap` that maps none of its arrays."""
+def looped_under_vmap(function: Callable[..., _Output], width: int = 1) -> Callable[..., _Output]:
+    """JAX's `sequential_vmap`, which itself fails under a `vmap` that maps none of its arrays.
+
+    The loop takes up to `width` lanes at a time.
+    """
     looped = jax.custom_batching.custom_vmap(function)
 
     @looped.def_vmap
@@ -61,7 +65,22 @@ def looped_under_vmap(function: Callable[..., _Output]) -> Callable[..., _Output
         def one(rows: dict[int, Array]) -> _Output:
             return looped(*jax.tree.unflatten(structure, (dict(enumerate(arrays)) | rows).values()))
 
-        found = lax.map(one, mapped) if mapped else function(*arguments)
+        def block(rows: dict[int, Array]) -> _Output:
+            def lane(own: dict[int, Array]) -> _Output:
+                return function(
+                    *jax.tree.unflatten(structure, (dict(enumerate(arrays)) | own).values())
+                )
+
+            return jax.vmap(lane)(rows)
+
+        if mapped and width > 1:
+            # The last block is filled up with the last lane, so that there is one program.
+            count = -(-size // width)
+            places = np.arange(count * -(-size // count)).clip(max=size - 1).reshape(count, -1)
+            found = lax.map(block, {i: array[places] for i, array in mapped.items()})
+            found = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:size], found)
+        else:
+            found = lax.map(one, mapped) if mapped else function(*arguments)
         return found, jax.tree.map(lambda _: bool(mapped), found)
 
     return looped

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from jaxcomp._fitting.prior import Prior
 from jaxcomp._grammar.parsing import as_tree
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.prior import Prior
 
 FAMILIES = ("compositional", "spectral", "rbf", "linear")
 """The paper's families of observers, in the order of every axis of families. Your own follow.

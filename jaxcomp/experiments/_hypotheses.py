@@ -16,7 +16,7 @@ from jax import Array, lax
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
-from jaxcomp._data.series import Frame
+from jaxcomp._data.series import Frame, Heights
 from jaxcomp._fitting.coordinates import to_values
 from jaxcomp._fitting.limits import HELD, Limits, PriorTable
 from jaxcomp._fitting.plan import families
@@ -24,7 +24,7 @@ from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._kernels.layout import Layout, pack
 from jaxcomp._kernels.params import index_of
-from jaxcomp._kernels.prior import Prior
+from jaxcomp._kernels.prior import Stated
 from jaxcomp._kernels.roles import FAR, Warp
 from jaxcomp._runtime.devices import computing
 from jaxcomp._support.numerics import slices
@@ -43,13 +43,14 @@ class Hypotheses(NamedTuple):
 
 @lru_cache(maxsize=256)
 def from_prior(
-    tree: Kernel, bias: Prior, span: tuple[float, float], scale: float, count: int
+    tree: Kernel, bias: Stated, span: tuple[float, float], scale: float, count: int
 ) -> Hypotheses:
     """Quasi-random draws from the prior that the evidence of `search` integrates over."""
     book = PriorTable(trees=(tree,), columns=1, stated=bias, float32=False, prior=True, proper=True)
     frame, y_scale = Frame(np.array([span[0]]), np.array([span[1] - span[0]])), np.array(scale)
     index, codes = index_of(tree, 1), book.codes(tree)
-    limits = Limits(*book.table(np.array([_RESOLUTION]), frame, y_scale)[codes].T)
+    known = Heights(0 * y_scale, y_scale, np.array(np.inf))
+    limits = Limits(*book.table(np.array([_RESOLUTION]), frame, known)[codes].T)
     # Only the angle of a line is unbounded, and it repeats after half a turn.
     ends = np.array([limits.lower, limits.upper])
     ends = np.where(np.abs(ends) == FAR, np.sign(ends) * math.pi / 2, ends)

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from jaxcomp._api import search
+from jaxcomp._fitting.prior import NO_BIASES, Prior
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES
-from jaxcomp._kernels.prior import NO_PRIOR, Prior
 from jaxcomp._result import Result
 from jaxcomp._support.checks import check_choice
 from jaxcomp._support.numerics import slices
@@ -70,7 +70,7 @@ class Observers:
     tally: Tally = field(default_factory=Tally, compare=False, repr=False)
     inference: str = "auto"
     families: Mapping[str, Family] | None = field(default=None, hash=False)
-    bias: Prior = NO_PRIOR
+    bias: Prior = NO_BIASES
     scale: float | None = None
     storage_noise: float = 0.0
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp._kernels.prior import NO_PRIOR
-from jaxcomp._kernels.prior import Prior as Bias
+from jaxcomp._fitting.prior import NO_BIASES
+from jaxcomp._fitting.prior import Prior as Bias
 from jaxcomp.experiments._comparison import compare
 from jaxcomp.experiments._designs import find_design
 from jaxcomp.experiments._families import FAMILIES, NULLS, Family
@@ -42,7 +42,7 @@ def simulate(
     storage_noise: float | None = None,
     inference: str = "auto",
     families: Mapping[str, Family] | None = None,
-    bias: Bias = NO_PRIOR,
+    bias: Bias = NO_BIASES,
     rivals: Sequence[str] = FAMILIES[:2],
 ) -> Study:
     """Run "1a", "1b", "2a", "2b", 3 to 8, "active", "bandit" or "diagnostic", by simulation.
@@ -111,7 +111,7 @@ def analyse(
     storage_noise: float | None = None,
     inference: str = "auto",
     families: Mapping[str, Family] | None = None,
-    bias: Bias = NO_PRIOR,
+    bias: Bias = NO_BIASES,
 ) -> Study:
     """Compare the families and the nulls on responses, in the form of a simulation's `trials`.
 

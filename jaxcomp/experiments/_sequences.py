@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcomp._fitting.infer import Belief as Fitted
-from jaxcomp._fitting.infer import infer
 from jaxcomp._fitting.plan import families
 from jaxcomp._grammar.trees import Kernel
+from jaxcomp._posterior.infer import Belief as Fitted
+from jaxcomp._posterior.infer import infer
 from jaxcomp._runtime.devices import computing
 from jaxcomp.experiments._families import Families, mixture
 from jaxcomp.experiments._hypotheses import Hypotheses, grams, next_row, see

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from made_up import ALL_SALES, MONTHS, SALES, sales_result
+from made_up import ALL_SALES, MONTHS, SALES
 from scipy import stats
 
 import jaxcomp as jc
@@ -41,7 +41,7 @@ def test_every_listed_command_loads():
 def test_the_airline_example_has_a_yearly_cycle():
     printed = run("search", "--example", "airline").stdout
     best = printed.split("Best composition: ")[1].splitlines()
-    assert best[0].startswith(("LIN*RBF*PER,", "LIN+RBF*PER,")) and "(12 months)" in best[1]
+    assert "LIN" in best[0] and "PER," in best[0] and "(12 months)" in best[1]
     assert len(printed.split("\n\n")[0].splitlines()) == 1 + 19
 
 
@@ -67,7 +67,8 @@ def test_forecast_saves_and_goes_on_from_new_rows(folder):
     )
     table = pd.read_csv(io.StringIO(first.stdout), parse_dates=["x"])
     assert first.stdout.startswith("x,mean,lower,upper\n2020-01-01,")
-    np.testing.assert_allclose(table["upper"], sales_result().forecast(3)["upper"], 1e-6)
+    expected = jc.search(SALES, candidates=jc.COMPOSITIONS, criterion="bic").forecast(3)
+    np.testing.assert_allclose(table["upper"], expected["upper"], 1e-6)
     assert "1 year (12 months)" in first.stderr
     assert run("forecast", "--load=s.npz", "--horizon=3").stdout == first.stdout
     ALL_SALES.to_csv("sales.csv")

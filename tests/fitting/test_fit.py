@@ -4,6 +4,7 @@ from functools import partial
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import oracle
@@ -93,7 +94,7 @@ class TestFit:
 
     def test_a_start_leads_to_its_own_optimum_and_a_prior_is_that_of_search(self, x64):
         y = self.y[2] - self.y[2].mean()
-        best = jc.search(self.x, y, LIN + PER, prior=True, center=False).best
+        best = jc.search(self.x, y, LIN + PER, criterion="bic", prior=True, center=False).best
         found = jc.fit(LIN + PER, self.x, y, prior=True, start=best.params, n_starts=1, steps=2)
         assert found.log_likelihood == pytest.approx(best.log_likelihood, abs=0.05)
         elsewhere = best.params._replace(factors=({"offset": 0}, {"period": 3.1, "lengthscale": 1}))
@@ -104,3 +105,37 @@ class TestFit:
         chained = optax.chain(jc.damped_newton(), optax.scale(1.0))
         found = jc.fit(RBF, self.x, self.y[2], optimizer=chained)
         chex.assert_trees_all_close(found, jc.fit(RBF, self.x, self.y[2]))
+
+
+@pytest.mark.slow
+def test_second_derivatives_through_a_fit_are_those_of_differences(x64):
+    x = np.arange(24.0)
+    y = np.sin(x / 3) + 0.2 * np.random.default_rng(0).normal(size=24)
+
+    def found(size):
+        fit = jc.fit(jc.RBF, x, y + size * np.cos(x / 2), steps=60, n_starts=2)
+        return jnp.stack([fit.log_likelihood, fit.params.factors[0]["lengthscale"]])
+
+    slopes = jax.jit(jax.jacfwd(found))
+    expected = (slopes(0.101) - slopes(0.099)) / 0.002
+    np.testing.assert_allclose(jax.jacfwd(slopes)(0.1), expected, rtol=0.01)
+
+
+@pytest.mark.slow
+def test_a_fit_to_an_infinite_value_has_failed():
+    x = np.arange(24.0)
+    good, bad = (jc.fit(jc.RBF, x, np.where(x == 3, v, np.sin(x) + x % 2)) for v in (0, np.inf))
+    assert (good.status, bad.status) == (jc.Status.CONVERGED, jc.Status.FAILED)
+    assert bad.log_likelihood == -np.inf and not bad.converged
+
+
+@pytest.mark.slow
+def test_a_lengthscale_that_columns_share_is_one_number_in_the_units_of_the_data(x64):
+    x = np.random.default_rng(0).uniform(0, [3, 12], (40, 2))
+    y = np.sin(x[:, 0]) * np.cos(x[:, 1]) + 0.05 * np.cos(50 * x.sum(1))
+    tree = jc.RBF[0](lengthscale="l") * jc.RBF[1](lengthscale="l")
+    best = jc.search(x, y, tree, criterion="lml", center=False).best
+    for params, likelihood in jc.fit(tree, x, y)[:2], (best.params, best.log_likelihood):
+        first, second = (float(factor["lengthscale"]) for factor in params.factors)
+        assert first == pytest.approx(second, rel=1e-12)
+        assert likelihood == pytest.approx(float(jc.log_marginal_likelihood(tree, params, x, y)))

@@ -170,3 +170,18 @@ def test_with_no_observations_the_posterior_is_the_prior():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_float32_paths_through_nearly_exact_points_stay_near_them():
+    x = np.sort(np.random.default_rng(0).uniform(0, 10, 120)).astype(np.float32)
+    params = jc.Params([2.4], ({"lengthscale": 2.45},), noise_variance=9e-5)
+    paths = jc.sample_posterior(jax.random.key(0), jc.RBF, params, x, np.sin(x), x, 5)
+    assert paths.dtype == np.float32 and abs(paths - np.sin(x)).max() < 0.15
+
+
+def test_x_that_float32_cannot_hold_is_refused():
+    params = jc.Params([1.0], ({"lengthscale": 600.0},), noise_variance=0.1)
+    x = 1.7e9 + 60 * np.arange(50.0)
+    with pytest.raises(ValueError, match="Subtract an origin"):
+        jax.jit(lambda y: jc.log_marginal_likelihood(jc.RBF, params, x, y))(np.ones(50))
+    assert np.isfinite(jc.log_marginal_likelihood(jc.RBF, params, x - x[0], np.ones(50)))

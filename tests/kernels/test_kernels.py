@@ -73,7 +73,7 @@ def test_white_noise_ties_no_two_observations_even_at_one_x():
 def test_a_cycle_keeps_its_phase_far_from_the_origin():
     params, x = Params([1.0], ({"period": 12.0, "lengthscale": 0.5},), 0.1), np.arange(40.0)
     np.testing.assert_allclose(jc.gram(PER, params, x + 1e7), jc.gram(PER, params, x), atol=1e-5)
-    with pytest.warns(UserWarning, match="Subtract an origin"):
+    with pytest.raises(ValueError, match="Subtract an origin"):
         jc.gram(PER, params, x + 1.7e9)
 
 

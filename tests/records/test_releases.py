@@ -1,4 +1,4 @@
-"""Files that release 17ff304 wrote open whole, with the numbers that it gave."""
+"""Files that releases wrote open whole: format 1 is of 17ff304, and format 2 of 685c17a."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ import jaxcomp as jc
 from jaxcomp._cli import main
 
 SAVED = Path(__file__).parents[1] / "saved"
+TREES = ["LIN", "RBF", "LIN+PER"]
 
 
 def test_a_discovered_result_keeps_its_weights_and_forecasts():
@@ -30,11 +31,38 @@ def test_a_checkpoint_resumes_with_nothing_to_fit(method, tmp_path, compilations
     folder = shutil.copytree(SAVED / f"{method}-job", tmp_path / "job")
     with np.load(SAVED / f"{method}-1.npz") as arrays:
         x, y = arrays["x"][0, :, 0], arrays["y"]
-    trees = [["LIN", "RBF", "LIN+PER"]] * (method == "search")
+    options = {"candidates": TREES, "criterion": "bic"} if method == "search" else {}
     with compilations() as names:
-        resumed = getattr(jc, method)(x, y, *trees, checkpoint=folder)
+        resumed = getattr(jc, method)(x, y, checkpoint=folder, **options)
     assert names == []
     assert resumed.to_frame().equals(jc.load(SAVED / f"{method}-1.npz").to_frame())
+
+
+def test_a_checkpoint_of_another_criterion_names_it(tmp_path):
+    folder = shutil.copytree(SAVED / "search-job", tmp_path / "job")
+    with np.load(SAVED / "search-1.npz") as arrays, pytest.raises(ValueError, match="was 'bic'"):
+        jc.search(arrays["x"][0, :, 0], arrays["y"], TREES, checkpoint=folder)
+
+
+def test_a_result_of_format_2_keeps_its_weights_and_parameters():
+    result, then = (
+        jc.load(SAVED / "search-2.npz"),
+        json.loads((SAVED / "search-2.json").read_text()),
+    )
+    np.testing.assert_allclose(result.weights, then["weights"], rtol=1e-12)
+    assert result[0].best.params.factors[1]["period"] == then["period"]
+    assert np.isnan(result.effective_draws).all()
+    # Its forecasts now average over draws about those parameters. The noise's sd is 0.3.
+    forecast = result.forecast(3)[["mean", "lower", "upper"]]
+    np.testing.assert_allclose(forecast, then["forecast"], atol=0.15)
+
+
+def test_a_checkpoint_of_format_2_resumes_with_nothing_to_fit(tmp_path, compilations):
+    folder = shutil.copytree(SAVED / "search-job-2", tmp_path / "job")
+    with np.load(SAVED / "search-2.npz") as arrays, compilations() as names:
+        resumed = jc.search(arrays["x"][0, :, 0], arrays["y"], TREES, checkpoint=folder)
+    assert names == []
+    assert resumed.to_frame().equals(jc.load(SAVED / "search-2.npz").to_frame())
 
 
 def test_a_bench_record_is_compared():

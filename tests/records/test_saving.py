@@ -85,7 +85,8 @@ def test_damage_anywhere_is_an_error_or_harmless(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "version 3.*Upgrade"),
+        ({"version": 4}, "version 4.*Upgrade"),
+        ({"version": 3}, "damaged"),
         ({"version": 2}, "damaged"),
         ({"format": "other"}, "not a saved jaxcomp result"),
         ({"trees": ["LIN", "MINE"]}, "define_kernel"),

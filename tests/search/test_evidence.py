@@ -60,7 +60,7 @@ def test_the_weights_are_the_posterior_and_the_released_fields_stay(result):
     oracle.assert_likelihoods(result, X, Y)
     counts = np.array([tree.n_params for tree in result.candidates])
     np.testing.assert_allclose(result.bic, counts * np.log(120) - 2 * result.log_likelihood)
-    assert np.isnan(jc.search(X, Y, [LIN, RBF]).log_evidence).all()
+    assert np.isnan(jc.search(X, Y, [LIN, RBF], criterion="bic").log_evidence).all()
 
 
 def test_the_evidence_follows_the_units(result):
@@ -77,6 +77,28 @@ def test_a_cycle_is_reported_once_with_the_interval_of_a_sine_in_noise(result):
     # The Cramér–Rao bound of a sinusoid's angular frequency is sd × √(24 / n³) / amplitude.
     bound = 0.3 * np.sqrt(24 / 120**3) * 11.3**2 / (2 * np.pi)
     assert 1 < (high - low) / (2 * 1.96 * bound) < 1.5
+
+
+def test_without_the_evidence_a_cycle_has_no_probability():
+    found = jc.search(X, Y, [LIN, LIN + PER], criterion="bic")
+    (cycle,) = found.cycles
+    assert np.isnan(cycle.probability) and cycle.interval[0] < 11.3 < cycle.interval[1]
+    assert found.to_dict()["cycles"][0]["probability"] is None
+    assert "is best fitted with a cycle" in found.describe()
+
+
+def test_the_13_alone_find_no_cycle_in_a_random_walk_and_keep_one_that_is_in_it():
+    walks = np.random.default_rng(3).normal(size=(4, 120)).cumsum(1)
+    found = jc.search(X, np.vstack([walks, walks[:1] + 3 * np.sin(X)]), jc.COMPOSITIONS)
+    *plain, (cycle,) = ([c for c in one.cycles if c.likely] for one in found)
+    assert not any(plain) and cycle.period == pytest.approx(2 * np.pi, rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_few_uneven_points_of_noise_show_no_cycle_below_their_gaps():
+    rng = np.random.default_rng(0)
+    found = jc.search(rng.uniform(0, 10, (60, 20)), rng.normal(size=(60, 20)), PER)
+    assert sum(one.best.params.factors[0]["period"] < 0.2 for one in found) <= 3
 
 
 def test_the_harmonics_of_a_mixture_are_one_cycle():
@@ -104,9 +126,10 @@ def test_predictions_hold_the_doubt_about_the_period():
     y = np.sin(2 * np.pi * X / 11.3) + 0.3 * NOISE[0]
     found, far = jc.search(X, y, PER, criterion="evidence"), np.arange(1000.0, 1023)
     (cycle,), predicted = found.cycles, found.predict(far)
-    # A sine whose phase is out by a small d is out by d / √2 on average.
+    # A sine whose phase has a standard deviation d has a variance of (1 − exp(−d²)) / 2 on average.
     slip = 2 * np.pi * 950 * np.ptp(cycle.interval) / (2 * stats.norm.ppf(0.975)) / 11.3**2
-    assert np.sqrt(predicted.function_variance.mean()) == pytest.approx(slip / 2**0.5, rel=0.25)
+    expected = np.sqrt(-np.expm1(-(slip**2)) / 2)
+    assert np.sqrt(predicted.function_variance.mean()) == pytest.approx(expected, rel=0.25)
 
 
 def test_the_parts_add_up_with_the_mean_that_was_integrated_out():

@@ -37,7 +37,7 @@ def test_fits_reach_the_generating_likelihood(family):
 
 
 def test_the_airline_cycle_is_a_year_and_not_an_alias_of_it():
-    result = jc.search(*jc.load_example("airline"), jc.COMPOSITIONS)
+    result = jc.search(*jc.load_example("airline"), jc.COMPOSITIONS, criterion="bic")
     assert result.best.kernel in (jc.parse("LIN*RBF*PER"), jc.parse("LIN+RBF*PER"))
     assert result.best.params.factors[-1]["period"] == pytest.approx(1, rel=0.01)
     assert result.candidate("LIN*RBF*PER").log_likelihood == pytest.approx(-603, abs=0.5)

@@ -21,7 +21,7 @@ Y = NOISE + np.array([0.05 * X + np.sin(X / 2), X / 50 * np.sin(X), np.sin(X**2 
 
 @pytest.fixture(scope="module")
 def batch():
-    return jc.search(X, Y)
+    return jc.search(X, Y, criterion="bic")
 
 
 def assert_predictions(result, x, y, new):

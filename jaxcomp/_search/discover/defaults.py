@@ -7,7 +7,7 @@ import numpy as np
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.base import PER
-from jaxcomp._kernels.prior import Prior, bias_of
+from jaxcomp._kernels.prior import Stated, bias_of
 from jaxcomp._search.reach import FEWEST_STEPS
 
 # What each base kernel multiplies a tree's probability by. "*" is any other.
@@ -18,16 +18,16 @@ _PRODUCT = 0.3  # and for each *.
 _NOISE = 10  # Noise alone is the empty tree, and the most probable.
 
 
-def grammar_rule(stated: Prior, known: Sequence[Leaf]) -> Prior:
+def grammar_rule(stated: Stated, known: Sequence[Leaf]) -> Stated:
     """The usual probabilities of trees, unless the user has given one for all base kernels."""
     leaves: dict[Kernel | str, float] = dict.fromkeys(known, _KNOWN)
     if "*" in dict(stated.leaves):
-        return Prior(leaves=leaves)
+        return Stated(leaves=leaves)
     usual = _LEAVES | ({"PER": _OTHER} if known else {})
-    return Prior(leaves=leaves | usual, products=_PRODUCT, trees={"WN": _NOISE})
+    return Stated(leaves=leaves | usual, products=_PRODUCT, trees={"WN": _NOISE})
 
 
-def natural_cycles(periods: Sequence[float], stated: Prior) -> list[Leaf]:
+def natural_cycles(periods: Sequence[float], stated: Stated) -> list[Leaf]:
     """Those of the calendar's periods that the user allows."""
     bounds = bias_of(stated, PER, "period")
     return [_cycle(period) for period in periods if bounds.low <= period <= bounds.high]
@@ -43,7 +43,7 @@ def _cycle(period: float) -> Leaf:
     return PER(period=float(f"{period:.7g}"))
 
 
-def speaks_of_y(stated: Prior, bases: Iterable[Kernel]) -> bool:
+def speaks_of_y(stated: Stated, bases: Iterable[Kernel]) -> bool:
     """Whether a variance is stated. It is in the units of y, so y cannot be read as a logarithm."""
     own = [name for base in bases for leaf in base.leaves for name, _ in leaf.biases]
     return any(name.endswith("variance") for name in [*own, *dict(stated.parameters)])

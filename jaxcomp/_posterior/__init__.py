@@ -1,0 +1,1 @@
+"""The posterior over trees and their parameters, as weighted draws."""

@@ -1,0 +1,159 @@
+"""A Bayesian learner who sees a sequence one point at a time."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+from jax.typing import ArrayLike
+
+from jaxcomp._data.series import Series
+from jaxcomp._fitting.limits import PriorTable
+from jaxcomp._fitting.prior import Prior, pinned_table
+from jaxcomp._gp.arguments import Mean, as_series, mean_at
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.prior import Numbers
+from jaxcomp._posterior.infer import (
+    as_mean,
+    as_priors,
+    as_seed,
+    believe,
+    families,
+    in_order,
+    log_odds,
+)
+from jaxcomp._posterior.reweighting import as_computed_by
+from jaxcomp._posterior.sequential import Record, follow
+from jaxcomp._runtime import devices
+from jaxcomp._support.compiler import looped_under_vmap
+from jaxcomp._support.numerics import Pytree
+
+
+class Learning(NamedTuple):
+    """What a learner believes at each trial, given only the points before it.
+
+    Attributes:
+        mean: (n,), of each y.
+        variance: (n,), of each y, with the noise and all the doubt.
+        log_density: (n,), of each y, or 0 where that is NaN. Its sum is the log evidence.
+        weights: (n, trees).
+        effective_draws: (n,): how many independent draws the posterior is worth.
+
+    Examples:
+        >>> prior = jc.Prior(span=(0, 5), scale=2)
+        >>> seen = jc.learn([LIN, RBF], [1.0, 2, 3], [1.0, 2, 3], prior=prior)
+        >>> seen.mean.shape, seen.weights.shape
+        ((3,), (3, 2))
+    """
+
+    mean: Array
+    variance: Array
+    log_density: Array
+    weights: Array
+    effective_draws: Array
+
+
+def learn(
+    trees: Iterable[Kernel | str] | Kernel | str,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    prior: bool | Prior = True,
+    y_error: ArrayLike | None = None,
+    mean: Mean = None,
+    seed: int | Array = 0,
+) -> Learning:
+    """Predict each point from those before it, under your own jit, vmap and grad.
+
+    The arguments are those of `infer`, with the points in the order in which they were seen. A
+    trial with NaN in y is predicted, and gives no feedback. Give the `Prior` a `span` and a
+    `scale`: all the trials then take one pass. Otherwise the prior follows the points, and each
+    trial takes an `infer` of its own.
+
+    Returns:
+        A `Learning`, with each trial's prediction, density and weights.
+
+    Examples:
+        >>> t = np.array([1.0, 4, 2, 5, 3, 0])
+        >>> seen = jc.learn([LIN, RBF], t, 2 - t, prior=jc.Prior(span=(0, 5), scale=2))
+        >>> print(seen.weights[0, 0].round(1), seen.weights[-1, 0] > 0.7, seen.mean[-1].round())
+        0.5 True 2.0
+    """
+    x, y, y_error = as_series(x, y, y_error)
+    priors, numbers = as_priors(trees, prior, x, evidence=True)
+    pinned = priors.stated.span and priors.stated.scale is not None
+    learner = _in_blocks if pinned else _trial_by_trial
+    return learner(priors, numbers, as_seed(seed), as_mean(mean, x), x, y, y_error)
+
+
+@partial(jax.jit, static_argnums=0)
+def _in_blocks(priors: PriorTable, *arguments: Pytree) -> Learning:
+    """Under `vmap`, a few learners at a time: each holds megabytes, and a cache has few."""
+    learner, size = partial(_in_one_pass, priors), 4 if devices.on_a_cpu() else 512
+    found = looped_under_vmap(learner, size)(*lax.stop_gradient(arguments))
+    return as_computed_by(learner, found, *arguments)
+
+
+@partial(jax.jit, static_argnums=0)
+def _in_one_pass(
+    priors: PriorTable,
+    numbers: Numbers,
+    seed: Array,
+    mean: Mean,
+    x: Array,
+    y: Array,
+    y_error: Array | None,
+) -> Learning:
+    table, frame, unit = pinned_table(priors, numbers)
+    placed, seen = jnp.isfinite(x).all(1), ~jnp.isnan(y)
+    x = jnp.where(placed[:, None], x, frame.shift)
+    centre = mean_at(mean, x)
+    errors = jnp.zeros(y.shape, y.dtype) + (0 if y_error is None else jnp.nan_to_num(y_error))
+    standard = (x - frame.shift) / frame.scale, (y - centre) / unit, (errors / unit) ** 2
+    series = Series(*standard, None, frame, jnp.zeros((), y.dtype))  # type: ignore[arg-type]
+    records = [
+        follow(priors, layout, lineage.listed, table, series, seed)
+        for lineage, layout in families(priors)
+    ]
+    each = Record(*(in_order(priors, parts) for parts in zip(*records, strict=True)))
+    # Before any point the evidence is 1, which the draws only estimate.
+    informed = jnp.cumsum(seen) - seen > 0
+    scores = jnp.where(informed, each.log_evidence, 0) + log_odds(priors, numbers, y.dtype)[:, None]
+    weights = jax.nn.softmax(scores, 0)
+    error = jnp.sum(weights * each.error, 0)
+    variance = jnp.sum(weights * (each.variance + (each.error - error) ** 2), 0)
+    density = logsumexp(jax.nn.log_softmax(scores, 0) + each.log_density, 0) - jnp.log(unit)
+    return Learning(
+        mean=jnp.where(placed, jnp.where(seen, y, centre) - unit * error, jnp.nan),
+        variance=jnp.where(placed, unit**2 * variance, jnp.nan),
+        log_density=jnp.where(seen, jnp.where(placed, density, jnp.nan), 0),
+        weights=weights.T,
+        effective_draws=1 / jnp.sum(weights**2 * each.concentration, 0),
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def _trial_by_trial(
+    priors: PriorTable,
+    numbers: Numbers,
+    seed: Array,
+    mean: Mean,
+    x: Array,
+    y: Array,
+    y_error: Array | None,
+) -> Learning:
+    def trial(t: Array) -> Learning:
+        before = jnp.where(jnp.arange(len(y)) < t, y, jnp.nan)
+        belief = believe(priors, "evidence", numbers, seed, mean, None, x, before, y_error)
+        error = 0 if y_error is None else jnp.nan_to_num(jnp.broadcast_to(y_error, y.shape)[t])
+        found = belief.predict(x[t, None])
+        density = belief.log_density(x[t, None], y[t, None], y_error=error)
+        effective = 1 / jnp.nansum(belief.weights**2 / belief.effective_draws)
+        return Learning(
+            found.mean[0], found.variance[0] + error**2, density[0], belief.weights, effective
+        )
+
+    return lax.map(trial, jnp.arange(len(y)))

@@ -1,0 +1,126 @@
+"""The posteriors of a chunk's fits: their evidence, and draws of their parameters.
+
+A result stores no draws. They follow from the mode and the seed, and are made again when needed.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcomp._fitting.descent import Outcome
+from jaxcomp._fitting.model import WHOLE
+from jaxcomp._fitting.objective import Objective
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.params import index_of
+from jaxcomp._posterior import sampler
+from jaxcomp._posterior.proposals import Support, standard_normals
+from jaxcomp._posterior.symmetry import swaps
+from jaxcomp._search.chunks import Chunk
+from jaxcomp._search.evidence import integrate
+from jaxcomp._search.tasks import Lane, Task, run
+from jaxcomp._support.numerics import Either
+
+MOST = 256  # Draws of one fit.
+_SEEDS = 1 << 24  # A seed travels with a lane's other numbers, which may be float32.
+
+
+class Scores(NamedTuple):
+    """Of standard y."""
+
+    log_likelihood: Either  # at the mode, with the mean known
+    log_evidence: Either
+    effective: Either
+    theta: Either
+
+
+def scores_of(chunk: Chunk, modes: Mapping[Kernel, tuple[np.ndarray, Outcome]]) -> list[Scores]:
+    """For each tree's modes on some rows. They are all the fits that those series have."""
+    quick = [
+        np.nan_to_num(integrate(chunk, tree, rows, fit).occam - fit.loss, nan=-np.inf)
+        for tree, (rows, fit) in modes.items()
+    ]
+    odds = np.log([chunk.settings.stated.probability(tree) for tree in modes])
+    best = np.full(len(chunk.rows), np.finfo(float).min)
+    for (rows, _), evidence, prior in zip(modes.values(), quick, odds, strict=True):
+        np.maximum.at(best, rows, evidence + prior)
+    tasks = [
+        _task(chunk, tree, rows, fit.theta, best[rows] - evidence - prior)
+        for (tree, (rows, fit)), evidence, prior in zip(modes.items(), quick, odds, strict=True)
+    ]
+    found = []
+    for own, evidence in zip(_sampled(chunk, tasks, 0), quick, strict=True):
+        drawn = np.isfinite(own.log_evidence)
+        evidence = np.where(drawn, own.log_evidence, evidence)
+        found.append(
+            own._replace(log_evidence=evidence, effective=np.where(drawn, own.effective, np.nan))
+        )
+    return found
+
+
+def draws_of(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray]:
+    """θ (series, count, P) of equal weight. Where there are no rounds, they are Laplace's."""
+    found = [np.full((len(t.rows), count, t.theta.shape[-1]), np.nan) for t in modes]
+    if chunk.settings.criterion == "evidence" and chunk.shape.n <= WHOLE:
+        tasks = [_task(chunk, t.tree, t.rows, t.theta[:, 0], np.zeros(len(t.rows))) for t in modes]
+        for theta, own, task in zip(found, _sampled(chunk, tasks, count), tasks, strict=True):
+            drawn = np.isfinite(own.log_evidence)
+            theta[drawn] = own.theta[drawn][..., index_of(task.tree, chunk.columns).leaders]
+    missing = [np.isnan(theta[:, 0, 0]) for theta in found]
+    rest = [
+        t._replace(rows=t.rows[m], theta=t.theta[m]) for t, m in zip(modes, missing, strict=True)
+    ]
+    for theta, own, normal in zip(found, missing, _normal(chunk, rest, count), strict=True):
+        theta[own] = normal
+    return found
+
+
+def _task(
+    chunk: Chunk, tree: Kernel, rows: np.ndarray, theta: np.ndarray, behind: np.ndarray
+) -> Task:
+    rounds = sampler.rounds_for(chunk.heights.n[rows], behind)
+    shared = [chunk.settings.seed % _SEEDS, *swaps(tree, chunk.job.layout(tree)).ravel()]
+    options = np.column_stack([rounds, np.tile(shared, (len(rows), 1))])
+    return Task(tree, rows, theta[:, None], options=options)
+
+
+def _sampled(chunk: Chunk, tasks: Sequence[Task], count: int) -> list[Scores]:
+    size = max((task.theta.shape[-1] for task in tasks), default=0)
+    blank = Scores._make([-np.inf, np.nan, np.nan, np.zeros((count, size))])
+    found = run(_posterior, chunk, tasks, blank, whitens=False, narrower=sampler.TOGETHER)
+    return [Scores(*(part[:, 0] for part in own)) for own in found]
+
+
+def _posterior(objective: Objective, lane: Lane) -> Scores:
+    known = objective.series._replace(level=0 * objective.series.level)
+    likelihood = objective._replace(series=known).log_likelihood(lane.theta)
+    if len(known.y) > WHOLE:
+        return Scores(likelihood, likelihood * jnp.nan, likelihood * jnp.nan, lane.theta[None])
+    options = lane.options.astype(jnp.int32)
+    orders = options[2:].reshape(-1, len(lane.theta))
+    start = sampler.Start(lane.theta, lane.tree.codes, orders, options[0], options[1])
+    support = Support.of(objective.limits, start.codes, start.theta)
+    return Scores(
+        likelihood, *sampler.weigh(sampler.sample(objective, start), support, MOST, start.seed)
+    )
+
+
+class _Curvature(NamedTuple):
+    matrix: Either
+
+
+def _normal(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray]:
+    size = max((task.theta.shape[-1] for task in modes), default=0)
+    curved = run(_curvature, chunk, modes, _Curvature(np.zeros((size, size))), whitens=False)
+    found = []
+    for (tree, rows, theta, *_), (matrix,) in zip(modes, curved, strict=True):
+        own = theta.shape[-1]
+        mode = Outcome._make([theta[:, 0], None, None, matrix[:, 0, :own, :own], None])
+        moves = standard_normals(count, own) @ integrate(chunk, tree, rows, mode).root.mT
+        found.append(chunk.within_limits(tree, rows, theta, moves))
+    return found
+
+
+def _curvature(objective: Objective, lane: Lane) -> _Curvature:
+    return _Curvature(objective.evaluate(lane.theta).curvature)
