@@ -150,7 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--series", type=int, default=20, help="own takes 40 times as many")
-    parser.add_argument("--seed", type=int, default=2, help="0 and 1 helped to settle the defaults")
+    parser.add_argument("--seed", type=int, default=3, help="0 to 2 helped to settle the defaults")
     parser.add_argument("--keep", type=Path, help="a folder for the sampler's answers, to reuse")
     given = parser.parse_args()
     jax.config.update("jax_enable_x64", True)

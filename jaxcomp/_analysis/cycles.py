@@ -105,6 +105,8 @@ def _named(
         draws = np.concatenate([seen.draws for seen in group])
         shares = np.concatenate([np.full(len(s.draws), s.weight / len(s.draws)) for s in group])
         ends = np.quantile(draws, [0.5, *tails(LEVEL)], weights=shares, method="inverted_cdf")
+        mode = max(group, key=lambda seen: seen.weight).frequency
+        ends[1:] = min(ends[1], mode), max(ends[2], mode)
         middle, high, low = (float(f"{span / max(end, 1e-9):.12g}") for end in ends)
         rates = [sorted((span / middle, span / other.period)) for other in found]
         rival = any(
@@ -150,18 +152,19 @@ def _of_one_tree(fits: Fits, slot: int, draws: np.ndarray) -> list[_Sighting]:
         rates, drawn = (span * values[..., places] ** powers for values in (mode, draws))
         for period in summary.periods:
             own = abs(rates - span / period).argmin()
-            # A sharp PER of two or three times the period can have the same cycle.
-            multiples = np.arange(1, 4 if index.entries[places[own]].role is PERIOD else 2)
-            gaps = np.outer(drawn[:, own], multiples) - rates[own]
-            gaps = gaps[np.arange(len(gaps)), abs(gaps).argmin(1)]
-            agree = (abs(gaps) < max(1, rates[own] / 10)) & (
-                period < 2 * _reach(index, term, draws)
-            )
-            if fits.settings.criterion != "evidence":  # There the fit alone decides.
-                agree[:] = True
             # A product of two cycles may repeat at a multiple of both.
             leverage = summary.leverages.get(period, span / period / rates[own])
-            frequencies = span / period + leverage * gaps[agree]
+            # A sharp PER of two or three times the period can have the same cycle.
+            multiples = np.arange(1, 4 if index.entries[places[own]].role is PERIOD else 2)
+            each_multiple = np.outer(drawn[:, own], multiples)
+            from_mode, from_shown = each_multiple - rates[own], each_multiple - span / period
+            nearest = np.arange(len(draws)), abs(np.hstack([from_mode, from_shown])).argmin(1)
+            gaps = np.hstack([from_mode, from_shown])[nearest]
+            agree = abs(gaps) < max(1, rates[own] / 10)
+            agree &= period < 2 * _reach(index, term, draws)
+            agree |= fits.settings.criterion != "evidence"  # There the fit alone decides.
+            slips = np.hstack([leverage * from_mode, bool(leverage) * from_shown])[nearest]
+            frequencies = span / period + slips[agree]
             seen = _Sighting(span / period, frequencies, float(agree.mean()), slot)
             found += [(seen, variance)] * bool(agree.any())
     return [

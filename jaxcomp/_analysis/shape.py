@@ -69,7 +69,9 @@ def course(fits: Fits) -> Course:
     rate = Size.over(rates, weights) if moving @ weights > 0.5 else None
     shares = [slots[slot] for slot in lengths]
     length = np.exp(np.average(np.log([*lengths.values()]), weights=shares)) if shares else np.inf
-    noise = np.sqrt(np.average([answer.noise[[0, -1]] for answer in answers], 0, weights))
+    # A mean of the variances would be that of an unlikely tree which fits badly.
+    noises = np.maximum([answer.noise[[0, -1]] for answer in answers], 1e-300)
+    noise = np.exp(np.average(np.log(noises), 0, weights) / 2)
     return Course(rate, sum(shares), float(length), (float(noise[0]), float(noise[1])))
 
 

@@ -20,7 +20,7 @@ WHITE = -1  # The slot of white noise, which needs no fit.
 _FEWEST = 20, 8  # Points that can show a fast cycle: any, and one in a range that is stated.
 _PER_PERIOD = 8  # Spacings in a series' fastest cycle, once that has been found.
 _CLEAR = 6.5  # Nats, besides log n, that a fast cycle must gain.
-_FITTED = 5  # Numbers in a parabola and a wave, each of which fits away one point of noise.
+_FITTED = 7  # Points of noise that a parabola and the best of so many waves fit away.
 _RIVAL = 3.0  # Nats by which it may be behind the best of all cycles.
 
 

@@ -18,7 +18,6 @@ from jaxcomp._grammar.trees import Kernel, Sum, order
 _ALL_PARENTS = 4  # Larger trees have too many relatives to fit them all, and take two.
 _LENDERS = 4
 _PARTS = 6
-_SMOOTH = 1e-8  # An evidence moves with θ to first order, where a likelihood moves to second.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +29,6 @@ class Effort:
     closing: Race  # on all the points, at their true x
     rough: bool = False  # whether a wider search goes on from its fits
     at_once: bool = False  # whether all births are in one round, as the parents are fitted already
-    smooth: bool = False  # whether an evidence is to be smooth in the data and the prior
     sweeps: int = 0  # further rounds of births, each with a round of random starts after it
 
 
@@ -41,7 +39,6 @@ _USUAL = Effort(
     starts=(_GUESSES, ("beat", 0)),
     birth=Race(tried=4, trial_steps=2, steps=20, tolerance=0.15),
     restarts=2,
-    smooth=True,
     restart=Race(
         tried=4, spare=1, slack=100.0, trial_steps=2, margin=1.0, steps=20, tolerance=0.15
     ),
@@ -196,8 +193,6 @@ def closing(lineage: Lineage, effort: Effort, rescan: bool) -> Iterator[Draft]:
         return [offer for offer in made if lineage.trees[offer.slot] in lineage.listed]
 
     race = effort.closing
-    if lineage.priors.proper and effort.smooth:
-        race = race._replace(tolerance=min(race.tolerance, _SMOOTH))
     stays = listed([*lineage.stays(), *(lineage.births() if rescan else ())])
     yield Draft(stays, race, RESCAN, {"exact": True, "rescore": True})
     if parts := listed(lineage.parts()):

@@ -45,7 +45,8 @@ def mean_at(mean: Mean, x: Array) -> Array | float:
     if values.shape not in ((), (len(x),) * callable(mean)):
         raise ValueError(
             "The mean is one number, or a function that gives one for each point of x; for "
-            f"{len(x)} points, got shape {values.shape}."
+            f"{len(x)} points, got {'one that gives' if callable(mean) else 'an array of'} shape "
+            f"{values.shape}."
         )
     return values
 

@@ -108,11 +108,20 @@ def _in_one_pass(
     y_error: Array | None,
 ) -> Learning:
     table, frame, unit = pinned_table(priors, numbers)
-    placed, seen = jnp.isfinite(x).all(1), ~jnp.isnan(y)
-    x = jnp.where(placed[:, None], x, frame.shift)
     centre = mean_at(mean, x)
-    errors = jnp.zeros(y.shape, y.dtype) + (0 if y_error is None else jnp.nan_to_num(y_error))
-    standard = (x - frame.shift) / frame.scale, (y - centre) / unit, (errors / unit) ** 2
+    heights, errors = (
+        (y - centre) / unit,
+        jnp.zeros(y.shape, y.dtype) + (0 if y_error is None else y_error),
+    )
+    seen, placed = ~jnp.isnan(y), jnp.isfinite(x).all(1)
+    # A point that cannot be used spoils its own trial and the later ones, and no earlier one.
+    usable = placed & (abs(heights) < jnp.finfo(y.dtype).max ** 0.25) & jnp.isfinite(errors)
+    spoilt = jnp.cumsum(jnp.pad(seen & ~usable, (1, 0))) > 0
+    standard = (
+        jnp.where(placed[:, None], x - frame.shift, 0) / frame.scale,
+        jnp.where(usable, heights, jnp.nan),
+        (jnp.where(jnp.isfinite(errors), errors, 0) / unit) ** 2,
+    )
     series = Series(*standard, None, frame, jnp.zeros((), y.dtype))  # type: ignore[arg-type]
     records = [
         follow(priors, layout, lineage.listed, table, series, seed)
@@ -120,16 +129,17 @@ def _in_one_pass(
     ]
     each = Record(*(in_order(priors, parts) for parts in zip(*records, strict=True)))
     # Before any point the evidence is 1, which the draws only estimate.
-    informed = jnp.cumsum(seen) - seen > 0
+    informed = jnp.cumsum(jnp.pad(seen, (1, 0))) > 0
     scores = jnp.where(informed, each.log_evidence, 0) + log_odds(priors, numbers, y.dtype)[:, None]
-    weights = jax.nn.softmax(scores, 0)
+    weights = jnp.where(spoilt[:-1], jnp.nan, jax.nn.softmax(scores[:, :-1], 0))
     error = jnp.sum(weights * each.error, 0)
     variance = jnp.sum(weights * (each.variance + (each.error - error) ** 2), 0)
-    density = logsumexp(jax.nn.log_softmax(scores, 0) + each.log_density, 0) - jnp.log(unit)
+    # The evidence after a surprising point has the draws that it called for.
+    density = jnp.where(spoilt[1:], jnp.nan, jnp.diff(logsumexp(scores, 0)) - jnp.log(unit))
     return Learning(
-        mean=jnp.where(placed, jnp.where(seen, y, centre) - unit * error, jnp.nan),
+        mean=jnp.where(placed, jnp.where(usable, y, centre) - unit * error, jnp.nan),
         variance=jnp.where(placed, unit**2 * variance, jnp.nan),
-        log_density=jnp.where(seen, jnp.where(placed, density, jnp.nan), 0),
+        log_density=jnp.where(seen, density, 0),
         weights=weights.T,
         effective_draws=1 / jnp.sum(weights**2 * each.concentration, 0),
     )

@@ -16,16 +16,18 @@ from jax.scipy.special import logsumexp
 from jaxcomp._fitting.laplace import sharpened
 from jaxcomp._fitting.model import WHOLE
 from jaxcomp._fitting.objective import Objective
-from jaxcomp._kernels.roles import CYCLIC
+from jaxcomp._grammar.trees import Kernel
+from jaxcomp._kernels.params import index_of
+from jaxcomp._kernels.roles import CYCLIC, PERIOD, SHAPE, Warp
 from jaxcomp._posterior.proposals import Student, Support, levels, standard_students
 from jaxcomp._posterior.symmetry import copies
 from jaxcomp._support.numerics import A
 
 DRAWS = 64  # In a round.
-ROUNDS = 8
+ROUNDS = 12
 TOGETHER = 16  # Likelihoods of one tree that a solver in JAX takes at once.
-_FEW = 32  # Up to so many points, every tree has all the rounds.
-_BEHIND, _FAR_BEHIND = 5, 12  # Nats of Laplace's evidence, from the best tree's.
+_FEW = 32  # Up to so many points, no tree is too far behind to have draws.
+_BEHIND, _FAR_BEHIND = 4.5, 10  # Nats of Laplace's evidence, from the best tree's.
 
 
 class Start(NamedTuple):
@@ -41,23 +43,29 @@ class Sample(NamedTuple):
     log_ratio: Array  # of the likelihood to the density of the draws; −inf for one that is unused
 
 
-def rounds_for(n: A, behind: A) -> A:
+def rounds_for(n: A, behind: A, peaked: np.ndarray | bool) -> A:
     """None for a long series or a hopeless tree, for which Laplace's approximation stands."""
     xp = behind.__array_namespace__()
-    rounds = xp.where(behind < _BEHIND, xp.where(n <= 80, 6, xp.where(n <= 256, 4, 3)), 2)
-    return xp.where(n <= _FEW, ROUNDS, rounds * (behind < _FAR_BEHIND) * (n <= WHOLE))
+    most = xp.where(peaked, xp.where(n <= 80, 8, xp.where(n <= 256, 4, 3)), 3)
+    rounds = xp.where(behind < _BEHIND, most, 2) * (behind < _FAR_BEHIND) * (n <= WHOLE)
+    return xp.where(n <= _FEW, xp.where(peaked, ROUNDS, 6), rounds)
 
 
-def sample(objective: Objective, start: Start) -> Sample:
-    """Draws that depend on the prior only through its `rounded` numbers."""
+def is_peaked(tree: Kernel, columns: int) -> bool:
+    """Whether its likelihood has many modes, as that of a period does."""
+    return any(entry.role.many_modes for entry in index_of(tree, columns).entries)
+
+
+def sample(objective: Objective, start: Start, room: int = ROUNDS) -> Sample:
+    """Draws that feel the prior only through its `rounded` numbers, in up to `room` rounds."""
     guide = Support.of(objective.limits, start.codes, start.theta).rounded()
     objective, typical = objective._replace(limits=guide.limits), guide.typical
     n, size, dtype = objective.points.n, len(start.theta), start.theta.dtype
-    uniform = levels(start.seed, ROUNDS, DRAWS, size, dtype)
-    steps = standard_students(start.seed, ROUNDS, DRAWS, size, dtype)
-    # Round 1 is about the mode. The fewer the points, the more of the next are the prior's too.
-    last_of_prior = jnp.where(n <= 12, 3, jnp.where(n <= _FEW, 2, 0))
-    order = jnp.arange(ROUNDS)
+    uniform = levels(start.seed, room, DRAWS, size, dtype)
+    steps = standard_students(start.seed, room, DRAWS, size, dtype)
+    # Round 1 is about the mode. Up to half of all the rounds are the prior's.
+    last_of_prior = start.rounds // 2 - 1 - (n > _FEW)
+    order = jnp.arange(room)
     of_prior = (order != 1) & (order <= last_of_prior)
 
     def near(theta: Array, live: Array) -> Student:
@@ -85,7 +93,15 @@ def sample(objective: Objective, start: Start) -> Sample:
         others += student.density(theta.reshape(-1, size).T, guide.free).reshape(others.shape)
         pool = _Pool(turn + 1, pool.anchor, theta, log_prior, likelihood, others, students)
         heaviest = theta.reshape(-1, size)[jnp.argmax(log_ratios(pool) + log_prior)]
-        return pool._replace(anchor=jnp.where(turn == 0, student.rounded(guide), heaviest))
+        # A cycle has rivals at twice and at half its frequency, too narrow for the prior to hit.
+        left = start.rounds - pool.rounds
+        ratio = jnp.select([left == 2, (left == 3) & (start.rounds > 6)], [2, 0.5], 1).astype(dtype)
+        ratio = jnp.where(start.rounds > 3, ratio, 1)
+        rival = jnp.where(objective.has(PERIOD), heaviest * ratio, heaviest)
+        rival = guide.clip(
+            rival + objective.has(SHAPE) * objective.has(PERIOD).any() * jnp.log(ratio)
+        )
+        return pool._replace(anchor=jnp.where(turn == 0, student.rounded(guide), rival))
 
     def log_ratios(pool: _Pool) -> Array:
         priors = jnp.sum(of_prior & (order < pool.rounds), dtype=dtype)
@@ -96,7 +112,7 @@ def sample(objective: Objective, start: Start) -> Sample:
     pool = lax.while_loop(
         lambda pool: objective.live & (pool.rounds < start.rounds),
         add_round,
-        _Pool.empty(guide.clip(start.theta)),
+        _Pool.empty(guide.clip(start.theta), room),
     )
     return Sample(pool.theta.reshape(-1, size), log_ratios(pool).ravel())
 
@@ -109,19 +125,23 @@ class Weighed(NamedTuple):
 
 def weigh(drawn: Sample, support: Support, count: int, seed: Array) -> Weighed:
     """Under a prior. The `count`, a power of two, are picked by systematic resampling."""
-    log_weights = drawn.log_ratio + support.log_density(drawn.theta)
+    # In order of a frequency, or else of the last parameter, so that the picks are spread over it.
+    places = np.arange(drawn.theta.shape[1])
+    key = jnp.argmax(support.free * (1 + places + len(places) * (support.limits.warp == Warp.LOG)))
+    order = jnp.argsort(drawn.theta[:, key])
+    log_weights = (drawn.log_ratio + support.log_density(drawn.theta))[order]
     log_evidence = logsumexp(log_weights)
     weights = jnp.nan_to_num(jnp.exp(log_weights - log_evidence))
     shift = levels(seed + 2, 1, 1, 1, weights.dtype).ravel()
     totals = jnp.cumsum(weights)
-    places = (_van_der_corput(count).astype(weights.dtype) + shift) % 1 * totals[-1]
-    picks = jnp.searchsorted(totals, places, side="right").clip(max=len(weights) - 1)
+    marks = (_van_der_corput(count).astype(weights.dtype) + shift) % 1 * totals[-1]
+    picks = jnp.searchsorted(totals, marks, side="right").clip(max=len(weights) - 1)
     picks = jnp.where(weights[picks] > 0, picks, weights.argmax())
-    return Weighed(log_evidence, 1 / jnp.sum(weights**2), drawn.theta[picks])
+    return Weighed(log_evidence, 1 / jnp.sum(weights**2), drawn.theta[order[picks]])
 
 
 class _Pool(NamedTuple):
-    """The draws so far. Arrays are (ROUNDS, DRAWS, ...)."""
+    """The draws so far. Arrays are (rounds, DRAWS, ...)."""
 
     rounds: Array
     anchor: Array  # the θ near which the next Student lies
@@ -129,15 +149,15 @@ class _Pool(NamedTuple):
     log_prior: Array
     log_likelihood: Array
     density: Array  # the sum of the Students'
-    students: Student  # (ROUNDS, ...)
+    students: Student  # (rounds, ...)
 
     @classmethod
-    def empty(cls, mode: Array) -> "_Pool":
-        never = jnp.full_like(mode, -jnp.inf, shape=(ROUNDS, DRAWS))
-        theta = jnp.broadcast_to(mode, (ROUNDS, DRAWS, len(mode)))
+    def empty(cls, mode: Array, room: int) -> "_Pool":
+        never = jnp.full_like(mode, -jnp.inf, shape=(room, DRAWS))
+        theta = jnp.broadcast_to(mode, (room, DRAWS, len(mode)))
         turn = jnp.zeros_like(mode, jnp.int32, shape=())
         return cls(
-            turn, mode, theta, never, never, jnp.zeros_like(never), Student.nowhere(mode, ROUNDS)
+            turn, mode, theta, never, never, jnp.zeros_like(never), Student.nowhere(mode, room)
         )
 
 

@@ -40,10 +40,9 @@ _TREES = "trees"  # The name of their axis.
 class Record(NamedTuple):
     """What one tree makes of each trial of standard y, from those before. Arrays are (trials,)."""
 
-    log_evidence: Array  # of those before
+    log_evidence: Array  # of those before, with one more at the end for all the points
     error: Array  # see `Steps`
     variance: Array
-    log_density: Array
     concentration: Array  # the sum of the squares of its draws' weights
 
 
@@ -58,7 +57,7 @@ class _Tree(NamedTuple):
 def stops(trials: int) -> np.ndarray:
     """The numbers of points after which draws are added. They thin out as the posterior settles."""
     found = [_FIRST_STOP]
-    while found[-1] < trials:
+    while found[-1] <= trials:
         found.append(found[-1] + max(1, found[-1] // 8))
     return np.array(found[:-1], np.int32)
 
@@ -88,7 +87,7 @@ def follow(
         steps = as_computed_by(
             partial(steps_of, None, layout), steps, tree.structure, series, theta
         )
-        latest = np.searchsorted(stops(n), np.arange(n), side="right")
+        latest = np.searchsorted(stops(n), np.arange(n + 1), side="right")
         return _record(
             Steps(*(part.T for part in steps)),
             (log_prior - guide.typical - jnp.log(density))[latest],
@@ -208,13 +207,12 @@ def _borrowed(tree: _Tree, anchor: Array, log_weights: Array) -> Array:
 
 
 def _record(steps: Steps, log_ratios: Array) -> Record:
-    """From each draw's prior over its density at each trial, (trials, draws)."""
-    before = log_ratios + jnp.pad(steps.log_likelihood[:-1], [(1, 0), (0, 0)])
-    peak = lax.stop_gradient(before.max(1, keepdims=True))
-    weights = jnp.exp(before - peak)
-    total = weights.sum(1)
-    error = jnp.sum(weights * steps.error, 1) / total
-    variance = jnp.sum(weights * (steps.variance + (steps.error - error[:, None]) ** 2), 1) / total
-    evidence = peak[:, 0] + jnp.log(total)
-    density = log_sum(log_ratios + steps.log_likelihood, 1) - evidence
-    return Record(evidence, error, variance, density, jnp.sum(weights**2, 1) / total**2)
+    """From each draw's prior over its density after each number of points, (1 + trials, draws)."""
+    log_weights = log_ratios + jnp.pad(steps.log_likelihood, [(1, 0), (0, 0)])
+    peak = lax.stop_gradient(log_weights.max(1, keepdims=True))
+    weights = jnp.exp(log_weights - peak)
+    total = weights.sum(1, keepdims=True)
+    weights = weights[:-1] / total[:-1]
+    error = jnp.sum(weights * steps.error, 1)
+    variance = jnp.sum(weights * (steps.variance + (steps.error - error[:, None]) ** 2), 1)
+    return Record((peak + jnp.log(total))[:, 0], error, variance, jnp.sum(weights**2, 1))

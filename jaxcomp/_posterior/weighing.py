@@ -73,7 +73,8 @@ def posterior(series: Standard, modes: Modes, quick: Array, behind: Array, seed:
     found = Weighed(quick * jnp.nan, quick * jnp.nan, theta)
     if not long:
         problem = model.view(series.problem, True)
-        rounds = sampler.rounds_for(series.heights.n, behind)
+        peaked = np.array([sampler.is_peaked(tree, model.layout.columns) for tree in listed])
+        rounds = sampler.rounds_for(series.heights.n, behind, peaked)
         orders = jnp.asarray(np.array([swaps(tree, model.layout) for tree in listed]), jnp.int32)
         start = Start(fits.theta, trees.codes, orders, rounds, seed[None])
         choice = trees.solver(problem, ((rounds > 0) & jnp.isfinite(fits.theta).all(1))[:, None])

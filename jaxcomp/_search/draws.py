@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcomp._fitting.descent import Outcome
-from jaxcomp._fitting.model import WHOLE
+from jaxcomp._fitting.model import WHOLE, Bound
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.params import index_of
@@ -62,7 +62,7 @@ def scores_of(chunk: Chunk, modes: Mapping[Kernel, tuple[np.ndarray, Outcome]]) 
 def draws_of(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray]:
     """θ (series, count, P) of equal weight. Where there are no rounds, they are Laplace's."""
     found = [np.full((len(t.rows), count, t.theta.shape[-1]), np.nan) for t in modes]
-    if chunk.settings.criterion == "evidence" and chunk.shape.n <= WHOLE:
+    if chunk.settings.criterion == "evidence" and chunk.heights.n.min() <= WHOLE:
         tasks = [_task(chunk, t.tree, t.rows, t.theta[:, 0], np.zeros(len(t.rows))) for t in modes]
         for theta, own, task in zip(found, _sampled(chunk, tasks, count), tasks, strict=True):
             drawn = np.isfinite(own.log_evidence)
@@ -79,7 +79,9 @@ def draws_of(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray
 def _task(
     chunk: Chunk, tree: Kernel, rows: np.ndarray, theta: np.ndarray, behind: np.ndarray
 ) -> Task:
-    rounds = sampler.rounds_for(chunk.heights.n[rows], behind)
+    rounds = sampler.rounds_for(
+        chunk.heights.n[rows], behind, sampler.is_peaked(tree, chunk.columns)
+    )
     shared = [chunk.settings.seed % _SEEDS, *swaps(tree, chunk.job.layout(tree)).ravel()]
     options = np.column_stack([rounds, np.tile(shared, (len(rows), 1))])
     return Task(tree, rows, theta[:, None], options=options)
@@ -88,21 +90,25 @@ def _task(
 def _sampled(chunk: Chunk, tasks: Sequence[Task], count: int) -> list[Scores]:
     size = max((task.theta.shape[-1] for task in tasks), default=0)
     blank = Scores._make([-np.inf, np.nan, np.nan, np.zeros((count, size))])
-    found = run(_posterior, chunk, tasks, blank, whitens=False, narrower=sampler.TOGETHER)
+    room = int(sampler.rounds_for(chunk.heights.n, np.zeros(1), True).max())
+    found = run(
+        Bound(_posterior, room), chunk, tasks, blank, whitens=False, narrower=sampler.TOGETHER
+    )
     return [Scores(*(part[:, 0] for part in own)) for own in found]
 
 
-def _posterior(objective: Objective, lane: Lane) -> Scores:
+def _posterior(room: int, objective: Objective, lane: Lane) -> Scores:
     known = objective.series._replace(level=0 * objective.series.level)
     likelihood = objective._replace(series=known).log_likelihood(lane.theta)
-    if len(known.y) > WHOLE:
+    if not room:
         return Scores(likelihood, likelihood * jnp.nan, likelihood * jnp.nan, lane.theta[None])
     options = lane.options.astype(jnp.int32)
     orders = options[2:].reshape(-1, len(lane.theta))
     start = sampler.Start(lane.theta, lane.tree.codes, orders, options[0], options[1])
     support = Support.of(objective.limits, start.codes, start.theta)
     return Scores(
-        likelihood, *sampler.weigh(sampler.sample(objective, start), support, MOST, start.seed)
+        likelihood,
+        *sampler.weigh(sampler.sample(objective, start, room), support, MOST, start.seed),
     )
 
 

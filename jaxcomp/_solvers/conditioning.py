@@ -98,8 +98,11 @@ def draw(
     """Draws (count, m) about zero at x, where the function has the covariance matrix `spread`."""
     # Rounding error follows the prior's scale, however small the posterior has become.
     limits = jnp.finfo(spread.dtype)
-    rounding = 8 * limits.eps * jnp.sum(covariance.signal(x, x)) + limits.tiny
+    rounding = 8 * limits.eps * jnp.nansum(covariance.signal(x, x)) + limits.tiny
     matrix, eye = spread + jnp.diag(noisy * covariance.noise(x)), jnp.eye(len(x), dtype=x.dtype)
+
+    placed = ~jnp.isnan(x).any(1)  # One bad point spoils no other.
+    matrix = jnp.where(placed & placed[:, None], matrix, 0)
 
     def too_little(jitter: Array) -> Array:
         failed = jnp.isnan(cholesky(lax.stop_gradient(matrix) + jitter * eye)[-1, -1])
@@ -108,4 +111,5 @@ def draw(
     # Conditioning on nearly exact points magnifies that error, by how much only a trial can tell.
     jitter = lax.while_loop(too_little, lambda jitter: 4 * jitter, lax.stop_gradient(rounding))
     lower = cholesky(matrix + jitter * eye)
-    return matmul(jax.random.normal(key, (count, len(lower)), lower.dtype), lower.T)
+    paths = matmul(jax.random.normal(key, (count, len(lower)), lower.dtype), lower.T)
+    return jnp.where(placed, paths, jnp.nan)

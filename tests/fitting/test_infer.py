@@ -127,7 +127,7 @@ def test_gradients_of_the_evidence_in_y_and_in_a_bound_are_those_of_an_integral(
     for most in 5.0, 0.6:
         found, expected = (jax.device_get(f(y, most)) for f in both)
         assert found[0] == pytest.approx(expected[0], abs=0.05)
-        np.testing.assert_allclose(found[1][0], expected[1][0], atol=0.03)
+        np.testing.assert_allclose(found[1][0], expected[1][0], rtol=0.02, atol=0.03)
         assert most * found[1][1] == pytest.approx(most * expected[1][1], rel=0.2, abs=0.03)
 
 

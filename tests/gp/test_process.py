@@ -179,6 +179,12 @@ def test_float32_paths_through_nearly_exact_points_stay_near_them():
     assert paths.dtype == np.float32 and abs(paths - np.sin(x)).max() < 0.15
 
 
+def test_a_path_is_nan_only_where_its_x_is():
+    params = jc.Params([1.0], ({"lengthscale": 1.0},), noise_variance=0.1)
+    paths = jc.sample_posterior(jax.random.key(0), RBF, params, [0.0], [1.0], [1.0, np.nan, 3.0])
+    assert np.isnan(paths[0]).tolist() == [False, True, False]
+
+
 def test_x_that_float32_cannot_hold_is_refused():
     params = jc.Params([1.0], ({"lengthscale": 600.0},), noise_variance=0.1)
     x = 1.7e9 + 60 * np.arange(50.0)

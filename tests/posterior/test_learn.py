@@ -68,6 +68,15 @@ def test_a_trial_with_no_feedback_is_predicted_and_teaches_nothing():
     assert not blind.log_density[6:].any()
 
 
+@pytest.mark.parametrize("bad", [(X[5], np.inf), (X[5], 1e200), (np.nan, Y[5])])
+def test_a_point_that_cannot_be_used_spoils_only_what_follows(bad):
+    seen = learner(X, Y)
+    spoilt = learner(*(np.r_[a[:5], own, a[6:]] for a, own in zip((X, Y), bad, strict=True)))
+    for found, expected in zip(spoilt, seen, strict=True):
+        np.testing.assert_allclose(found[:5], expected[:5], rtol=1e-9)
+        assert np.isnan(found[6:]).all()
+
+
 @pytest.mark.parametrize("gap", [False, True])
 def test_learners_who_share_x_learn_what_each_would_alone(gap):
     y = np.array([Y, -Y, Y[::-1]])

@@ -100,7 +100,7 @@ def test_every_x_twice():
     x = np.tile(X[:72], 2)
     result = jc.search(x, series(x))
     assert np.isfinite(result.log_likelihood).sum() == 19
-    assert_period(result, 12)
+    assert result.cycles[0].period == pytest.approx(12, rel=0.01)
     oracle.assert_likelihoods(result, x, series(x))
 
 
@@ -209,7 +209,7 @@ def test_30_lengths_share_their_compilations(base, compilations):
 @pytest.mark.parametrize("errors", [0.07, np.where(X % 5 == 0, 1.0, 0.03)], ids=["one", "each"])
 def test_error_bars_add_to_the_fitted_noise(errors):
     y = Y + errors * np.random.default_rng(3).normal(size=120)
-    result = jc.search(X, y, jc.COMPOSITIONS, y_error=errors)
+    result = jc.search(X, y, jc.COMPOSITIONS, criterion="bic", y_error=errors)
     assert np.sqrt(result.best.params.noise_variance) == pytest.approx(0.1, abs=0.025)
     oracle.assert_likelihoods(result, X, y, errors)
     mean, _ = oracle.posterior(result.best.to_dict(), X, y - result.mean, NEW, errors)
@@ -218,5 +218,6 @@ def test_error_bars_add_to_the_fitted_noise(errors):
 
 def test_the_two_variances_differ_by_the_noise(base):
     found = base.predict(NEW, base.best.kernel)
-    noise = base.best.params.noise_variance
-    np.testing.assert_allclose(found.variance - found.function_variance, noise)
+    noise, (low, high) = found.variance - found.function_variance, base.best.interval
+    np.testing.assert_allclose(noise, noise[0])
+    assert noise[0] == pytest.approx(np.sqrt(low.noise_variance * high.noise_variance), rel=0.05)
