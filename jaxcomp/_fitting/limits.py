@@ -206,7 +206,8 @@ class PriorTable:
         normal = (role.proper(scales) if self.proper else None) or role.prior
         if role.y_power and normal:
             normal = normal._replace(centre=normal.centre + size)
-            upper = xp.maximum(upper, normal.centre + _WHOLE * normal.sd) if self.proper else upper
+            reach = xp.ceil(normal.centre + _WHOLE * normal.sd)
+            upper = xp.maximum(upper, reach) if self.proper else upper
         return lower, upper, normal if self.prior else None
 
     def _row(
@@ -232,7 +233,8 @@ class PriorTable:
             step = middle + width if role.located else middle * xp.exp(width)
             here, there = (role.warp.of(xp, encoded(value)) for value in (bias.centre, step))
             centre, sd = here, xp.abs(there - here)
-            ends = centre - _WHOLE * sd, centre + _WHOLE * sd
+            # Round ends stay where they are as the numbers move a little, and so do the draws.
+            ends = xp.floor(4 * (centre - _WHOLE * sd)) / 4, xp.ceil(4 * (centre + _WHOLE * sd)) / 4
             if role in CYCLIC:  # To look for faster cycles takes a longer scan.
                 ends = xp.exp(ends[0]), xp.exp(centre + xp.minimum(_WHOLE * sd, 0.3))
             lower, upper = xp.minimum(lower, ends[0]), xp.maximum(upper, ends[1])

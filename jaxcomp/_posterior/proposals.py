@@ -13,6 +13,7 @@ from jaxcomp._fitting.objective import Evaluation
 from jaxcomp._support.compiler import matmul
 
 DEGREES = 4  # Of freedom. It is even, so that a chi-square is a sum of logarithms.
+_WRITTEN_OUT = 8  # The most parameters for which that is worth its time to compile.
 
 
 class Support(NamedTuple):
@@ -129,6 +130,8 @@ class Student(NamedTuple):
 
     def distance(self, theta: Array) -> Array:
         """Of θ (P, count) from its centre, in standard deviations and squared."""
+        if len(theta) > _WRITTEN_OUT:
+            return jnp.sum(matmul(self.lower.T, theta - self.centre[:, None]) ** 2, 0)
         # Written out, it is one pass over the draws, and faster than small matrix products.
         gaps = [row - centre for row, centre in zip(theta, self.centre, strict=True)]
         scores = (

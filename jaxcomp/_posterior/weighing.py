@@ -12,7 +12,7 @@ from jax.scipy.special import logsumexp
 from jaxcomp._data.series import Series
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.laplace import laplace, sharpened
-from jaxcomp._fitting.limits import FOLLOWS
+from jaxcomp._fitting.limits import FOLLOWS, Limits
 from jaxcomp._fitting.model import WHOLE, Model, Problem, Trees
 from jaxcomp._fitting.objective import Objective
 from jaxcomp._fitting.traced import Standard
@@ -56,9 +56,8 @@ def quick_evidence(series: Standard, modes: Modes) -> Array:
         objective = series.objective(modes.model, tree, fit.theta)
         cyclic, grid = objective.has(*CYCLIC), objective.series.grid
         curvature = sharpened(fit.curvature, fit.theta, cyclic, grid)
-        return (
-            laplace(fit.theta, curvature, objective.limits, tree.codes > FOLLOWS).occam - fit.loss
-        )
+        limits = Limits(*series.problem.table[tree.codes].T)
+        return laplace(fit.theta, curvature, limits, tree.codes > FOLLOWS).occam - fit.loss
 
     found = lax.stop_gradient(jax.vmap(one)(modes.trees, modes.fits))
     found += np.log([symmetries(tree) for tree in modes.listed]).astype(found.dtype)

@@ -63,7 +63,7 @@ def draws_of(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray
     """θ (series, count, P) of equal weight. Where there are no rounds, they are Laplace's."""
     found = [np.full((len(t.rows), count, t.theta.shape[-1]), np.nan) for t in modes]
     if chunk.settings.criterion == "evidence" and chunk.heights.n.min() <= WHOLE:
-        tasks = [_task(chunk, t.tree, t.rows, t.theta[:, 0], np.zeros(len(t.rows))) for t in modes]
+        tasks = [_task(chunk, t.tree, t.rows, t.theta[:, 0], None) for t in modes]
         for theta, own, task in zip(found, _sampled(chunk, tasks, count), tasks, strict=True):
             drawn = np.isfinite(own.log_evidence)
             theta[drawn] = own.theta[drawn][..., index_of(task.tree, chunk.columns).leaders]
@@ -77,11 +77,12 @@ def draws_of(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray
 
 
 def _task(
-    chunk: Chunk, tree: Kernel, rows: np.ndarray, theta: np.ndarray, behind: np.ndarray
+    chunk: Chunk, tree: Kernel, rows: np.ndarray, theta: np.ndarray, behind: np.ndarray | None
 ) -> Task:
-    rounds = sampler.rounds_for(
-        chunk.heights.n[rows], behind, sampler.is_peaked(tree, chunk.columns)
-    )
+    """Draws that are wanted for themselves, with no `behind`, get the most rounds that any has."""
+    peaked = behind is None or sampler.is_peaked(tree, chunk.columns)
+    behind = np.zeros(len(rows)) if behind is None else behind
+    rounds = sampler.rounds_for(chunk.heights.n[rows], behind, peaked)
     shared = [chunk.settings.seed % _SEEDS, *swaps(tree, chunk.job.layout(tree)).ravel()]
     options = np.column_stack([rounds, np.tile(shared, (len(rows), 1))])
     return Task(tree, rows, theta[:, None], options=options)

@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from jaxcomp._kernels.covariance import Covariance
 from jaxcomp._solvers.interface import Points, Solution
-from jaxcomp._solvers.triangular import cholesky
-from jaxcomp._support.compiler import matmul
+from jaxcomp._solvers.triangular import cholesky, negative_part
+from jaxcomp._support.compiler import in_every_lane, matmul
 
 
 class Posterior(NamedTuple):
@@ -99,17 +99,16 @@ def draw(
     # Rounding error follows the prior's scale, however small the posterior has become.
     limits = jnp.finfo(spread.dtype)
     rounding = 8 * limits.eps * jnp.nansum(covariance.signal(x, x)) + limits.tiny
-    matrix, eye = spread + jnp.diag(noisy * covariance.noise(x)), jnp.eye(len(x), dtype=x.dtype)
-
     placed = ~jnp.isnan(x).any(1)  # One bad point spoils no other.
-    matrix = jnp.where(placed & placed[:, None], matrix, 0)
-
-    def too_little(jitter: Array) -> Array:
-        failed = jnp.isnan(cholesky(lax.stop_gradient(matrix) + jitter * eye)[-1, -1])
-        return failed & (jitter * limits.eps < lax.stop_gradient(rounding))
-
-    # Conditioning on nearly exact points magnifies that error, by how much only a trial can tell.
-    jitter = lax.while_loop(too_little, lambda jitter: 4 * jitter, lax.stop_gradient(rounding))
-    lower = cholesky(matrix + jitter * eye)
+    matrix = jnp.where(placed & placed[:, None], spread + jnp.diag(noisy * covariance.noise(x)), 0)
+    jitter = rounding * jnp.eye(len(x), dtype=x.dtype)
+    lower = cholesky(matrix + jitter + _repair(*lax.stop_gradient((matrix, jitter))))
     paths = matmul(jax.random.normal(key, (count, len(lower)), lower.dtype), lower.T)
     return jnp.where(placed, paths, jnp.nan)
+
+
+@jax.jit
+def _repair(matrix: Array, jitter: Array) -> Array:
+    """Conditioning on nearly exact points magnifies rounding, until no such jitter covers it."""
+    sound = in_every_lane(~jnp.isnan(cholesky(matrix + jitter)).any())
+    return lax.cond(sound, jnp.zeros_like, negative_part, matrix)

@@ -33,6 +33,12 @@ def inverse_root(matrix: Array) -> Array:
     return lax.platform_dependent(matrix, cpu=looped, default=partial(_root, splits=0))
 
 
+def negative_part(matrix: Array) -> Array:
+    """The least that makes a symmetric matrix positive semi-definite, when added to it."""
+    sizes, axes = one_by_one(_eigenpairs)(matrix)
+    return matmul(axes * jnp.maximum(-sizes, 0), axes.T)
+
+
 @cholesky.defjvp
 def _cholesky_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     lower = cholesky(*primals)
@@ -50,6 +56,10 @@ def _relative_change(root: Array, change: Array) -> Array:
     n, dtype = len(root), root.dtype
     mask = jnp.tri(n, dtype=dtype) - 0.5 * jnp.eye(n, dtype=dtype)
     return matmul(matmul(root.T, change), root) * mask
+
+
+def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    return jnp.linalg.eigh(matrix)
 
 
 def _factor(matrix: Array) -> Array:

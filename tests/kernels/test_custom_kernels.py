@@ -44,7 +44,7 @@ def test_a_stationary_kernel_is_composed_parsed_and_fitted(define):
     assert jc.parse("cos + lin") == LIN + cos
     assert (LIN + cos).describe() == "a linear trend, plus a pure wave"
     y = 0.1 * X + np.sin(2 * np.pi * X / 4.3) + NOISE
-    result = jc.search(X, y, [cos, "LIN+COS"])
+    result = jc.search(X, y, [cos, "LIN+COS"], criterion="bic")
     assert result.best.kernel == LIN + cos
     assert oracle.periods(result.best) == [pytest.approx(4.3, rel=0.01)]
     oracle.assert_likelihoods(result, X, y)

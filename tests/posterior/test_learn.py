@@ -95,7 +95,7 @@ def test_each_learner_may_have_a_prior_of_its_own_and_it_can_be_learned():
     point, steps = np.array([4.4, 1.4, 2.0]), 1e-6 * np.eye(3)
     both = jax.jit(jax.vmap(jax.value_and_grad(score)))
     values, slopes = both(jnp.vstack([point, point + steps, point - steps]))
-    np.testing.assert_allclose(slopes[0], (values[1:4] - values[4:]) / 2e-6, rtol=2e-3)
+    np.testing.assert_allclose(slopes[0], (values[1:4] - values[4:]) / 2e-6, rtol=1e-4, atol=1e-6)
     assert abs(slopes[0]).min() > 1e-4
 
 

@@ -18,8 +18,8 @@ X = np.sort(np.random.default_rng(0).uniform(0, 40, 8))
 Y = np.sqrt(2) * np.sin(2 * np.pi * X / 12)
 
 
-def of_period(x, median):
-    periods, log_priors = quadrature.lognormal(median, 0.3, FINE)
+def of_period(x, median, sd=0.3):
+    periods, log_priors = quadrature.lognormal(median, sd, FINE)
     return [quadrature.per(x, p) + 0.05 * np.eye(len(x)) for p in periods], log_priors
 
 
@@ -49,16 +49,16 @@ def test_the_evidence_and_its_derivatives_follow_a_prior_that_moves():
 
 @pytest.mark.slow
 def test_a_belief_has_the_predictions_and_densities_of_the_whole_posterior():
-    prior = jc.Prior(FIXED | {"period": "lognormal(13, 0.3)"})
+    prior = jc.Prior(FIXED | {"period": "lognormal(13, 0.1)"})
     belief, new = jc.infer(PER, X, Y + 5, prior=prior, mean=5.0), np.array([45.0, 47.0])
     found, results = belief.predict(new), jc.search(X, Y, PER, prior=prior, center=False)
     for i, place in enumerate(new):
-        _, mean, variance = quadrature.next_point(*of_period(np.r_[X, place], 13), Y)
+        _, mean, variance = quadrature.next_point(*of_period(np.r_[X, place], 13, 0.1), Y)
         for own, level in (found, 5), (results.predict(new), 0):
             assert own.mean[i] == pytest.approx(mean + level, abs=0.1 * variance**0.5)
             assert own.variance[i] == pytest.approx(variance, rel=0.2)
-    heights, before = np.sqrt(2) * np.sin(2 * np.pi * new / 12), of_period(X, 13)
-    joint = quadrature.evidence(*of_period(np.r_[X, new], 13), np.r_[Y, heights])
+    heights, before = np.sqrt(2) * np.sin(2 * np.pi * new / 12), of_period(X, 13, 0.1)
+    joint = quadrature.evidence(*of_period(np.r_[X, new], 13, 0.1), np.r_[Y, heights])
     expected = joint - quadrature.evidence(*before, Y)
     assert belief.log_density(new, heights + 5, joint=True) == pytest.approx(expected, abs=0.15)
     lone = [heights[0] + 5, np.nan]

@@ -112,7 +112,7 @@ def test_plots_draw_the_result_on_the_given_axis(ax):
     )
     drawn = sum(panel.lines[0].get_ydata() for panel in plot.parts(result, 0))
     np.testing.assert_allclose(
-        result.mean + drawn, result.predict(SALES.index, result.best.kernel).mean
+        result.decompose().mean + drawn, result.predict(SALES.index, result.best.kernel).mean
     )
     panels = plot.completions(result, 6, ax=ax)
     assert len(panels) == 13 and all(panel.figure is panels[0].figure for panel in panels)

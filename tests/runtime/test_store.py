@@ -28,7 +28,7 @@ jax.monitoring.register_event_duration_secs_listener(
 x = np.linspace(0, 1, 12) ** 2
 result = jc.search(x, np.sin(5 * x) + np.cos(90 * x) / 9, ["RBF"])
 assert settings.items() <= jax.config.values.items()
-print(sum("steps" in name for name in lowered), result.log_likelihood)
+print(sum("steps" in name or "answer" in name for name in lowered), result.log_likelihood)
 """
 
 
