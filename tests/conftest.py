@@ -24,18 +24,6 @@ import pytest
 
 from jaxcomp._native import library
 
-# These compile large programs and run them briefly. Unoptimised, they take two thirds of the time.
-BRIEF = ("posterior/", "fitting/test_infer", "test_examples", "test_package")
-
-
-@pytest.fixture(autouse=True)
-def compiling_in_haste(request, monkeypatch):
-    hasty = request.node.nodeid.removeprefix("tests/").startswith(BRIEF)
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(hasty)))
-    jax.config.update("jax_disable_most_optimizations", hasty)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
 
 @pytest.fixture
 def native():

@@ -11,6 +11,7 @@ from jaxcomp._analysis.drawn import parameters
 from jaxcomp._analysis.forecast import tails
 from jaxcomp._analysis.sizes import LEVEL
 from jaxcomp._analysis.terms import factors_of, summarise
+from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import LIN, MAT12, PER
 from jaxcomp._kernels.params import Index, index_of
 from jaxcomp._kernels.roles import BANDWIDTH, CYCLIC, LENGTH, PERIOD
@@ -20,7 +21,8 @@ from jaxcomp._search.jobs import Options
 
 # Smooth kernels can explain a random walk's jags only by a cycle. These explain them without one,
 # and with one where it is real.
-ROUGH = (MAT12, LIN + MAT12, PER + MAT12, LIN + PER + MAT12)
+NULLS = (MAT12, LIN + MAT12)
+ROUGH = (*NULLS, PER + MAT12, LIN + PER + MAT12)
 _NEAR = 0.5  # In cycles over the span: frequencies that are closer are one cycle.
 _WORTH_NAMING = 0.25
 _LEAST = 1e-3  # The weight that a tree needs in order to be asked.
@@ -62,19 +64,21 @@ def cycles(fits: Fits) -> tuple[Cycle, ...]:
     bayesian = fits.settings.criterion == "evidence"
     found = _named(fits, sightings, [], 1)
     if found and bayesian and str(MAT12) not in fits.settings.kernels:
-        rough, weights = _rivals(fits)
+        rough, weights = _rivals(fits, NULLS)
+        if weights.sum() > _LEAST:  # Otherwise there is no doubt for the others to remove.
+            rough, weights = _rivals(fits, ROUGH)
         found = _named(fits, sightings, _sightings(rough, weights), max(1 - weights.sum(), 0))
     if bayesian:
         return found
     return tuple(dataclasses.replace(c, probability=math.nan) for c in found if c.likely)
 
 
-def _rivals(fits: Fits) -> tuple[Fits, np.ndarray]:
-    """The rough trees and their weights. Together they start out as probable as the candidates."""
+def _rivals(fits: Fits, rivals: tuple[Kernel, ...]) -> tuple[Fits, np.ndarray]:
+    """Some rough trees and their weights. All four start out as probable as the candidates."""
     settings = dataclasses.replace(
         fits.settings, method="search", kernels=(), robust=False, weighs_log=False
     )
-    rough = listed.search(fits.modelled, ROUGH, settings, Options())
+    rough = listed.search(fits.modelled, rivals, settings, Options())
     trees = [fits.tree(0, slot) for slot in fits.ranked(0)]
     own = np.logaddexp.reduce(fits.score[0]) - math.log(
         sum(map(settings.stated.probability, trees))

@@ -109,7 +109,8 @@ class Belief:
             A matrix whose diagonal is the `function_variance` of `predict`.
 
         Examples:
-            >>> jc.infer([LIN, RBF], [0.0, 1, 2], [1.0, 3, 2]).covariance([3.0, 4.0]).shape
+            >>> belief = jc.infer([LIN, LIN + PER], x - 1949, y - y.mean())
+            >>> belief.covariance([12.0, 12.5]).shape
             (2, 2)
         """
         return _covariance(self, as_new_points(x_new, self._data[0]))
@@ -123,8 +124,8 @@ class Belief:
             An array with one draw in each row. Each has a tree and parameters of its own.
 
         Examples:
-            >>> belief = jc.infer([LIN, RBF], [0.0, 1, 2], [1.0, 3, 2])
-            >>> belief.sample(jax.random.key(0), [3.0, 4.0], 5).shape
+            >>> belief = jc.infer([LIN, LIN + PER], x - 1949, y - y.mean())
+            >>> belief.sample(jax.random.key(0), [12.0, 12.5], 5).shape
             (5, 2)
         """
         return _sample(self, key, as_new_points(x_new, self._data[0]), n_samples, noisy)
@@ -138,8 +139,8 @@ class Belief:
             An array (m,), or a scalar. A NaN in `y_new` counts as 0.
 
         Examples:
-            >>> belief = jc.infer([LIN, RBF], [0.0, 1, 2], [1.0, 3, 2])
-            >>> near, far = belief.log_density([3.0, 3.0], [2.0, 20.0])
+            >>> belief = jc.infer([LIN, LIN + PER], x - 1949, y - y.mean())
+            >>> near, far = belief.log_density([12.0, 12.0], [170.0, 0.0])
             >>> print(near > far)
             True
         """

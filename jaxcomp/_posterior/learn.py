@@ -43,10 +43,10 @@ class Learning(NamedTuple):
         effective_draws: (n,): how many independent draws the posterior is worth.
 
     Examples:
-        >>> prior = jc.Prior(span=(0, 5), scale=2)
-        >>> seen = jc.learn([LIN, RBF], [1.0, 2, 3], [1.0, 2, 3], prior=prior)
+        >>> t = np.array([1.0, 4, 2, 5, 3, 0])
+        >>> seen = jc.learn([LIN, RBF], t, 2 - t, prior=jc.Prior(span=(0, 5), scale=2))
         >>> seen.mean.shape, seen.weights.shape
-        ((3,), (3, 2))
+        ((6,), (6, 2))
     """
 
     mean: Array

@@ -50,8 +50,9 @@ def scores_of(chunk: Chunk, modes: Mapping[Kernel, tuple[np.ndarray, Outcome]]) 
         for (tree, (rows, fit)), evidence, prior in zip(modes.items(), quick, odds, strict=True)
     ]
     found = []
-    for own, evidence in zip(_sampled(chunk, tasks, 0), quick, strict=True):
-        drawn = np.isfinite(own.log_evidence)
+    for task, own, evidence in zip(tasks, _sampled(chunk, tasks, 0), quick, strict=True):
+        # A tree that is listed once for each alias has one peak in each place, and not them all.
+        drawn = np.isfinite(own.log_evidence) & (np.bincount(task.rows)[task.rows] == 1)
         evidence = np.where(drawn, own.log_evidence, evidence)
         found.append(
             own._replace(log_evidence=evidence, effective=np.where(drawn, own.effective, np.nan))
