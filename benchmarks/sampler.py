@@ -102,7 +102,7 @@ def posterior(x, y, trees, seed, prior=None, center=True, x_new=None):
     """
     rng, found = np.random.default_rng(seed), np.empty((len(y), len(trees)))
     moments = np.zeros((2, *found.shape, 0 if x_new is None else len(x_new)))
-    settings = Settings(prior=True, stated=prior or jc.Prior(), center=center)
+    settings = Settings(criterion="evidence", prior=True, stated=prior or jc.Prior(), center=center)
     with devices.computing("float64"):
         job = chunks.Job(tuple(trees), settings, 1)
         for chunk in map(stepping.resolve, chunks.cut(job, Data(x[..., None], y))):

@@ -70,7 +70,7 @@ def test_one_lengthscale_for_several_columns_is_still_a_product_of_them(text):
 
 
 def test_other_libraries_reproduce_a_fit(x64):
-    result = sales_result()
+    result = jc.search(SALES, candidates=jc.COMPOSITIONS, criterion="bic")
     best, y = result.best, SALES.to_numpy() - result.mean
     kernel = jaxcomp.sklearn.export_kernel(best.kernel, best.params)
     peer = GaussianProcessRegressor(kernel, alpha=0).fit(X, y)

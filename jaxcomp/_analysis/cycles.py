@@ -14,6 +14,7 @@ from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import LIN, MAT12, PER
 from jaxcomp._kernels.params import Index, index_of
+from jaxcomp._kernels.prior import Stated, extended
 from jaxcomp._kernels.roles import BANDWIDTH, CYCLIC, LENGTH, PERIOD
 from jaxcomp._records.fits import Fits
 from jaxcomp._search import listed
@@ -75,8 +76,16 @@ def cycles(fits: Fits) -> tuple[Cycle, ...]:
 
 def _rivals(fits: Fits, rivals: tuple[Kernel, ...]) -> tuple[Fits, np.ndarray]:
     """Some rough trees and their weights. All four start out as probable as the candidates."""
+    # Its memory may be a few steps or the whole span, where the default prior expects the latter.
+    span = float(np.ptp(fits.observed(0, modelled=True)[0]))
+    memory = Stated({"MAT12.lengthscale": ("lognormal", span / 6, 2.0)})
     settings = dataclasses.replace(
-        fits.settings, method="search", kernels=(), robust=False, weighs_log=False
+        fits.settings,
+        method="search",
+        kernels=(),
+        stated=extended(fits.settings.stated, memory),
+        robust=False,
+        weighs_log=False,
     )
     rough = listed.search(fits.modelled, rivals, settings, Options())
     trees = [fits.tree(0, slot) for slot in fits.ranked(0)]

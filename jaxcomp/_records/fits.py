@@ -38,7 +38,7 @@ class Settings:
     """All that is needed to repeat a search on other data, besides its candidates."""
 
     method: str = "search"  # or "discover"
-    criterion: str = "evidence"
+    criterion: str = "bic"
     center: bool = True
     effort: str = "default"
     prior: bool = False

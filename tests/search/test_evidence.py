@@ -50,7 +50,8 @@ def test_the_evidence_and_the_intervals_are_those_of_an_integral_on_a_grid():
     joint += np.log(np.einsum("i,j,k->ijk", weights, weights, weights))
     assert found.log_evidence == pytest.approx(special.logsumexp(joint), abs=0.5)
     mass = special.softmax(joint).sum((0, 1))
-    expected = np.exp(np.interp([0.025, 0.975], mass.cumsum() - mass / 2, axes[2]))
+    # Each cell's mass is all below its upper edge.
+    expected = np.exp(np.interp([0.025, 0.975], mass.cumsum(), axes[2] + 0.05))
     np.testing.assert_allclose([end.noise_variance for end in found.interval], expected, rtol=0.06)
 
 

@@ -236,7 +236,9 @@ def test_tracing_a_search_names_the_pure_functions(call):
 
 
 def test_each_seed_has_its_own_starts_and_finds_the_same_winner(batch):
-    first, again, other = (jc.search(X, Y[0], jc.COMPOSITIONS, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (
+        jc.search(X, Y[0], jc.COMPOSITIONS, criterion="bic", seed=seed) for seed in (1, 1, 2)
+    )
     np.testing.assert_array_equal(first.log_likelihood, again.log_likelihood)
     assert (first.log_likelihood != other.log_likelihood).sum() > 6
     for found in (first, other):
@@ -245,7 +247,7 @@ def test_each_seed_has_its_own_starts_and_finds_the_same_winner(batch):
 
 @pytest.mark.slow
 def test_high_effort_finds_optima_at_least_as_good(batch):
-    result = jc.search(X, Y[1:], jc.COMPOSITIONS, effort="high")
+    result = jc.search(X, Y[1:], jc.COMPOSITIONS, criterion="bic", effort="high")
     gain = result.log_likelihood - batch.log_likelihood[1:, :13]
     assert gain.min() > -0.5 and gain.max() > 0.1
     oracle.assert_likelihoods(result[1], X, Y[2])
