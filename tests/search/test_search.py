@@ -17,11 +17,13 @@ X = np.arange(120.0)
 NEW = np.array([-3.0, 17.0, 50.5, 125.0])
 NOISE = 0.1 * np.random.default_rng(0).normal(size=(3, 120))
 Y = NOISE + np.array([0.05 * X + np.sin(X / 2), X / 50 * np.sin(X), np.sin(X**2 / 900)])
+# These are tests of the fits, which under BIC are those of maximum likelihood.
+search = partial(jc.search, criterion="bic")
 
 
 @pytest.fixture(scope="module")
 def batch():
-    return jc.search(X, Y, criterion="bic")
+    return search(X, Y)
 
 
 def assert_predictions(result, x, y, new):
@@ -66,7 +68,7 @@ def test_the_ranking(batch):
 
 def test_the_papers_rule_and_zero_mean():
     trees = (LIN * PER, PER, LIN * RBF * PER)
-    result = jc.search(X, Y[1], ["lin*per", PER, "LIN*RBF*PER"], criterion="lml", center=False)
+    result = search(X, Y[1], ["lin*per", PER, "LIN*RBF*PER"], criterion="lml", center=False)
     assert result.candidates == trees and result.mean == 0
     assert result.best.kernel == trees[result.log_likelihood.argmax()]
     np.testing.assert_allclose(result.weights, softmax(result.log_likelihood))
@@ -75,14 +77,14 @@ def test_the_papers_rule_and_zero_mean():
 
 def test_a_series_fits_alone_as_in_a_batch(batch):
     for i in (1, 2):
-        alone = jc.search(X, Y[i])
+        alone = search(X, Y[i])
         np.testing.assert_allclose(alone.log_likelihood, batch.log_likelihood[i], atol=1e-6)
         np.testing.assert_allclose(alone.predict(NEW), batch[i].predict(NEW), rtol=1e-6)
 
 
 def test_each_series_may_have_its_own_x(batch):
     scales, shifts = np.array([[1], [1e-3], [3600]]), np.array([[0], [-7], [1e6]])
-    result = jc.search(scales * X + shifts, Y)
+    result = search(scales * X + shifts, Y)
     np.testing.assert_allclose(result.log_likelihood, batch.log_likelihood, atol=1e-3)
     np.testing.assert_allclose(result.predict(scales * NEW + shifts), batch.predict(NEW), atol=1e-3)
 
@@ -90,16 +92,16 @@ def test_each_series_may_have_its_own_x(batch):
 def test_padding_changes_nothing():
     lengths, errors = (120, 107), np.full(120, 0.05)
     ragged = [[a[:n] for a, n in zip(rows, lengths, strict=False)] for rows in ([X, X], Y)]
-    together = jc.search(*ragged, jc.COMPOSITIONS, y_error=[errors[:n] for n in lengths])
-    alone = jc.search(X[:107], Y[1, :107], jc.COMPOSITIONS, y_error=0.05)
+    together = search(*ragged, jc.COMPOSITIONS, y_error=[errors[:n] for n in lengths])
+    alone = search(X[:107], Y[1, :107], jc.COMPOSITIONS, y_error=0.05)
     np.testing.assert_allclose(together.log_likelihood[1], alone.log_likelihood, atol=1e-6)
 
 
 def test_a_bucket_of_lengths_compiles_once(batch, compilations):
     batch.predict(NEW)
     with compilations() as names:
-        jc.search(X[:109], Y[:2, :109], seed=3).predict(X[:20])
-        jc.search(X[:115], Y[0, :115], [PER + RBF, SM(2)], effort="low", prior=True)
+        search(X[:109], Y[:2, :109], seed=3).predict(X[:20])
+        search(X[:115], Y[0, :115], [PER + RBF, SM(2)], effort="low", prior=True)
     assert names == []
     with compilations() as names:
         jax.jit(lambda a: a + 1)(X)
@@ -108,7 +110,7 @@ def test_a_bucket_of_lengths_compiles_once(batch, compilations):
 
 def test_the_callers_precision_does_not_matter(batch):
     with jax.enable_x64(True):
-        result = jc.search(X, Y[0])
+        result = search(X, Y[0])
     assert not jax.config.jax_enable_x64
     assert type(batch.bic) is np.ndarray and batch.bic.dtype == np.float64
     np.testing.assert_allclose(result.log_likelihood, batch.log_likelihood[0], atol=1e-6)
@@ -117,7 +119,7 @@ def test_the_callers_precision_does_not_matter(batch):
 @pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])
 @pytest.mark.slow
 def test_an_optimiser_of_ones_own(batch, optimizer):
-    result = jc.search(X, Y[0], [RBF, LIN + PER], optimizer=optimizer)
+    result = search(X, Y[0], [RBF, LIN + PER], optimizer=optimizer)
     oracle.assert_likelihoods(result, X, Y[0])
     for found in result.ranking:
         expected = batch[0].candidate(found.kernel).log_likelihood
@@ -127,7 +129,7 @@ def test_an_optimiser_of_ones_own(batch, optimizer):
 def test_a_lone_candidate_finds_its_period_with_no_help_from_others():
     periods = np.array([3.744, 6.619, 8.493, 11.903, 15.402])
     ys = 0.05 * X + np.sin(2 * np.pi * X / periods[:, None]) + NOISE[0]
-    found = [oracle.periods(result.best)[0] for result in jc.search(X, ys, LIN + PER)]
+    found = [oracle.periods(result.best)[0] for result in search(X, ys, LIN + PER)]
     np.testing.assert_allclose(found, periods, rtol=0.01)
 
 
@@ -135,7 +137,7 @@ def test_a_lone_candidate_finds_its_period_with_no_help_from_others():
 def test_uneven_inputs():
     x = np.random.default_rng(1).uniform(0, 30, 32)
     y = 0.2 * x + np.sin(x) + NOISE[0, :32]
-    result = jc.search(x, y)
+    result = search(x, y)
     assert oracle.periods(result.candidate(LIN + PER)) == [pytest.approx(2 * np.pi, rel=0.02)]
     oracle.assert_likelihoods(result, x, y)
     assert_predictions(result, x, y, NEW)
@@ -145,7 +147,7 @@ def test_uneven_inputs():
 def test_several_columns():
     x = np.random.default_rng(2).uniform(0, 1, (60, 2)) * [1000, 20] + [5000, 0]
     y = 0.003 * x[:, 0] + np.sin(x[:, 1]) + NOISE[0, :60]
-    result = jc.search(x, y, [LIN, RBF, LIN[0] + PER[1], LIN[1] + PER[0]])
+    result = search(x, y, [LIN, RBF, LIN[0] + PER[1], LIN[1] + PER[0]])
     assert result.best.kernel == LIN[0] + PER[1]
     assert oracle.periods(result.best) == [pytest.approx(2 * np.pi, rel=0.02)]
     wide, narrow = result.candidate(RBF).params.factors[0]["lengthscale"] / [1000, 20]
@@ -163,7 +165,7 @@ def test_the_further_building_blocks():
         2.0 * (X > 80.5) + NOISE[1],
         np.where(X < 45.5, 3 * walk, np.sin(X)) + 0.3 * NOISE[2],
     ]
-    results = jc.search(X, ys, trees, center=False)
+    results = search(X, ys, trees, center=False)
     for result, y, tree in zip(results, ys, trees, strict=False):
         assert result.best.kernel == jc.parse(tree)
         oracle.assert_likelihoods(result, X, y)
@@ -205,7 +207,7 @@ def test_the_further_building_blocks():
 )
 def test_bad_input_is_refused_with_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
-        jc.search(**{"x": X, "y": Y[0]} | arguments)
+        search(**{"x": X, "y": Y[0]} | arguments)
 
 
 @pytest.mark.parametrize(
@@ -236,9 +238,7 @@ def test_tracing_a_search_names_the_pure_functions(call):
 
 
 def test_each_seed_has_its_own_starts_and_finds_the_same_winner(batch):
-    first, again, other = (
-        jc.search(X, Y[0], jc.COMPOSITIONS, criterion="bic", seed=seed) for seed in (1, 1, 2)
-    )
+    first, again, other = (search(X, Y[0], jc.COMPOSITIONS, seed=seed) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first.log_likelihood, again.log_likelihood)
     assert (first.log_likelihood != other.log_likelihood).sum() > 6
     for found in (first, other):
@@ -247,7 +247,7 @@ def test_each_seed_has_its_own_starts_and_finds_the_same_winner(batch):
 
 @pytest.mark.slow
 def test_high_effort_finds_optima_at_least_as_good(batch):
-    result = jc.search(X, Y[1:], jc.COMPOSITIONS, criterion="bic", effort="high")
+    result = search(X, Y[1:], jc.COMPOSITIONS, effort="high")
     gain = result.log_likelihood - batch.log_likelihood[1:, :13]
     assert gain.min() > -0.5 and gain.max() > 0.1
     oracle.assert_likelihoods(result[1], X, Y[2])
