@@ -72,6 +72,7 @@ def test_links_between_pages_lead_somewhere():
     links = [
         page.parent / target
         for page in pages
-        for target in re.findall(r"\]\((?!\w+:)([^)#\s]+)[^)]*\)", page.read_text(encoding="utf-8"))
+        for prose in [re.sub(r"`[^`\n]+`", "", page.read_text(encoding="utf-8"))]
+        for target in re.findall(r"\]\((?!\w+:)([^)#\s]+)[^)]*\)", prose)
     ]
     assert links and [link for link in links if not link.exists()] == []
