@@ -98,9 +98,9 @@ def test_shuffled_rows(base):
 
 def test_every_x_twice():
     x = np.tile(X[:72], 2)
-    result = jc.search(x, series(x))
+    result = jc.search(x, series(x), criterion="bic")
     assert np.isfinite(result.log_likelihood).sum() == 19
-    assert result.cycles[0].period == pytest.approx(12, rel=0.01)
+    assert_period(result, 12)
     oracle.assert_likelihoods(result, x, series(x))
 
 
