@@ -26,6 +26,7 @@ from jaxcomp._kernels.params import Params, check_columns, index_of
 from jaxcomp._kernels.prior import Numbers, as_data, check_trees, filled, free_parameters
 from jaxcomp._posterior import weighing
 from jaxcomp._posterior.mixture import Mixture, Part
+from jaxcomp._posterior.sampler import SEEDS
 from jaxcomp._posterior.weighing import Draws, Modes
 from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._support.checks import check_choice
@@ -219,7 +220,7 @@ def as_priors(
 
 def as_seed(seed: int | Array) -> Array:
     if isinstance(seed, Integral) and seed >= 0:
-        return jnp.asarray(int(seed) % (1 << 24), jnp.int32)
+        return jnp.asarray(int(seed) % SEEDS, jnp.int32)
     if not isinstance(seed, Array) or seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer):
         raise ValueError(f"seed is an integer from 0, and not a key; got {seed!r}.")
     return seed.astype(jnp.int32)

@@ -26,6 +26,7 @@ from jaxcomp._support.numerics import A
 DRAWS = 64  # In a round.
 ROUNDS = 12
 TOGETHER = 16  # Likelihoods of one tree that a solver in JAX takes at once.
+SEEDS = 1 << 24  # On the host a seed travels with a lane's other numbers, which may be float32.
 _FEW = 32  # Up to so many points, no tree is too far behind to have draws.
 _BEHIND, _FAR_BEHIND = 4.5, 10  # Nats of Laplace's evidence, from the best tree's.
 

@@ -23,7 +23,6 @@ from jaxcomp._search.tasks import Lane, Task, run
 from jaxcomp._support.numerics import Either
 
 MOST = 256  # Draws of one fit.
-_SEEDS = 1 << 24  # A seed travels with a lane's other numbers, which may be float32.
 
 
 class Scores(NamedTuple):
@@ -84,7 +83,7 @@ def _task(
     peaked = behind is None or sampler.is_peaked(tree, chunk.columns)
     behind = np.zeros(len(rows)) if behind is None else behind
     rounds = sampler.rounds_for(chunk.heights.n[rows], behind, peaked)
-    shared = [chunk.settings.seed % _SEEDS, *swaps(tree, chunk.job.layout(tree)).ravel()]
+    shared = [chunk.settings.seed % sampler.SEEDS, *swaps(tree, chunk.job.layout(tree)).ravel()]
     options = np.column_stack([rounds, np.tile(shared, (len(rows), 1))])
     return Task(tree, rows, theta[:, None], options=options)
 

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcomp._fitting.limits import HELD
 from jaxcomp._fitting.model import WHOLE, Bound, Model, Problem, Trees
 from jaxcomp._fitting.objective import Objective, Value
 from jaxcomp._grammar.trees import Kernel
@@ -32,7 +31,6 @@ class Task(NamedTuple):
     tree: Kernel
     rows: np.ndarray  # (series,): in the chunk
     theta: np.ndarray  # (series, starts, P)
-    held: bool = False  # whether θ is taken as it is, at its own scale and whatever its limits
     options: Sequence[float] | np.ndarray = ()  # for all the series, or a row for each
 
 
@@ -100,7 +98,6 @@ def as_lanes(model: Model, tree: Trees, task: Task, dtype: str) -> Lane:
     rows = task.rows[live.nonzero()[0]].astype(np.int32)
     theta = np.zeros((len(rows), model.layout.parameters), dtype)
     theta[:, : task.theta.shape[-1]] = task.theta[live]
-    tree = tree._replace(codes=np.full_like(tree.codes, HELD)) if task.held else tree
     options = np.atleast_2d(np.asarray(task.options, dtype))
     options = np.broadcast_to(options, (len(live), options.shape[1]))[live.nonzero()[0]]
     return Lane(rows, jax.tree.map(lambda a: a.repeat(len(rows), 0), tree), theta, options)
