@@ -12,7 +12,7 @@ from jaxcomp._analysis.forecast import tails
 from jaxcomp._analysis.sizes import LEVEL
 from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import LIN, MAT12, PER
+from jaxcomp._kernels.base import MAT12, ROUGH
 from jaxcomp._kernels.params import Index, index_of
 from jaxcomp._kernels.prior import Stated, extended
 from jaxcomp._kernels.roles import BANDWIDTH, CYCLIC, LENGTH, PERIOD
@@ -20,10 +20,7 @@ from jaxcomp._records.fits import Fits
 from jaxcomp._search import listed
 from jaxcomp._search.jobs import Options
 
-# Smooth kernels can explain a random walk's jags only by a cycle. These explain them without one,
-# and with one where it is real.
-NULLS = (MAT12, LIN + MAT12)
-ROUGH = (*NULLS, PER + MAT12, LIN + PER + MAT12)
+_NULLS = ROUGH[:2]  # Those with no cycle.
 _NEAR = 0.5  # In cycles over the span: frequencies that are closer are one cycle.
 _WORTH_NAMING = 0.25
 _LEAST = 1e-3  # The weight that a tree needs in order to be asked.
@@ -65,7 +62,7 @@ def cycles(fits: Fits) -> tuple[Cycle, ...]:
     bayesian = fits.settings.criterion == "evidence"
     found = _named(fits, sightings, [], 1)
     if found and bayesian and str(MAT12) not in fits.settings.kernels:
-        rough, weights = _rivals(fits, NULLS)
+        rough, weights = _rivals(fits, _NULLS)
         if weights.sum() > _LEAST:  # Otherwise there is no doubt for the others to remove.
             rough, weights = _rivals(fits, ROUGH)
         found = _named(fits, sightings, _sightings(rough, weights), max(1 - weights.sum(), 0))

@@ -289,6 +289,10 @@ Examples:
     (13, LIN*RBF*PER)
 """
 
+# Smooth kernels can explain a random walk's jags only by a cycle. These explain them without one,
+# and with one where it is real.
+ROUGH: tuple[Kernel, ...] = (MAT12, LIN + MAT12, PER + MAT12, LIN + PER + MAT12)
+
 SPECTRAL_MIXTURES: tuple[Kernel, ...] = tuple(SM(q) for q in range(1, 7))
 """The spectral mixtures of 1 to 6 components.
 

@@ -22,23 +22,26 @@ from jaxcomp._data.series import (
     standardise,
 )
 from jaxcomp._fitting import coordinates, periods
-from jaxcomp._fitting.limits import Limits, PriorTable
+from jaxcomp._fitting.limits import Limits, PriorTable, Rule
 from jaxcomp._fitting.model import WHOLE, Problem
 from jaxcomp._fitting.plan import Family, Setting, families
 from jaxcomp._fitting.schedule import relatives
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import WN
-from jaxcomp._kernels.layout import Layout, enclosing
+from jaxcomp._kernels.base import COMPOSITIONS, ROUGH, SPECTRAL_MIXTURES, WN
+from jaxcomp._kernels.layout import Layout, enclosing, pack
 from jaxcomp._kernels.params import index_of
+from jaxcomp._kernels.roles import PERIOD
 from jaxcomp._records.fits import Settings
 from jaxcomp._runtime import devices
 from jaxcomp._search.clock import Clock
 from jaxcomp._search.space import judges, seeds, space_of
+from jaxcomp._solvers.chooser import choose
 from jaxcomp._support.numerics import Pytree, power_of_two, slices
 
 _BUCKETS = (16, 32, 64, 104, 152, 224, 320, 448, 576, 768, WHOLE)
 _SERIES_BYTES = 1 << 16  # That a step holds for each tree of a series, besides its lanes at work.
+_USUAL = (*COMPOSITIONS, *SPECTRAL_MIXTURES, *ROUGH)
 _SURVEYED = 1 << 18  # Points that are surveyed at once.
 
 
@@ -140,7 +143,9 @@ class Chunk:
         (n, cells), known, priors = self.shape, self.series.known_noise, self.job.priors
         uneven = ((known != known[:, :1]) & ~np.isnan(self.series.y)).any() or self.outliers.any()
         bands = periods.bands(n, cells)
-        fastest = self.table[:, priors.cycle_codes, 1, None] * extent_of(self.series.x)[:, None]
+        # A list with no cycle takes the usual bands, and so shares its program with other lists.
+        codes = priors.cycle_codes or (priors.rules[Rule(PERIOD, 0)],)
+        fastest = self.table[:, codes, 1, None] * extent_of(self.series.x)[:, None]
         return Setting(
             priors,
             n,
@@ -154,6 +159,28 @@ class Chunk:
             optimizer=self.job.optimizer,
             seed=self.settings.seed,
         )
+
+    def layout(self, tree: Kernel) -> Layout:
+        """The one in which questions about a tree's fits are answered."""
+        return enclosing(self._together, 1) if self._together else self.job.layout(tree)
+
+    def program(self, tree: Kernel) -> tuple[Layout, tuple[Kernel, ...]]:
+        """See `Job.program`."""
+        return (self.layout(tree), self._together) if self._together else self.job.program(tree)
+
+    @cached_property
+    def _together(self) -> tuple[Kernel, ...]:
+        """The trees of one program for all families, where compiling is most of the cost.
+
+        The native core spends nothing on the sockets of a layout that a tree leaves empty.
+        """
+        if self.settings.method != "search" or self.columns > 1 or self.setting.batch > 4:
+            return ()
+        others = [tree for tree in self.job.trees if pack(enclosing(_USUAL, 1), tree) is None]
+        like = tuple(dict.fromkeys([*_USUAL, *relatives(others)]))
+        cases = (self.setting.case(tree, enclosing(like, 1)) for tree in like)
+        native = all(choose(case).name == "native" for case in cases)
+        return like if native and len(others) < len(self.job.trees) else ()
 
     @cached_property
     def problems(self) -> Problem:

@@ -3,7 +3,7 @@
 A result stores no draws. They follow from the mode and the seed, and are made again when needed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,17 +12,18 @@ import numpy as np
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.model import WHOLE, Bound
 from jaxcomp._fitting.objective import Objective
-from jaxcomp._grammar.trees import Kernel
+from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.params import index_of
 from jaxcomp._posterior import sampler
 from jaxcomp._posterior.proposals import Support, standard_normals
 from jaxcomp._posterior.symmetry import swaps
 from jaxcomp._search.chunks import Chunk
 from jaxcomp._search.evidence import integrate
-from jaxcomp._search.tasks import Lane, Task, run
+from jaxcomp._search.tasks import Lane, Task, prepare, run
 from jaxcomp._support.numerics import Either
 
 MOST = 256  # Draws of one fit.
+Modes = dict[Kernel, tuple[np.ndarray, Outcome]]  # Each tree's rows in a chunk, and its fits there.
 
 
 class Scores(NamedTuple):
@@ -34,8 +35,8 @@ class Scores(NamedTuple):
     theta: Either
 
 
-def scores_of(chunk: Chunk, modes: Mapping[Kernel, tuple[np.ndarray, Outcome]]) -> list[Scores]:
-    """For each tree's modes on some rows. They are all the fits that those series have."""
+def scores_of(chunk: Chunk, modes: Modes, count: int) -> dict[Kernel, Scores]:
+    """With so many draws. The modes are all the fits that their series have."""
     quick = [
         np.nan_to_num(integrate(chunk, tree, rows, fit).occam - fit.loss, nan=-np.inf)
         for tree, (rows, fit) in modes.items()
@@ -48,15 +49,34 @@ def scores_of(chunk: Chunk, modes: Mapping[Kernel, tuple[np.ndarray, Outcome]]) 
         _task(chunk, tree, rows, fit.theta, best[rows] - evidence - prior)
         for (tree, (rows, fit)), evidence, prior in zip(modes.items(), quick, odds, strict=True)
     ]
-    found = []
-    for task, own, evidence in zip(tasks, _sampled(chunk, tasks, 0), quick, strict=True):
+    found = {}
+    for task, own, evidence in zip(tasks, _sampled(chunk, tasks, count), quick, strict=True):
         # A tree that is listed once for each alias has one peak in each place, and not them all.
         drawn = np.isfinite(own.log_evidence) & (np.bincount(task.rows)[task.rows] == 1)
         evidence = np.where(drawn, own.log_evidence, evidence)
-        found.append(
-            own._replace(log_evidence=evidence, effective=np.where(drawn, own.effective, np.nan))
-        )
+        effective = np.where(drawn, own.effective, np.nan)
+        found[task.tree] = own._replace(log_evidence=evidence, effective=effective)
     return found
+
+
+def likelihoods_of(chunk: Chunk, modes: Modes) -> list[np.ndarray]:
+    """Those of `Scores`."""
+    tasks = [
+        _task(chunk, tree, rows, fit.theta, np.full(len(rows), np.inf))
+        for tree, (rows, fit) in modes.items()
+    ]
+    return [own.log_likelihood for own in _sampled(chunk, tasks, 0)]
+
+
+def compile_ahead(chunk: Chunk) -> None:
+    """Begin to compile the sampler for the listed trees, on a core that would be idle."""
+    tasks = [
+        _task(
+            chunk, tree, chunk.rows[:1], np.zeros((1, count_parameters(tree, chunk.columns))), None
+        )
+        for tree in chunk.job.trees
+    ]
+    prepare(_sampling(chunk), chunk, tasks, whitens=False, narrower=sampler.TOGETHER)
 
 
 def draws_of(chunk: Chunk, modes: Sequence[Task], count: int) -> list[np.ndarray]:
@@ -83,7 +103,7 @@ def _task(
     peaked = behind is None or sampler.is_peaked(tree, chunk.columns)
     behind = np.zeros(len(rows)) if behind is None else behind
     rounds = sampler.rounds_for(chunk.heights.n[rows], behind, peaked)
-    shared = [chunk.settings.seed % sampler.SEEDS, *swaps(tree, chunk.job.layout(tree)).ravel()]
+    shared = [chunk.settings.seed % sampler.SEEDS, *swaps(tree, chunk.layout(tree)).ravel()]
     options = np.column_stack([rounds, np.tile(shared, (len(rows), 1))])
     return Task(tree, rows, theta[:, None], options=options)
 
@@ -91,11 +111,12 @@ def _task(
 def _sampled(chunk: Chunk, tasks: Sequence[Task], count: int) -> list[Scores]:
     size = max((task.theta.shape[-1] for task in tasks), default=0)
     blank = Scores._make([-np.inf, np.nan, np.nan, np.zeros((count, size))])
-    room = int(sampler.rounds_for(chunk.heights.n, np.zeros(1), True).max())
-    found = run(
-        Bound(_posterior, room), chunk, tasks, blank, whitens=False, narrower=sampler.TOGETHER
-    )
+    found = run(_sampling(chunk), chunk, tasks, blank, whitens=False, narrower=sampler.TOGETHER)
     return [Scores(*(part[:, 0] for part in own)) for own in found]
+
+
+def _sampling(chunk: Chunk) -> Bound:
+    return Bound(_posterior, int(sampler.rounds_for(chunk.heights.n, np.zeros(1), True).max()))
 
 
 def _posterior(room: int, objective: Objective, lane: Lane) -> Scores:

@@ -7,17 +7,16 @@ import numpy as np
 from jaxcomp._data.series import Data
 from jaxcomp._fitting.descent import Outcome
 from jaxcomp._fitting.plan import families
-from jaxcomp._fitting.schedule import effort_of, relatives
+from jaxcomp._fitting.schedule import effort_of
 from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.layout import enclosing
 from jaxcomp._kernels.params import check_columns
 from jaxcomp._records.fits import Fits, Settings
-from jaxcomp._search import jobs, readings
+from jaxcomp._search import draws, jobs, readings
 from jaxcomp._search.chunks import Chunk, Job
 from jaxcomp._search.jobs import Options, Progress
 from jaxcomp._search.placing import Placed, as_tasks, record
 from jaxcomp._search.stepping import Search
-from jaxcomp._solvers.chooser import choose
+from jaxcomp._search.tasks import Task
 
 
 def search(data: Data, trees: Sequence[Kernel], settings: Settings, options: Options) -> Fits:
@@ -36,12 +35,7 @@ def _fit(chunk: Chunk, warm: Fits | None, progress: Progress) -> Fits:
     earlier = as_tasks(chunk, warm, np.ones_like(warm.status, bool)) if warm else []
     starts = {task.tree: task.theta[:, 0] for task, _ in earlier}
     found = families(job.trees, job.columns)
-    programs = [job.program(family.trees[0]) for family in found]
-    if len(found) > 1 and job.columns == 1 and _is_small(chunk):
-        like = tuple(
-            tree for family in found for tree in family.standard or relatives(family.trees)
-        )
-        programs = [(enclosing(like, job.columns), like)] * len(found)
+    programs = [chunk.program(family.trees[0]) for family in found]
     searches = [
         Search(chunk, layout, family.trees, effort, like, starts)
         for family, (layout, like) in zip(found, programs, strict=True)
@@ -50,18 +44,15 @@ def _fit(chunk: Chunk, warm: Fits | None, progress: Progress) -> Fits:
     fits: dict[Kernel, Outcome] = {}
     for own in searches:
         own.compile(own.stages)
+    if chunk.settings.criterion == "evidence":
+        draws.compile_ahead(chunk)
     for own in searches:
         own.run(own.stages, lambda: progress.advance(share))
         fits |= dict(own.fits())
+
+    def descend(tasks: Sequence[Task]) -> list[Outcome]:
+        ends = {tree: end for own in searches for tree, end in own.descents(tasks)}
+        return [ends[task.tree] for task in tasks]
+
     placed = {tree: Placed(chunk.rows, slot, fits[tree]) for slot, tree in enumerate(job.trees)}
-    return record(chunk, placed, len(job.trees))
-
-
-def _is_small(chunk: Chunk) -> bool:
-    """Whether one program for all families costs less than compiling one for each.
-
-    The native core spends nothing on the sockets of a layout that a tree leaves empty.
-    """
-    trees, setting = chunk.job.trees, chunk.setting
-    native = (choose(setting.case(tree, chunk.job.layout(tree))).name == "native" for tree in trees)
-    return setting.batch <= 4 and all(native)
+    return record(chunk, placed, len(job.trees), descend)

@@ -11,6 +11,7 @@ from jaxcomp._kernels.params import index_of
 from jaxcomp._kernels.prior import biases
 from jaxcomp._kernels.roles import VARIANCE
 from jaxcomp._records.fits import Fits
+from jaxcomp._search import peaks
 from jaxcomp._search.chunks import Chunk
 from jaxcomp._search.draws import scores_of
 from jaxcomp._search.tasks import Task
@@ -25,15 +26,20 @@ class Placed(NamedTuple):
     fit: Outcome
 
 
-def record(chunk: Chunk, placed: Mapping[Kernel, Placed], slots: int) -> Fits:
-    """The chunk's fits in the data's units."""
+def record(
+    chunk: Chunk, placed: Mapping[Kernel, Placed], slots: int, descend: peaks.Descend | None = None
+) -> Fits:
+    """The chunk's fits in the data's units. Given a way to `descend`, they may change peaks."""
     fits = Fits.blank(chunk.data, list(placed), slots, chunk.settings)
     evidence = chunk.settings.criterion == "evidence"
     fits.mean[:], fits.shift[:], fits.odd[:] = chunk.heights.mean, chunk.shift, chunk.outliers
     modes = {tree: (rows, fit) for tree, (rows, _, fit) in placed.items()}
-    scores = scores_of(chunk, modes) if evidence else None
-    for number, (tree, (rows, where, fit)) in enumerate(placed.items()):
-        likelihood = scores[number].log_likelihood if scores else fit.log_likelihood
+    scores = scores_of(chunk, modes, peaks.DRAWS) if evidence else {}
+    if scores and descend:
+        modes, scores = peaks.on_the_heaviest(chunk, modes, scores, descend)
+    for number, (tree, (rows, fit)) in enumerate(modes.items()):
+        where = placed[tree].slots
+        likelihood = scores[tree].log_likelihood if scores else fit.log_likelihood
         stated = biases(chunk.settings.stated, tree, chunk.columns)
         values = chunk.to_values(tree, rows, fit.theta)
         # Undo rounding at the ends of users' bounds. A variance's are of its average over x.
@@ -48,9 +54,9 @@ def record(chunk: Chunk, placed: Mapping[Kernel, Placed], slots: int) -> Fits:
             len(stated),
         )
         if scores:
-            log_evidence = chunk.to_density(rows, scores[number].log_evidence)
+            log_evidence = chunk.to_density(rows, scores[tree].log_evidence)
             fits.log_evidence[rows, where] = np.where(ok, log_evidence, -np.inf)
-            fits.effective_draws[rows, where] = np.where(ok, scores[number].effective, np.nan)
+            fits.effective_draws[rows, where] = np.where(ok, scores[tree].effective, np.nan)
         status = np.where(fit.converged, Status.CONVERGED, Status.STEP_LIMIT)
         density = chunk.to_density(rows, likelihood)
         fits.tree_index[rows, where] = number

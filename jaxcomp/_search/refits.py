@@ -116,8 +116,8 @@ def quickly(
 ) -> dict[Kernel, Outcome]:
     """Rough fits of a few trees and all their relatives. `warm` are theirs to like points."""
     found: dict[Kernel, Outcome] = {}
-    for layout, like in dict.fromkeys(map(chunk.job.program, trees)):
-        own = schedule.relatives([tree for tree in trees if chunk.job.program(tree)[0] == layout])
+    for layout, like in dict.fromkeys(map(chunk.program, trees)):
+        own = schedule.relatives([tree for tree in trees if chunk.program(tree)[0] == layout])
         effort = schedule.AGAIN if warm else schedule.QUICK
         search = stepping.Search(chunk, layout, tuple(own), effort, like, warm or {})
         # The open search has a program for all the points already, and those compile slowly.

@@ -18,6 +18,7 @@ from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.layout import Layout
 from jaxcomp._runtime.programs import Program
 from jaxcomp._search.chunks import Chunk
+from jaxcomp._search.tasks import Task
 
 
 def resolve(chunk: Chunk) -> Chunk:
@@ -109,6 +110,19 @@ class Search:
                 tree,
                 unpadded(fits, tree, self.chunk.rows, self.lineage.slot(tree), self.chunk.columns),
             )
+
+    def descents(self, tasks: Sequence[Task]) -> Iterator[tuple[Kernel, Outcome]]:
+        """The closing stage alone, from the one start of each task whose tree is listed here."""
+        tasks = [task for task in tasks if task.tree in self.lineage.listed]
+        if not tasks:
+            return
+        theta = np.full((len(self.chunk.rows), *self.stages[0].trees.codes.shape), np.nan)
+        for tree, rows, starts, _ in tasks:
+            theta[rows, self.lineage.slot(tree)] = widened(starts[:, 0], theta.shape[-1])
+        closing = next(stage for stage in self.stages if stage.todo.exact)
+        fits = jax.device_get(advance(self.chunk, closing, start(self.chunk, theta)).fits)
+        for tree, rows, *_ in tasks:
+            yield tree, unpadded(fits, tree, rows, self.lineage.slot(tree), self.chunk.columns)
 
 
 def widened(theta: np.ndarray, parameters: int) -> np.ndarray:

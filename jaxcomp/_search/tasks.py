@@ -1,7 +1,7 @@
 """Questions about given parameters: a function of one lane, run for some trees on some series."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
@@ -63,34 +63,50 @@ def run(
 
     A question that makes many evaluations at once takes its lanes in blocks so much `narrower`.
     """
-    setting = chunk.setting._replace(whitens=whitens, bands=(), optimizer=None, seed=0, level=False)
     shared = chunk.problems, None if extra is None else chunk.padded(extra)
     live = [~np.isnan(task.theta).any(-1) for task in tasks]
     answers = [type(blank)(*(np.full(own.shape + np.shape(b), b) for b in blank)) for own in live]
-    members = defaultdict(list)
-    for number, task in enumerate(tasks):
-        if live[number].any():
-            model, tree = setting.model(chunk.job.layout(task.tree), (task.tree,))
-            widths = [max(width // narrower, 1) for width in model.widths]
-            if whitens and devices.on_a_cpu():  # Such answers hold n² numbers, and fill the cache.
-                widths = [min(width, 8) for width in widths]
-            model = replace(model, widths=tuple(widths))
-            members[model].append((number, as_lanes(model, tree, task, chunk.settings.dtype)))
-    for model, group in members.items():
+    for model, group in _by_model(chunk, tasks, whitens, narrower).items():
         lanes = jax.tree.map(lambda *parts: np.concatenate(parts), *(own for _, own in group))
         # A block runs until its last lane ends, so lanes with like options go side by side.
         order = np.argsort(lanes.options[:, :1].sum(1), kind="stable")
-        program, ordered = (
-            Program(answer, (question, model), 2),
-            jax.tree.map(itemgetter(order), lanes),
-        )
-        outputs, start = [a[order.argsort()] for a in _in_turns(program, chunk, shared, ordered)], 0
+        program = Program(answer, (question, model), 2)
+        turns = _turns(chunk, jax.tree.map(itemgetter(order), lanes))
+        calls, start = [program(*shared, own) for own in turns], 0
+        outputs = [np.concatenate(parts)[order.argsort()] for parts in zip(*calls, strict=True)]
         for number, own in group:
             part = slice(start, start := start + len(own.row))
             for whole, output in zip(answers[number], outputs, strict=True):
                 shared_shape = [*map(slice, np.minimum(whole.shape[2:], output.shape[1:]))]
                 whole[live[number], *shared_shape] = output[part, *shared_shape]
     return answers
+
+
+def prepare(
+    question: Question, chunk: Chunk, tasks: Sequence[Task], whitens: bool, narrower: int
+) -> None:
+    """Begin to compile what `run` will need for tasks like these."""
+    for model, ((_, lanes), *_) in _by_model(chunk, tasks, whitens, narrower).items():
+        Program(answer, (question, model), 2).compiled(
+            chunk.problems, None, next(_turns(chunk, lanes))
+        )
+
+
+def _by_model(
+    chunk: Chunk, tasks: Sequence[Task], whitens: bool, narrower: int
+) -> dict[Model, list[tuple[int, Lane]]]:
+    """The lanes of the tasks that have any, each with its task's number."""
+    setting = chunk.setting._replace(whitens=whitens, bands=(), optimizer=None, seed=0, level=False)
+    members = defaultdict(list)
+    for number, task in enumerate(tasks):
+        if not np.isnan(task.theta).any(-1).all():
+            model, tree = setting.model(chunk.layout(task.tree), (task.tree,))
+            widths = [max(width // narrower, 1) for width in model.widths]
+            if whitens and devices.on_a_cpu():  # Such answers hold n² numbers, and fill the cache.
+                widths = [min(width, 8) for width in widths]
+            model = replace(model, widths=tuple(widths))
+            members[model].append((number, as_lanes(model, tree, task, chunk.settings.dtype)))
+    return members
 
 
 def as_lanes(model: Model, tree: Trees, task: Task, dtype: str) -> Lane:
@@ -103,15 +119,14 @@ def as_lanes(model: Model, tree: Trees, task: Task, dtype: str) -> Lane:
     return Lane(rows, jax.tree.map(lambda a: a.repeat(len(rows), 0), tree), theta, options)
 
 
-def _in_turns(program: Program, chunk: Chunk, shared: Pytree, lanes: Lane) -> list[np.ndarray]:
+def _turns(chunk: Chunk, lanes: Lane) -> Iterator[Lane]:
     """A program takes a fixed number of lanes, and an answer may be as long as the series."""
     size = 4 if chunk.shape.n > WHOLE else max(256, 8 * chunk.setting.batch)
-    size, total, calls = size * jax.local_device_count(), len(lanes.row), []
+    size, total = size * jax.local_device_count(), len(lanes.row)
     for part in slices(total, size):
         places = np.arange(part.start, part.start + size)
-        own = jax.tree.map(lambda a, places=places: a[np.minimum(places, total - 1)], lanes)
-        calls.append(program(*shared, own._replace(row=np.where(places < total, own.row, IDLE))))
-    return [np.concatenate(parts)[:total] for parts in zip(*calls, strict=True)]
+        own = jax.tree.map(itemgetter(np.minimum(places, total - 1)), lanes)
+        yield own._replace(row=np.where(places < total, own.row, IDLE))
 
 
 def answer(fixed: tuple[Question, Model], problems: Problem, extra: Array, lanes: Lane) -> Pytree:

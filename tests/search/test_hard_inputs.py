@@ -98,9 +98,11 @@ def test_shuffled_rows(base):
 
 def test_every_x_twice():
     x = np.tile(X[:72], 2)
-    result = jc.search(x, series(x), criterion="bic")
+    result = jc.search(x, series(x))
     assert np.isfinite(result.log_likelihood).sum() == 19
+    # Here the peak at 24 is the higher, and that at 12 has three times its mass.
     assert_period(result, 12)
+    assert [round(cycle.period) for cycle in result.cycles] == [12]
     oracle.assert_likelihoods(result, x, series(x))
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -92,14 +93,15 @@ def _record(beam: Beam) -> Fits:
         series, slots, nodes = zip(*found, strict=True)
         fit = Outcome(*map(np.array, zip(*(node.fit for node in nodes), strict=True)))
         placed[tree] = Placed(np.array(series), np.array(slots), fit)
-    if chunk.near_grid and not beam.long:  # They were fitted at the nearest points of the grid.
-        tasks = [Task(tree, rows, fit.theta[:, None]) for tree, (rows, _, fit) in placed.items()]
+
+    def descend(tasks: Sequence[Task]) -> list[Outcome]:
         with chunk.clock.unhurried():
-            ends = refitted(chunk, tasks, steps=12, tolerance=beam.breadth.race.tolerance)
-        placed = {
-            t.tree: placed[t.tree]._replace(fit=end) for t, end in zip(tasks, ends, strict=True)
-        }
-    fits = record(chunk, placed, KEPT)
+            return refitted(chunk, tasks, steps=12, tolerance=beam.breadth.race.tolerance)
+
+    if chunk.near_grid and not beam.long:  # They were fitted at the nearest points of the grid.
+        ends = descend([Task(t, rows, fit.theta[:, None]) for t, (rows, _, fit) in placed.items()])
+        placed = {t: placed[t]._replace(fit=end) for t, end in zip(placed, ends, strict=True)}
+    fits = record(chunk, placed, KEPT, descend)
     return replace(fits, paths=tuple(_path(beam, fits, row) for row in chunk.rows.tolist()))
 
 
