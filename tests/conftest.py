@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 # Compiling is most of the suite's time. These are set in the environment, before JAX is imported,
@@ -13,9 +14,12 @@ os.environ["JAXCOMP_CACHE_MB"] = "0"
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
-# These save a third of the compile time. To test with the compiler's defaults, set XLA_FLAGS="".
+# These save two thirds of the compile time. For the compiler's defaults, set them to 0 and "".
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    "XLA_FLAGS",
+    "--xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
 )
 
 import jax

@@ -4,7 +4,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from jaxcomp._support.numerics import A
+from jaxcomp._support.numerics import A, largest
 
 _SAME = 1e-12  # Of the span: points this near are at one x.
 _TIGHT = 25  # Points this many times nearer than the usual step are repeats of one x.
@@ -36,7 +36,7 @@ def find_grid(x: A, count: A | int, tolerance: A | float) -> Grid[A]:
     jumps = xp.rint(gaps / xp.maximum(unit, _SAME)[..., None])
     cells = xp.cumsum(jumps, axis=-1)
     last = cells[..., -1]
-    deviation = xp.max(xp.abs(line * last[..., None] - cells), axis=-1)
+    deviation = largest(xp.abs(line * last[..., None] - cells), -1)
     found = (last > 0) & (last < _SPARSEST * count) & (deviation <= tolerance) & (x.shape[-1] == 1)
     return Grid(
         found=found,
@@ -71,7 +71,8 @@ def spacing_of(x: np.ndarray) -> float:
 def _median_gap(x: A) -> A:
     """Between distinct x or, where they come in many small, tight clusters, between those."""
     xp = x.__array_namespace__()
-    gaps = xp.diff(xp.sort(x, axis=-2), axis=-2, prepend=xp.min(x, axis=-2, keepdims=True))
+    x = xp.sort(x, axis=-2)
+    gaps = xp.diff(x, axis=-2, prepend=x[..., :1, :])
     count = xp.sum(gaps > _SAME, axis=-2, keepdims=True)
     ranked = xp.sort(xp.where(gaps > _SAME, gaps, 1), axis=-2)
     # A few long gaps are outages, or lie between seasons. This many are steps.

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from jaxcomp._data.grid import Grid, find_grid
-from jaxcomp._support.numerics import A
+from jaxcomp._support.numerics import A, largest
 
 SHORT = 32  # Up to this length, tables of lags save less than their programs cost to compile.
 EXACT = 1e-5  # In cells: a point this near its place on the grid is on it.
@@ -72,7 +72,8 @@ def standardise(
     errors = xp.where(missing, 0, xp.zeros_like(y) if y_error is None else y_error)
     y, errors = (xp.take_along_axis(a, order, -1) for a in (y, errors))
 
-    shift, span = xp.min(x, axis=-2), xp.ptp(x, axis=-2)
+    shift = -largest(-x, -2)
+    span = largest(x, -2) - shift
     # With one distinct x there is no span, and the size of x is the only hint of its unit.
     scale = xp.where(span > 0, span, xp.where(shift == 0, 1, xp.abs(shift)))
     shift = xp.where(span > 0, shift, shift - scale / 2)
@@ -91,7 +92,7 @@ def standardise(
 def extent_of(x: A) -> A:
     """The share (..., columns) of the frame that standard points (..., n, columns) span."""
     xp: ModuleType = x.__array_namespace__()
-    extent = xp.ptp(x, axis=-2)
+    extent = largest(x, -2) + largest(-x, -2)
     return xp.where(extent > 0, extent, 1)
 
 
@@ -109,7 +110,7 @@ def scale_heights(y: A, errors: A, center: bool) -> tuple[A, A, Heights[A]]:
     size = xp.maximum(count, 1).astype(y.dtype)
     mean = xp.sum(y, axis=-1) / size * center
     y = xp.where(seen, y - mean[..., None], 0)
-    peak = xp.max(xp.abs(y), axis=-1)
+    peak = largest(xp.abs(y), -1)
     # What is left of a constant is rounding error, and any scale describes it.
     flat = peak <= 8 * xp.finfo(y.dtype).eps * xp.abs(mean)
     peak = xp.where(flat, xp.where(mean == 0, 1, xp.abs(mean)), peak)

@@ -161,7 +161,7 @@ class Chunk:
         )
 
     def layout(self, tree: Kernel) -> Layout:
-        """The one in which questions about a tree's fits are answered."""
+        """The one in which a tree's likelihoods are computed."""
         return enclosing(self._together, 1) if self._together else self.job.layout(tree)
 
     def program(self, tree: Kernel) -> tuple[Layout, tuple[Kernel, ...]]:

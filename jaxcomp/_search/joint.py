@@ -49,7 +49,7 @@ def probe(chunk: Chunk, probes: Sequence[Probe], columns: np.ndarray | None = No
     extra[:, :count, : order.shape[1]] = np.take_along_axis(columns, order, 1).swapaxes(1, 2)
     for tree, row, theta, x, terms in probes:
         shift, span = (part[row, 0] for part in chunk.series.frame)
-        kept = np.ones(chunk.layout(tree).parameters + 1)
+        kept = np.ones(chunk.job.layout(tree).parameters + 1)
         if terms is not None:
             kept[[*index_of(tree, 1).variances, -1]] = [*terms, False]
         options = np.concatenate([np.resize((x - shift) / span, PROBES), kept])

@@ -100,7 +100,9 @@ def _by_model(
     members = defaultdict(list)
     for number, task in enumerate(tasks):
         if not np.isnan(task.theta).any(-1).all():
-            model, tree = setting.model(chunk.layout(task.tree), (task.tree,))
+            # What is whitened is computed in JAX, which pays for every socket.
+            layout = chunk.job.layout(task.tree) if whitens else chunk.layout(task.tree)
+            model, tree = setting.model(layout, (task.tree,))
             widths = [max(width // narrower, 1) for width in model.widths]
             if whitens and devices.on_a_cpu():  # Such answers hold n² numbers, and fill the cache.
                 widths = [min(width, 8) for width in widths]

@@ -53,3 +53,9 @@ def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pytree, Pytr
     sine, cosine = sin_cos_pi(*primals)
     speed = math.pi * tangents[0]
     return (sine, cosine), (speed * cosine, -speed * sine)
+
+
+def largest(values: A, axis: int) -> A:
+    """`max`, whose own derivative is NaN if XLA computes the values twice and rounds them apart."""
+    xp = values.__array_namespace__()
+    return xp.take_along_axis(values, xp.argmax(values, axis, keepdims=True), axis).squeeze(axis)
