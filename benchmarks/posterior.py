@@ -1,10 +1,11 @@
 """Whether the posterior is the true one, on series drawn from a prior.
 
-    python benchmarks/posterior.py weights narrow trials own
+    python benchmarks/posterior.py weights narrow trials own learners
 
 weights: those of the default search, against the sampler's. narrow: weights and predictions under
 a narrow stated prior. trials: the weights of `learn`, trial by trial. own: whether weights and
-intervals mean what they say. The sampler takes about half an hour in all.
+intervals mean what they say, and learners: the same for `learn`. The sampler takes about half an
+hour in all.
 """
 
 import argparse
@@ -108,48 +109,60 @@ def trials(given):
         )
 
 
+def honesty(weights, truth):
+    right = np.mean(weights.argmax(1) == truth)
+    error = np.sqrt(right * (1 - right) / len(truth))
+    return f"the winner is right {right:.1%} (± {error:.1%}), says {weights.max(1).mean():.1%}"
+
+
+def covers(y, mean, variance):
+    return np.mean(abs(y - mean) < 1.96 * np.sqrt(variance), 0)
+
+
+def learners(given):
+    rng = np.random.default_rng([given.seed, TRIALS])
+    truth, _, x, y = sampler.drawn(rng, TREES, WIDE, 160 * given.series, TRIALS)
+    seen = jax.vmap(partial(jc.learn, TREES, prior=WIDE))(x, y)
+    covered = covers(y, seen.mean, seen.variance)
+    print(f"learn: predictions cover from {covered.min():.1%} to {covered.max():.1%} by trial")
+    for t in (1, 3, 8, 14, TRIALS - 1):
+        print(f"  after {t} points {honesty(seen.weights[:, t], truth)}", flush=True)
+
+
 def own(given):
     count = 40 * given.series
     truth, params, x, y = sampler.drawn(np.random.default_rng(given.seed), TREES, WIDE, count, 61)
-
-    def honesty(weights):
-        right = np.mean(weights.argmax(1) == truth)
-        error = np.sqrt(right * (1 - right) / count)
-        return f"the winner is right {right:.1%} (± {error:.1%}), says {weights.max(1).mean():.1%}"
-
-    def covers(y, mean, variance):
-        return np.mean(abs(y - mean) < 1.96 * np.sqrt(variance), 0)
-
-    learner = partial(jc.learn, TREES, prior=WIDE)
-    seen = jax.lax.map(lambda own: learner(*own), (x[:, :TRIALS], y[:, :TRIALS]), batch_size=40)
-    covered = covers(y[:, :TRIALS], seen.mean, seen.variance)
-    print(f"learn: predictions cover from {covered.min():.1%} to {covered.max():.1%} by trial")
-    for t in (1, 3, 8, TRIALS - 1):
-        print(f"  after {t} points {honesty(seen.weights[:, t])}", flush=True)
-    for n in (1, 2, 3, 8, 20, 60):
-        result = jc.search(x[:, :n], y[:, :n], TREES, prior=WIDE, center=False, progress=False)
-        unpinned = jc.search(x[:, :n], y[:, :n], TREES, center=False, progress=False)
-        each = [own.predict(x[:, n, None]) for own in (result, unpinned)]
-        pinned, loose = (covers(y[:, n], own.mean[:, 0], own.variance[:, 0]) for own in each)
+    for n in (1, 3, 8, 20, 60):
+        shown = x[:, : n + 1], np.where(np.arange(n + 1) < n, y[:, : n + 1], np.nan)
+        result = jc.search(*shown, TREES, prior=WIDE, center=False, progress=False)
+        few = slice(count // 2)
+        unpinned = jc.search(*(part[few] for part in shown), TREES, center=False, progress=False)
+        each = [
+            (own.predict(x[rows, n, None]), rows) for own, rows in [(result, ...), (unpinned, few)]
+        ]
+        pinned, loose = (covers(y[rows, n], p.mean[:, 0], p.variance[:, 0]) for p, rows in each)
         inside = []
         for row in range(count // 4):
             low, high = result[row].candidate(TREES[truth[row]]).interval
             flat = (np.hstack(jax.tree.leaves(own)) for own in (low, params[row], high))
             inside += list((np.diff(list(flat), axis=0) >= 0).all(0))
         print(
-            f"search, {n} points: {honesty(result.weights)}; intervals cover {np.mean(inside):.1%} "
-            f"of parameters and {pinned:.1%} of next points, or {loose:.1%} if not pinned",
+            f"search, {n} points: {honesty(result.weights, truth)}; intervals cover "
+            f"{np.mean(inside):.1%} of parameters and {pinned:.1%} of next points, or {loose:.1%} "
+            "if not pinned",
             flush=True,
         )
 
 
-PARTS = {"weights": weights, "narrow": narrow, "trials": trials, "own": own}
+PARTS = {"weights": weights, "narrow": narrow, "trials": trials, "own": own, "learners": learners}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--series", type=int, default=20, help="own takes 40 times as many")
+    parser.add_argument(
+        "--series", type=int, default=20, help="own takes 40 times as many, and learners 160"
+    )
     parser.add_argument("--seed", type=int, default=3, help="0 to 2 helped to settle the defaults")
     parser.add_argument("--keep", type=Path, help="a folder for the sampler's answers, to reuse")
     given = parser.parse_args()
