@@ -152,7 +152,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--count", type=int, default=520, help="series; some parts take a share")
-    parser.add_argument("--seed", type=int, default=1, help="0 helped to settle the defaults")
+    parser.add_argument("--seed", type=int, default=2, help="0 and 1 helped to settle the defaults")
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "The forecast of")
     for part in given.parts:

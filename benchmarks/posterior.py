@@ -163,7 +163,9 @@ def main():
     parser.add_argument(
         "--series", type=int, default=20, help="own takes 40 times as many, and learners 160"
     )
-    parser.add_argument("--seed", type=int, default=3, help="0 to 2 helped to settle the defaults")
+    parser.add_argument(
+        "--seed", type=int, default=3, help="0 to 2 settled defaults; 3 one of learn's"
+    )
     parser.add_argument("--keep", type=Path, help="a folder for the sampler's answers, to reuse")
     given = parser.parse_args()
     jax.config.update("jax_enable_x64", True)

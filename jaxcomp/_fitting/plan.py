@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from jaxcomp._fitting.step import Round, State, step
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import COMPOSITIONS, SPECTRAL_MIXTURES
 from jaxcomp._kernels.layout import Layout, enclosing, pack
+from jaxcomp._kernels.prior import NO_PRIOR
 from jaxcomp._runtime import devices
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
@@ -155,7 +157,8 @@ def searching(
         closing = schedule.closing(lineage, effort, subsample)
         return list(schedule.exploring(lineage, effort)), list(closing)
 
-    lineage, usual = (schedule.lineage_of(setting.priors, own) for own in (trees, like))
+    lineage = schedule.lineage_of(setting.priors, trees)
+    usual = schedule.lineage_of(replace(setting.priors, trees=like, stated=NO_PRIOR), like)
     subsample = setting.subsamples(lineage.trees, layout)
     (early, late), alike = (
         drafts(lineage, effort),

@@ -58,7 +58,7 @@ def stops(trials: int) -> np.ndarray:
     """The numbers of points after which draws are added. They thin out as the posterior settles."""
     found = [_FIRST_STOP]
     while found[-1] <= trials:
-        found.append(found[-1] + max(1, found[-1] // 8))
+        found.append(found[-1] + max(1, found[-1] // 12))
     return np.array(found[:-1], np.int32)
 
 

@@ -45,5 +45,7 @@ for mix in mixes:
 def test_a_mix_of_trees_and_functions_ends(everything, native):
     words = [sys.executable, "-c", f"EVERYTHING = {everything}\n{MIX}"]
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAXCOMP_NATIVE": native}
+    if native == "0":  # That path is too slow to run unoptimised.
+        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "0"
     done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
