@@ -20,6 +20,14 @@ def result():
     return jc.search(X, Y, jc.COMPOSITIONS, criterion="evidence")
 
 
+def test_a_series_has_the_same_posterior_alone_and_in_a_batch(result):
+    """Alone it is fitted in the one layout of small jobs, and in the batch in its family's."""
+    batch = jc.search(X, [*NOISE, Y], jc.COMPOSITIONS)[4]
+    np.testing.assert_allclose(batch.weights, result.weights, atol=0.01)
+    new = [60.5, 130.0]
+    np.testing.assert_allclose(batch.predict(new).mean, result.predict(new).mean, atol=0.01)
+
+
 def log_density(y, correlation, variance, noise):
     """On a grid of both variances, with a mean whose own variance is their sum."""
     sizes, axes = np.linalg.eigh(correlation)
