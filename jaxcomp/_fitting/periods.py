@@ -54,7 +54,8 @@ def bands(n: int, cells: int = 0) -> tuple[Band, ...]:
     """For n points on a grid of so many cells or, without one, anywhere. The cheapest is first."""
     if cells:
         return (Band(power_of_two(cells - 1), 2, 8),)
-    near = 2 * power_of_two(max(n - 1, 2))
+    # A few points out of a hundred can show 50 cycles, and the next band costs 100 times as much.
+    near = max(2 * power_of_two(n - 1), 64)
     # Uneven sampling can resolve cycles far below its usual gap.
     far = Band(int(np.clip(256 * near, 1 << 15, _LONGEST_FFT // 16)), 4, 4)
     return (Band(near, 8, 8), far) if 64 * near <= _LONGEST_FFT else (far,)
