@@ -1,6 +1,8 @@
 """The public `Prior`: what it states, with the draws and the density that follow."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +45,19 @@ class Prior(Stated):
         >>> bias.probability("LIN+PER") / bias.probability("RBF")
         2.0
     """
+
+    def pinned(self, span: Sequence[float], scale: float) -> "Prior":
+        """The same beliefs, for a task with this range of x and this size of y.
+
+        Returns:
+            A new `Prior`. A `span` or a `scale` that this one states is kept.
+
+        Examples:
+            >>> jc.Prior(leaves=0.5, scale=2).pinned((0, 10), 1.5)
+            Prior(leaves={'*': 0.5}, span=(0.0, 10.0), scale=2.0)
+        """
+        pins: dict[str, Any] = {"span": span, "scale": scale}
+        return Prior(**pins | self._plain())
 
     def sample(self, key: Array, tree: Kernel | str) -> Params:
         """One draw of a tree's parameters. It needs a `span` and a `scale`.

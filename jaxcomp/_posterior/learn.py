@@ -1,6 +1,7 @@
 """A Bayesian learner who sees a sequence one point at a time."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -41,6 +42,9 @@ class Learning(NamedTuple):
         log_density: (n,), of each y, or 0 where that is NaN. Its sum is the log evidence.
         weights: (n, trees).
         effective_draws: (n,): how many independent draws the posterior is worth.
+        each_mean: (n, trees): the mean of each y under each tree alone.
+        each_log_evidence: (n, trees), of the points before. With these two, one pass serves any
+            probabilities of the trees.
 
     Examples:
         >>> t = np.array([1.0, 4, 2, 5, 3, 0])
@@ -54,6 +58,8 @@ class Learning(NamedTuple):
     log_density: Array
     weights: Array
     effective_draws: Array
+    each_mean: Array
+    each_log_evidence: Array
 
 
 def learn(
@@ -130,18 +136,24 @@ def _in_one_pass(
     each = Record(*(in_order(priors, parts) for parts in zip(*records, strict=True)))
     # Before any point the evidence is 1, which the draws only estimate.
     informed = jnp.cumsum(jnp.pad(seen, (1, 0))) > 0
-    scores = jnp.where(informed, each.log_evidence, 0) + log_odds(priors, numbers, y.dtype)[:, None]
+    evidence = jnp.where(informed, each.log_evidence, 0)
+    scores = evidence + log_odds(priors, numbers, y.dtype)[:, None]
     weights = jnp.where(spoilt[:-1], jnp.nan, jax.nn.softmax(scores[:, :-1], 0))
     error = jnp.sum(weights * each.error, 0)
     variance = jnp.sum(weights * (each.variance + (each.error - error) ** 2), 0)
     # The evidence after a surprising point has the draws that it called for.
     density = jnp.where(spoilt[1:], jnp.nan, jnp.diff(logsumexp(scores, 0)) - jnp.log(unit))
+    height, count = jnp.where(usable, y, centre), jnp.cumsum(seen, dtype=y.dtype) - seen
     return Learning(
-        mean=jnp.where(placed, jnp.where(usable, y, centre) - unit * error, jnp.nan),
+        mean=jnp.where(placed, height - unit * error, jnp.nan),
         variance=jnp.where(placed, unit**2 * variance, jnp.nan),
         log_density=jnp.where(seen, density, 0),
         weights=weights.T,
         effective_draws=1 / jnp.sum(weights**2 * each.concentration, 0),
+        each_mean=jnp.where(placed & ~spoilt[:-1], height - unit * each.error, jnp.nan).T,
+        each_log_evidence=jnp.where(
+            spoilt[:-1], jnp.nan, evidence[:, :-1] - count * jnp.log(unit)
+        ).T,
     )
 
 
@@ -162,8 +174,18 @@ def _trial_by_trial(
         found = belief.predict(x[t, None])
         density = belief.log_density(x[t, None], y[t, None], y_error=error)
         effective = 1 / jnp.nansum(belief.weights**2 / belief.effective_draws)
+
+        def alone(weights: Array) -> Array:
+            return replace(belief, weights=weights).predict(x[t, None]).mean[0]
+
         return Learning(
-            found.mean[0], found.variance[0] + error**2, density[0], belief.weights, effective
+            mean=found.mean[0],
+            variance=found.variance[0] + error**2,
+            log_density=density[0],
+            weights=belief.weights,
+            effective_draws=effective,
+            each_mean=jax.vmap(alone)(jnp.eye(len(priors.trees), dtype=y.dtype)),
+            each_log_evidence=jnp.where(jnp.isnan(before).all(), 0, belief.log_evidence),
         )
 
     return lax.map(trial, jnp.arange(len(y)))

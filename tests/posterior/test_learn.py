@@ -47,6 +47,8 @@ def test_every_trial_has_the_weights_prediction_and_density_of_the_true_posterio
         variance = weights @ (variances + (means - mean) ** 2)
         np.testing.assert_allclose(seen.weights[t], weights, atol=0.05)
         assert seen.mean[t] == pytest.approx(mean, abs=0.1 * variance**0.5)
+        np.testing.assert_allclose(seen.each_log_evidence[t], evidence, atol=0.3)
+        assert np.all(abs(seen.each_mean[t] - means) < 0.15 * variances**0.5)
         assert seen.variance[t] == pytest.approx(variance, rel=0.15)
     whole = special.logsumexp([quadrature.evidence(*grid, Y) for grid in grids], b=[1 / 3, 2 / 3])
     assert seen.log_density.sum() == pytest.approx(whole, abs=0.25)
@@ -117,6 +119,10 @@ def test_a_prior_that_follows_the_points_is_that_of_infer_at_each_trial():
     belief = jc.infer([LIN, RBF], X[:6], np.r_[Y[:5], np.nan])
     np.testing.assert_allclose(seen.weights[::5], [[0.5, 0.5], belief.weights], atol=1e-6)
     assert seen.mean[5] == pytest.approx(float(belief.predict(X[5:6]).mean[0]))
+    np.testing.assert_allclose(
+        seen.each_log_evidence[::5], [[0, 0], belief.log_evidence], atol=1e-6
+    )
+    np.testing.assert_allclose(np.sum(seen.weights * seen.each_mean, 1), seen.mean, atol=1e-9)
     assert np.isfinite(seen.log_density).all()
 
 
