@@ -17,6 +17,8 @@ for _name in ("jaxcomp.search", "jaxcomp.sklearn.CompositionalRegressor"):
     _words = RELEASED["names"][_name]
     _words[_words.index("criterion='bic'")] = "criterion='evidence'"
 RELEASED["flags"]["jaxcomp search --criterion"]["default"] = "'evidence'"
+# The changelog gives the step for the experiments' own Prior, whose place a mapping takes.
+RELEASED["names"] = {k: v for k, v in RELEASED["names"].items() if "experiments.Prior" not in k}
 
 
 def accepts(new, old):

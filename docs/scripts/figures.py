@@ -39,7 +39,7 @@ CAPTIONS = {
 def compositions():
     """One draw from each of the 13, in a row for each size of tree."""
     x = np.linspace(0, 1, 192)
-    prior = experiments.Prior(
+    prior = dict(
         variance=(1, 1),
         offset=(-0.1, -0.1),
         lengthscale=(0.15, 0.15),

@@ -19,8 +19,9 @@ from jaxcomp._cli import study_options as options
     metavar="FAMILY",
     default="compositional",
     show_default=True,
-    help="The family that responds: compositional, spectral, rbf, linear or your own.",
+    help="Who responds: compositional, spectral, rbf, linear, your own family, or a null.",
 )
+@click.option("--discriminate", is_flag=True, help="Also test each finding under every model.")
 @click.option("--participants", type=int, help="By default, the paper's number.")
 @options.design
 @click.option(
@@ -38,12 +39,13 @@ from jaxcomp._cli import study_options as options
     metavar="FAMILY FAMILY",
     help="In diagnostic, the two to tell apart.",
 )
-@options.out("Write the trials, stimuli, summary and figure into FOLDER/EXPERIMENT.")
+@options.out("Write the trials, stimuli, plan, summary and figure into FOLDER/EXPERIMENT.")
 @options.as_json
 def simulate(
     experiment: str,
     added: tuple[Path, ...],
     lists: int,
+    discriminate: bool,
     out: Path | None,
     as_json: bool,
     **settings: Any,
@@ -63,6 +65,7 @@ def simulate(
     """
     from jaxcomp import experiments
     from jaxcomp.experiments._designs import DESIGNS
+    from jaxcomp.experiments._tables import records, write_csv
 
     started, every = time.perf_counter(), experiment == "all"
     if added and not (every or experiment == "2b"):
@@ -71,7 +74,7 @@ def simulate(
     real = [*filter(None, [None if every else settings["stimuli"]]), *map(_series, added)]
     if out:
         out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
-    studies = []
+    studies, found = [], []
     for name in options.EXPERIMENTS if every else [experiment]:
         click.echo(f"Simulating experiment {name}.", err=True)
         own = dict(settings)
@@ -79,13 +82,18 @@ def simulate(
         if name == "2b":
             own["stimuli"] = experiments.Stimuli.concatenate(real) if real else None
         studies.append(study := experiments.simulate(name, progress=None, **own))
-        if not as_json:
-            click.echo(f"{study}\n")
+        rivals = experiments.discriminate(study) if discriminate and study.comparison else None
+        if as_json:
+            more = rivals and {"discrimination": records(rivals.table), "supports": rivals.supports}
+            found.append(study.to_dict() | (more or {}))
+        else:
+            click.echo("".join(f"{part}\n\n" for part in (study, rivals) if part), nl=False)
         if out:
             study.save(out / name)
+            if rivals:
+                write_csv(rivals.table, out / name / "discrimination.csv")
             click.echo(f"Wrote {out / name}.", err=True)
     if as_json:
-        found = [study.to_dict() for study in studies]
         click.echo(json.dumps(found if every else found[0]))
     if every:
         fits, seconds = sum(study.n_fits for study in studies), time.perf_counter() - started
@@ -105,6 +113,7 @@ def simulate(
 )
 @click.option("--trials", type=int, multiple=True, help="Likewise, trials for each participant.")
 @click.option("--repeats", default=20, show_default=True, help="Simulated studies in each cell.")
+@click.option("--contrast", help="A finding's number, or a figure: the power to show that instead.")
 @options.design
 @options.as_json
 def power(
@@ -112,21 +121,29 @@ def power(
     participants: tuple[int, ...],
     trials: tuple[int, ...],
     repeats: int,
+    contrast: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """How many participants and trials tell the families apart in an experiment."""
+    """How many participants and trials tell the families apart, or show a contrast."""
     from jaxcomp import experiments
 
     study = experiments.simulate(experiment, progress=None, **options.read_design(settings))
     table = experiments.power(
-        study, participants, trials or None, repeats=repeats, seed=settings["seed"], progress=None
+        study,
+        participants,
+        trials or None,
+        repeats=repeats,
+        seed=settings["seed"],
+        progress=None,
+        contrast=contrast,
     ).reset_index()
     if as_json:
         click.echo(table.to_json(orient="records"))
     else:
+        event = f"contrast {contrast} is positive" if contrast else "the generating family wins"
         click.echo(
-            f"The share of {repeats} simulated studies in which the generating family wins, "
+            f"The share of {repeats} simulated studies in which {event}, "
             f"with its 95% interval above zero:\n{table.to_string(index=False)}"
         )
 

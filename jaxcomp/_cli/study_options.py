@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from jaxcomp import Prior
 from jaxcomp._grammar.bias import split_list
 
 EXPERIMENTS = ("1a", "1b", "2a", "2b", "3", "4", "5", "6", "7", "8")
@@ -59,6 +60,11 @@ def observers(command: Command) -> Command:
             type=float,
             help="Added to a remembered display, in the unit of --memory-noise: 1 in 7, 2 in 8.",
         ),
+        click.option(
+            "--carry-over/--no-carry-over",
+            default=True,
+            help="Whether choosers take their beliefs into the next round. By default they do.",
+        ),
         memory_noise,
     ):
         command = option(command)
@@ -73,6 +79,11 @@ def design(command: Command) -> Command:
         prior,
         click.option("--standardise", is_flag=True, help="Give each of those mean 0 and sd 1."),
         click.option("--stimuli", type=FILE, help="Your own functions: stimulus, x, y and kind."),
+        click.option(
+            "--population",
+            type=FILE,
+            help="A JSON list of the arguments of Priors, which participants hold in turn.",
+        ),
         observers,
         click.option("--noise", type=float, help="Response noise. The summary states its unit."),
     ):
@@ -86,6 +97,7 @@ def read_design(settings: dict[str, Any]) -> dict[str, Any]:
     if settings.pop("standardise") and stimuli:
         stimuli = stimuli.standardised()
     read = {"stimuli": stimuli, "prior": read_prior(settings["prior"])}
+    read["population"] = read_population(settings["population"])
     return settings | read | {"families": read_families(settings["families"])}
 
 
@@ -100,10 +112,15 @@ def read_stimuli(path: Path, **layout: Any) -> Any:
     return Stimuli.from_frame(read_table(path, **layout))
 
 
-def read_prior(ranges: tuple[tuple[str, float, float], ...]) -> Any:
-    from jaxcomp.experiments import Prior
+def read_prior(ranges: tuple[tuple[str, float, float], ...]) -> dict[str, tuple[float, float]]:
+    return {name: (low, high) for name, low, high in ranges}
 
-    names = vars(Prior())
-    if unknown := [name for name, _, _ in ranges if name not in names]:
-        raise ValueError(f"The prior has no {unknown[0]!r}. Choose from {', '.join(names)}.")
-    return Prior(**{name: (low, high) for name, low, high in ranges})
+
+def read_population(path: Path | None) -> list[Prior]:
+    from jaxcomp.experiments._tables import read_json
+
+    try:
+        return [Prior(**arguments) for arguments in read_json(path)] if path else []
+    except (TypeError, AttributeError) as error:
+        example = '[{"leaves": {"PER": 0.1}}, {"parameters": {"period": [2, 3]}}]'
+        raise ValueError(f"{path} is no list of priors ({error}). Write {example}.") from None

@@ -18,11 +18,14 @@ from jaxcomp.experiments._drawings import bezier, drawing_distance
 from jaxcomp.experiments._families import FAMILIES, NULLS
 from jaxcomp.experiments._measures import forecastability, wavelet_distance
 from jaxcomp.experiments._observers import Observers
+from jaxcomp.experiments._pages import read_plan
 from jaxcomp.experiments._people.people import People, fit_people
 from jaxcomp.experiments._people.simulation import simulate_people
 from jaxcomp.experiments._planning import power, recover_families, recover_structures, sensitivity
-from jaxcomp.experiments._prior import Prior, draw, match, matched_set
+from jaxcomp.experiments._prior import draw, match, matched_set
 from jaxcomp.experiments._report import Study
+from jaxcomp.experiments._responses import read_responses
+from jaxcomp.experiments._rivals import discriminate
 from jaxcomp.experiments._run import analyse, simulate
 from jaxcomp.experiments._statistics import point_biserial, rank_correlation, regress
 from jaxcomp.experiments._stimuli import Stimuli
@@ -32,13 +35,13 @@ __all__ = [
     "NULLS",
     "Observers",
     "People",
-    "Prior",
     "Stimuli",
     "Study",
     "analyse",
     "barker",
     "barker_chain",
     "bezier",
+    "discriminate",
     "draw",
     "drawing_distance",
     "fit_people",
@@ -49,6 +52,8 @@ __all__ = [
     "point_biserial",
     "power",
     "rank_correlation",
+    "read_plan",
+    "read_responses",
     "recover_families",
     "recover_structures",
     "regress",

@@ -92,7 +92,8 @@ class Comparison:
     A model's `lead` is its log likelihood per trial less that of the best other model, so only
     the winner's is positive; `lower` and `upper` are its 95% interval. In `overall` that is taken
     over participants, and in `participants` over one person's trials. `share` is the share of
-    participants whom the model predicts best, also with its interval.
+    participants whom the model predicts best, also with its interval. For choices among options,
+    `pseudo_r2` is 1 less the model's log likelihood over that of chance.
     """
 
     overall: pd.DataFrame
@@ -109,8 +110,10 @@ class Comparison:
         return bool(self.overall["lower"].iloc[0] > 0)
 
 
-def compare(likelihood: np.ndarray, participant: np.ndarray, models: Sequence[str]) -> Comparison:
-    """Summarise (trials, models) log likelihoods, for each participant and overall."""
+def compare(
+    likelihood: np.ndarray, participant: np.ndarray, models: Sequence[str], options: int = 0
+) -> Comparison:
+    """Summarise (trials, models) log likelihoods, of choices among so many `options` if any."""
     person, names = pd.factorize(participant)
     grouped = pd.DataFrame(likelihood).groupby(person)
     mean, count = grouped.mean().to_numpy(), np.bincount(person)[:, None]
@@ -139,6 +142,8 @@ def compare(likelihood: np.ndarray, participant: np.ndarray, models: Sequence[st
             "share_upper": high,
         }
     )
+    if options > 1:
+        overall["pseudo_r2"] = 1 + likelihood.mean(0) / np.log(options)
     return Comparison(overall.sort_values("lead", ascending=False, ignore_index=True), participants)
 
 

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from jaxcomp._fitting.prior import Prior
-from jaxcomp._grammar.parsing import as_tree
-from jaxcomp._grammar.trees import Kernel
+from jaxcomp import Kernel, Prior, parse
 
 FAMILIES = ("compositional", "spectral", "rbf", "linear")
 """The paper's families of observers, in the order of every axis of families. Your own follow.
@@ -25,6 +23,9 @@ Examples:
     >>> set(ex.NULLS) < set(study.comparison.overall["family"])
     True
 """
+
+INDEPENDENT = "independent"  # One more null for choices: a learner whose options are unrelated.
+NO_BIASES = Prior()
 
 Family = Sequence[Kernel | str] | Mapping[Kernel | str, float]
 
@@ -80,3 +81,7 @@ def _odds(name: str, family: Family) -> dict[Kernel, float]:
     if not family or not all(0 < odds < np.inf for odds in family.values()):
         raise ValueError(f"The family {name} needs trees with positive weights, not {family!r}.")
     return {as_tree(tree): odds for tree, odds in family.items()}
+
+
+def as_tree(tree: Kernel | str) -> Kernel:
+    return tree if isinstance(tree, Kernel) else parse(tree)

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import expit
 
 from jaxcomp.experiments._families import Families, mixture
-from jaxcomp.experiments._hypotheses import Hypotheses, grams
 
 _JITTERS = np.append(0, np.geomspace(0.02, 1.5, 11)) ** 2  # A display's own noise, over the scale.
 _MOVED = 3  # How many dots an observer expects to have moved, if any have.
@@ -28,9 +27,9 @@ class Belief(NamedTuple):
 Spectrum = tuple[np.ndarray, np.ndarray]  # A covariance's eigenvalues, and (n, rank) its vectors.
 
 
-def spectra(draws: Hypotheses, x: np.ndarray) -> list[Spectrum]:
+def spectra(covariances: np.ndarray) -> list[Spectrum]:
     """In these bases a display's likelihood costs one product, whatever its noise."""
-    values, vectors = np.linalg.eigh(grams(draws, x)[0].T)
+    values, vectors = np.linalg.eigh(covariances)
     kept = values > 1e-10 * values[:, -1:]
     return [(own[k], basis[:, k]) for own, basis, k in zip(values, vectors, kept, strict=True)]
 

@@ -3,30 +3,32 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from jaxcomp._api import search
-from jaxcomp._fitting.prior import NO_BIASES, Prior
-from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES
-from jaxcomp._result import Result
+from jaxcomp import COMPOSITIONS, LIN, RBF, SPECTRAL_MIXTURES, Kernel, Prior, Result, search
 from jaxcomp._support.checks import check_choice
-from jaxcomp._support.numerics import slices
-from jaxcomp.experiments import _sequences
-from jaxcomp.experiments._families import FAMILIES, NULLS, Families, Family, mixture
-from jaxcomp.experiments._hypotheses import BLOCK, Hypotheses, from_prior, see
+from jaxcomp.experiments import _choosers, _pure
+from jaxcomp.experiments._families import (
+    FAMILIES,
+    INDEPENDENT,
+    NO_BIASES,
+    NULLS,
+    Families,
+    Family,
+    mixture,
+)
 from jaxcomp.experiments._memory import Belief, Memory, Spectrum, distinct, spectra
 from jaxcomp.experiments._percept import Percept
 from jaxcomp.experiments._stimuli import as_batch
 
 INFERENCES = ("auto", "bayes", "ml")
-FEW = 30  # Up to this many dots, an average over draws from the prior is a fair posterior.
-_DRAWS = 4 * BLOCK  # Of each tree,
-_KEPT_DRAWS = 64  # and in tasks that keep each draw's whole covariance.
+FEW = 30  # Up to this many dots, the best fit is no fair stand-in for the posterior.
+_DRAWS = 64  # Of each tree, for displays that are remembered,
+_FEW_OPTIONS = 40  # and for more options than this.
 _MOST_DOTS = 400  # In a display that is remembered.
 
 
@@ -54,6 +56,7 @@ class Observers:
             default it is the root mean square of all the displays of a call.
         storage_noise: a standard deviation that is added to a display while it is remembered. Its
             variance grows in proportion to the number of displays held.
+        carry_over: whether observers who choose take what they have learnt into the next round.
 
     Examples:
         >>> mine = ex.Observers(families={"jagged": [jc.MAT12]})
@@ -73,6 +76,7 @@ class Observers:
     bias: Prior = NO_BIASES
     scale: float | None = None
     storage_noise: float = 0.0
+    carry_over: bool = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.memory_noise < np.inf or not np.isfinite(self.baseline):
@@ -87,7 +91,7 @@ class Observers:
         if not isinstance(self.bias, Prior):
             raise TypeError(f"bias is a jaxcomp.Prior; got {self.bias!r}.")
         check_choice("inference", self.inference, INFERENCES)
-        if taken := set(self.families or ()) & {*FAMILIES, *NULLS}:
+        if taken := set(self.families or ()) & {*FAMILIES, *NULLS, INDEPENDENT}:
             raise ValueError(f"{min(taken)!r} is built in. Give your family another name.")
         _ = self._families  # A bad tree is refused now.
 
@@ -114,46 +118,14 @@ class Observers:
             ['PER' 'SM(1)' 'RBF' 'LIN']
         """
         x, y = self._displays(x, y)
-        hidden, trees = np.isnan(y), self._families.trees
-        if hidden.all(1).any():
-            raise ValueError(f"Display {hidden.all(1).argmax()} has no dots. Leave it out.")
-        first, copy = distinct(np.hstack([np.where(hidden, np.nan, x), y]))
-        self.tally.fits += len(first) * len(trees)
-        # The engine wants an x for a missing point too, and does not look at it.
-        x = np.where(hidden & np.isnan(x), np.nanmax(x, 1, keepdims=True), x)
-        few = (~hidden).sum(1).max() <= FEW
+        dots = (~np.isnan(y)).sum(1)
+        if not dots.all():
+            raise ValueError(f"Display {dots.argmin()} has no dots. Leave it out.")
+        few = dots.max() <= FEW
         bayesian = self.inference == "bayes" or (self.inference == "auto" and few)
-        evidence = bayesian and not few
-
-        @cache
-        def searched() -> Result:
-            return search(
-                x[first],
-                y[first],
-                candidates=trees,
-                criterion="evidence" if evidence else "lml",
-                center=False,
-                y_error=np.full(y[first].shape, self.memory_noise) if self.memory_noise else None,
-                prior=self.bias if evidence else False,
-                effort=self.effort,
-                progress=self.progress,
-            )[copy]
-
-        def at_the_fits(x_new: np.ndarray) -> list[np.ndarray]:
-            found = searched().predict_each(x_new)
-            return [found.mean, found.function_variance, found.variance]
-
-        if bayesian and few:
-            shown = np.argsort(hidden, 1, kind="stable")[:, : (~hidden).sum(1).max()]
-            dots = np.take_along_axis(x, shown, 1), np.take_along_axis(y, shown, 1)
-            draws = self._draws(x, y, _DRAWS)
-            score = self._averaged(draws, *dots, x[:, :0])[0][..., 0]
-            predict = lambda x_new: self._averaged(draws, *dots, x_new)[1:]  # noqa: E731
-        else:
-            score = searched().log_evidence if evidence else searched().log_likelihood
-            predict = at_the_fits
+        result = self._search(x, y, bayesian and (self._prior(x, y) if few else self.bias))
         settings = bayesian, len(set(self.compositions)), self.baseline, self.memory_noise
-        return Percept(*settings, self._families, score, predict, searched)
+        return Percept(*settings, result, self._families)
 
     def predict_trials(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:
         """Each family's prediction of every y from those before it: (batch, families, n).
@@ -172,12 +144,9 @@ class Observers:
         families, bayesian = self._families, self.inference != "ml"
         started = np.isfinite(y).cumsum(1) - np.isfinite(y) > 0
         self.tally.fits += int((started & np.isfinite(x)).sum()) * len(families.trees)
-        if bayesian:
-            draws = self._draws(x, np.where(started, np.nan, y), _DRAWS)
-            each = [_sequences.averaged(own, x, y, self.memory_noise) for own in draws]
-            score, guess = np.stack(each, -1)
-        else:
-            score, guess = _sequences.refitted(families.trees, x, y, self.memory_noise)
+        prior = self._prior(x, np.where(started, np.nan, y)) if bayesian else None
+        places = np.where(np.isnan(x), np.nanmax(x), x)
+        score, guess = _pure.trial_by_trial(families.trees, prior, places, y, self.memory_noise)
         weights = families.weights(np.where(started[..., None], score, 0), bayesian)
         mean = mixture(weights, np.nan_to_num(guess)[..., None])[0][..., 0]
         mean = np.where(started[..., None], mean, 0) + self.baseline
@@ -314,34 +283,36 @@ class Observers:
     def _scale(self, y: np.ndarray) -> float:
         return self.scale or float(np.sqrt(np.nansum(y**2) / max(np.isfinite(y).sum(), 1))) or 1.0
 
-    def _draws(self, x: np.ndarray, y: np.ndarray, count: int) -> list[Hypotheses]:
-        span, scale = _span(x), self._scale(y)
-        return [from_prior(tree, self.bias, span, scale, count) for tree in self._families.trees]
+    def _prior(self, x: np.ndarray, y: np.ndarray) -> Prior:
+        low, high = float(np.nanmin(x)), float(np.nanmax(x))
+        return self.bias.pinned((low, high if high > low else low + 1), self._scale(y))
 
-    def _averaged(
-        self, draws: list[Hypotheses], x: np.ndarray, y: np.ndarray, x_new: np.ndarray
-    ) -> list[np.ndarray]:
-        """Each tree's log evidence (batch, trees, 1), then its moments at `x_new`."""
-        widths = 1, *[x_new.shape[1]] * 3
-        found = [np.empty((len(y), len(draws), width)) for width in widths]
-        for place, own in enumerate(draws):
-            for rows in slices(len(y), 64):
-                seen = see(own, x[rows], y[rows], self.memory_noise, x_new[rows])
-                evidence, weights = _sequences.pooled(seen.log_density(y[rows]).sum(-1))
-                doubt = seen.function_variance
-                moments = mixture(weights, seen.mean, doubt, doubt + seen.noise)
-                for whole, part in zip(found, [evidence[:, None, None], *moments], strict=True):
-                    whole[rows, place] = part[:, 0]
-        return found
+    def _search(self, x: np.ndarray, y: np.ndarray, prior: Prior | bool) -> Result:
+        """By the evidence under a prior, or else by maximum likelihood."""
+        hidden = np.isnan(y)
+        first, copy = distinct(np.hstack([np.where(hidden, np.nan, x), y]))
+        self.tally.fits += len(first) * len(self._families.trees)
+        # The engine wants an x for a missing point too, and does not look at it.
+        x = np.where(hidden & np.isnan(x), np.nanmax(x, 1, keepdims=True), x)
+        return search(
+            x[first],
+            y[first],
+            candidates=self._families.trees,
+            criterion="evidence" if prior else "lml",
+            center=False,
+            y_error=np.full(y[first].shape, self.memory_noise) if self.memory_noise else None,
+            prior=prior,
+            effort=self.effort,
+            progress=self.progress,
+        )[copy]
 
     def _stored(self, held: ArrayLike) -> np.ndarray:
         return self.memory_noise**2 + np.multiply(held, self.storage_noise**2)
 
     def _memory(self, x: np.ndarray, y: np.ndarray) -> Memory:
-        scale = self._scale(y)
-        own = partial(_spectra, x=tuple(x), bias=self.bias, scale=scale, count=_KEPT_DRAWS)
-        trees = [own(tree) for tree in self._families.trees]
-        return Memory(self._families, trees, scale, self.inference != "ml")
+        prior = self._prior(x, y)
+        trees = [_spectra(tree, prior, tuple(x), _DRAWS) for tree in self._families.trees]
+        return Memory(self._families, trees, self._scale(y), self.inference != "ml")
 
     def _moved(self, x: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The log odds of `change`, for observers who were told that only dots can move."""
@@ -361,23 +332,25 @@ class Observers:
         return alone[: len(first)] + alone[len(first) :] - joint
 
     def _explore(
-        self, x: np.ndarray, feedback: np.ndarray, push: np.ndarray, greed: float
-    ) -> _sequences.Walk:
-        feedback, bayesian = feedback - self.baseline, self.inference != "ml"
-        draws = self._draws(x, feedback, _KEPT_DRAWS)
-        self.tally.fits += push[..., 0].size * len(draws)
-        given = self._families, draws, x, self.memory_noise, bayesian, feedback, push, greed
-        walk = _sequences.explore(*given)
-        return walk._replace(mean=walk.mean + self.baseline)
-
-
-def _span(x: np.ndarray) -> tuple[float, float]:
-    low, high = float(np.nanmin(x)), float(np.nanmax(x))
-    return low, high if high > low else low + 1
+        self, model: str, x: np.ndarray, feedback: np.ndarray, push: np.ndarray, greed: float
+    ) -> _choosers.Walk:
+        """Of one family, or of the learner whose options are independent."""
+        feedback, rounds = feedback - self.baseline, push.shape[:2]
+        family = self._families.only(self.names.index("rbf" if model == INDEPENDENT else model))
+        count = _pure.MOST_DRAWS if len(x) <= _FEW_OPTIONS else _DRAWS
+        each = [_pure.sample(tree, self._prior(x, feedback), x, count) for tree in family.trees]
+        signal, noise = map(np.concatenate, zip(*each, strict=True))
+        signal *= np.eye(len(x)) if model == INDEPENDENT else 1
+        sample = _pure.Sample(signal, noise + self.memory_noise**2)
+        self.tally.fits += int(np.isfinite(feedback).any(-1).sum()) * len(family.trees)
+        if not self.carry_over:
+            feedback, push = (part.reshape(-1, 1, *part.shape[2:]) for part in (feedback, push))
+        observer = np.exp(family.log_prior[0]).repeat(count), self._scale(feedback)
+        walk = _choosers.walk(sample, *observer, self.inference != "ml", feedback, push, greed)
+        chosen, mean, sd = (part.reshape(*rounds, *part.shape[2:]) for part in walk)
+        return _choosers.Walk(chosen, mean + self.baseline, sd)
 
 
 @lru_cache(maxsize=32)
-def _spectra(
-    tree: Kernel, x: tuple[float, ...], bias: Prior, scale: float, count: int
-) -> list[Spectrum]:
-    return spectra(from_prior(tree, bias, _span(np.array(x)), scale, count), np.array(x))
+def _spectra(tree: Kernel, prior: Prior, x: tuple[float, ...], count: int) -> list[Spectrum]:
+    return spectra(_pure.sample(tree, prior, np.array(x), count).signal)

@@ -45,12 +45,15 @@ def sheet(x: np.ndarray, y: np.ndarray, labels: pd.DataFrame) -> "Figure":
 
 def lines_by_kind(ax: "Axes", trials: pd.DataFrame, x: object, y: object) -> None:
     """The mean of `y` at each `x` for each kind of stimulus, with intervals over participants."""
-    table = trials[["kind", "participant"]].assign(x=x, y=np.asarray(y, float))
+    table = trials.filter(["kind", "participant"]).assign(x=x, y=np.asarray(y, float))
+    table["kind"] = table.get("kind", "all")
+    shares = table["y"].isin([0, 1]).all()
     for kind, rows in table.groupby("kind"):
         people = rows.groupby(["x", "participant"])["y"].mean().groupby("x")
         mean, width = people.mean(), half_width(people.std(), people.size())
-        ax.plot(mean, "o-", color=COLOURS[kind], markersize=4, label=f"{kind} functions")
-        ax.fill_between(mean.index, mean - width, mean + width, color=COLOURS[kind], alpha=0.15)
+        ax.plot(mean, "o-", color=COLOURS.get(kind, "0.3"), markersize=4, label=f"{kind} functions")
+        ends = np.clip([mean - width, mean + width], *((0, 1) if shares else (None, None)))
+        ax.fill_between(mean.index, *ends, color=COLOURS.get(kind, "0.3"), alpha=0.15)
     if len(table):
         ax.locator_params("x", integer=True)
         ax.legend()
@@ -60,13 +63,19 @@ def beside_published(ax: "Axes", table: pd.DataFrame, relative: bool) -> None:
     """Rows of `Study.table` as pairs of bars. If `relative`, each source has its own scale."""
     place, ours, published = np.arange(len(table)), table.iloc[:, 0], table["published"]
     for shift, values, width, colour, label in [
-        (-0.2, ours, (table["upper"] - ours).fillna(0), "0.6", f"{ours.name} (95%)"),
+        (
+            -0.2,
+            ours,
+            np.nan_to_num(abs(table[["lower", "upper"]].T - ours)),
+            "0.6",
+            f"{ours.name} (95%)",
+        ),
         (0.2, published, 0 * published, "#E69F00", "published (people)"),
     ]:
         if values.isna().all():
             continue
         unit = (values.iloc[0] or 1) if relative else 1
-        errors = width / unit if width.any() else None
+        errors = width / abs(unit) if width.any() else None
         bars = ax.barh(place + shift, values / unit, 0.4, xerr=errors, color=colour, label=label)
         ax.bar_label(bars, [f"{value:.2f}" for value in values], padding=2, fontsize=8)
     if relative:

@@ -1,21 +1,15 @@
 """What the families believe about a batch of displays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from scipy.stats import norm
 
-from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.params import Params
-from jaxcomp._result import Result
+from jaxcomp import Kernel, Params, Result
 from jaxcomp.experiments._families import FAMILIES, Families, mixture
-
-# At x_new (batch, m), each tree's mean, its function's variance and a dot's: (batch, trees, m).
-Predictor = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,20 +24,17 @@ class Percept:
     compositions: int
     baseline: float
     memory_noise: float
+    result: Result  # the search of the displays, with the compositions first
     _families: Families
-    _score: np.ndarray  # (batch, trees): the log evidence, or else the log likelihood
-    _predict: Predictor
-    _search: Callable[[], Result]
 
     @property
     def names(self) -> tuple[str, ...]:
         """`FAMILIES`, then your own."""
         return self._families.names
 
-    @cached_property
-    def result(self) -> Result:
-        """A search of the displays, compositions first. With few dots it is run when asked for."""
-        return self._search()
+    @property
+    def _score(self) -> np.ndarray:
+        return self.result.log_evidence if self.bayesian else self.result.log_likelihood
 
     @property
     def members(self) -> np.ndarray:
@@ -125,7 +116,8 @@ class Percept:
         if x_new.shape[:-1] not in ((), (len(self._score),)):
             raise ValueError(f"x_new must be (m,) or ({len(self._score)}, m), not {x_new.shape}.")
         x_new = np.broadcast_to(x_new, (len(self._score), x_new.shape[-1]))
-        parts = map(np.nan_to_num, self._predict(np.nan_to_num(x_new)))  # A failed fit is NaN.
+        each = self.result.predict_each(np.nan_to_num(x_new))
+        parts = np.nan_to_num([each.mean, each.function_variance, each.variance])  # Of failed fits.
         return [np.where(np.isnan(x_new)[:, None], np.nan, part) for part in parts]
 
     def _moments(self, x_new: ArrayLike) -> list[np.ndarray]:

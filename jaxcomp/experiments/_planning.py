@@ -1,9 +1,9 @@
 """Before a study is run: can its data tell structures and families apart?"""
 
 import inspect
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,18 +13,19 @@ from scipy.stats import multivariate_normal
 from tqdm import tqdm
 
 import jaxcomp as jc
-from jaxcomp._grammar.trees import Kernel
+from jaxcomp import Kernel
+from jaxcomp.experiments import _findings
 from jaxcomp.experiments._comparison import compare
-from jaxcomp.experiments._designs import DESIGNS
-from jaxcomp.experiments._families import NULLS
 from jaxcomp.experiments._panels import confusion
-from jaxcomp.experiments._prior import Prior, covariance, draw
+from jaxcomp.experiments._prior import StimulusPrior, covariance, draw
 from jaxcomp.experiments._report import Study
 from jaxcomp.experiments._run import MOST_PARTICIPANTS, simulate, with_noise
-from jaxcomp.experiments._study import Predictions
+from jaxcomp.experiments._study import Figures, Predictions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Contrast = str | int | Callable[[Figures], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ def recover_structures(
     x: ArrayLike | None = None,
     draws: int = 20,
     noise: float = 0.1,
-    prior: Prior | None = None,
+    prior: StimulusPrior = None,
     criterion: str = "bic",
     seed: int = 0,
     progress: bool | None = False,
@@ -118,25 +119,41 @@ def recover_families(
         >>> ex.recover_families(study, repeats=2).confusion.index.tolist()
         ['compositional', 'spectral', 'rbf', 'linear']
     """
-    design, rng = DESIGNS[study.experiment], np.random.default_rng(seed)
-    sessions = [rows[:trials] for rows in study.trials.groupby("participant").indices.values()]
-    participants = len(sessions) if participants is None else participants
+    session, rng, found = study._session, np.random.default_rng(seed), []
+    for name in session.observers.names:
+        for table, values in _replications(study, name, participants, trials, noise, repeats, rng):
+            likelihood = session.design.likelihood(table, values)
+            comparison = compare(likelihood, table["participant"].to_numpy(), session.models)
+            found.append((name, comparison.winner, comparison.decisive))
+    return Recovery(pd.DataFrame(found, columns=["generating", "found", "decisive"]))
+
+
+def _replications(
+    study: Study,
+    model: str,
+    participants: int | None,
+    trials: int | None,
+    noise: float | None,
+    repeats: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """Tables of a model's answers to some of a study's trials, each with its predictions."""
+    lists = [rows[:trials] for rows in study.trials.groupby("participant").indices.values()]
+    participants = len(lists) if participants is None else participants
     if not 2 <= participants <= MOST_PARTICIPANTS or repeats < 1:
         raise ValueError(f"Ask for 2 to {MOST_PARTICIPANTS} participants, and 1 or more repeats.")
     longest = study.trials["participant"].value_counts().max()
     if trials is not None and not 1 <= trials <= longest:
         raise ValueError(f"A participant of this study has 1 to {longest} trials, not {trials}.")
-    noise = design.checked_noise(study.settings.get("noise") if noise is None else noise)
-    names, found = study._session.observers.names, []
-    for (family, name), _ in itertools.product(enumerate(names), range(repeats)):
-        taken = [sessions[i] for i in np.resize(rng.permutation(len(sessions)), participants)]
+    session, (values, held) = study._session, (study._predictions.values, study._predictions.held)
+    noise = session.design.checked_noise(study.settings.get("noise") if noise is None else noise)
+    for _ in range(repeats):
+        taken = [lists[i] for i in np.resize(rng.permutation(len(lists)), participants)]
         rows, person = np.concatenate(taken), np.arange(participants).repeat([*map(len, taken)])
         table = study.trials.iloc[rows].reset_index(drop=True).assign(participant=person)
-        known = Predictions(study._predictions.values[rows])
-        table, known = study._session.answer(table, known, family, noise, rng)
-        comparison = compare(design.likelihood(table, known.values), person, (*names, *NULLS))
-        found.append((name, comparison.winner, comparison.decisive))
-    return Recovery(pd.DataFrame(found, columns=["generating", "found", "decisive"]))
+        known = Predictions(values[rows], held=None if held is None else held[rows])
+        table, known = session.answer(table, known, model, noise, rng)
+        yield table, known.values
 
 
 def power(
@@ -147,26 +164,70 @@ def power(
     repeats: int = 20,
     seed: int = 0,
     progress: bool | None = False,
+    contrast: Contrast | None = None,
 ) -> pd.DataFrame:
     """How often a study of each size finds the generating family, with an interval above zero.
 
+    With a `contrast`, it is how often that lies above zero, over participants and over stimuli,
+    when the study's observer responds. A contrast is a finding, by its words or its number from 1,
+    or a figure that is no proportion, or a function of the figures. A study's `population` is kept.
+
     Returns:
         A DataFrame with a row for each number of participants and of trials a participant (by
-        default a quarter, half and all of the study's), and a column for each generating family.
+        default a quarter, half and all of the study's), and a column for each generating family
+        or, with a contrast, one for the observer.
 
     Examples:
         >>> ex.power(study, participants=[5, 10], trials=[2], repeats=2).shape
         (2, 4)
+        >>> gap = lambda figures: figures["chosen_compositional"] - figures["chosen_spectral"]
+        >>> list(ex.power(study, participants=[10], trials=[8], repeats=2, contrast=gap))
+        ['compositional']
     """
     longest = int(study.trials["participant"].value_counts().max())
     trials = sorted({-(-longest // part) for part in (4, 2, 1)}) if trials is None else trials
     sizes = pd.MultiIndex.from_product([participants, trials], names=["participants", "trials"])
-    rows = []
+    observer, rows = study.settings.get("observer") or "compositional", []
+    claims = {} if contrast is None else {"the contrast": _as_contrast(study, contrast)}
     for people, length in tqdm(sizes, "power", disable=None if progress is None else not progress):
-        draws = recover_families(study, people, length, noise, repeats, seed).draws
-        right = draws["decisive"] & (draws["found"] == draws["generating"])
-        rows.append(right.groupby(draws["generating"], sort=False).mean().to_numpy())
-    return pd.DataFrame(rows, sizes, list(study._session.observers.names))
+        if claims:
+            rng = np.random.default_rng(seed)
+            studies = _replications(study, observer, people, length, noise, repeats, rng)
+            rows.append({observer: np.mean([_holds(study, claims, *own) for own in studies])})
+        else:
+            draws = recover_families(study, people, length, noise, repeats, seed).draws
+            right = draws["decisive"] & (draws["found"] == draws["generating"])
+            rows.append(right.groupby(draws["generating"], sort=False).mean().to_dict())
+    return pd.DataFrame(rows, sizes)
+
+
+def _as_contrast(study: Study, given: Contrast) -> Callable[[Figures], float]:
+    if callable(given):
+        given(study.figures["estimate"].to_dict())  # A figure that is not there fails now.
+        return given
+    claims = study._session.design.claims
+    known = {str(number): claim for number, claim in enumerate(claims.values(), 1)} | dict(claims)
+    # A proportion is above zero by chance alone.
+    figures = [
+        name for name in study.figures.index if not name.startswith(study._session.design.shares)
+    ]
+    known |= {name: itemgetter(name) for name in figures}
+    if str(given) not in known:
+        findings = "; ".join(f"{number}, {claim}" for number, claim in enumerate(claims, 1))
+        raise ValueError(
+            f"There is no contrast {given!r}. The findings are {findings} The figures that may be "
+            f"tested against zero are: {', '.join(figures) or 'none'}. In Python, a function of "
+            "the figures can set a proportion against chance."
+        )
+    return known[str(given)]
+
+
+def _holds(
+    study: Study, claims: _findings.Claims, trials: pd.DataFrame, values: np.ndarray
+) -> bool:
+    trials = _findings.annotated(study._session, trials, values)
+    found = _findings.measured(study._session.design, trials, values, claims)[1]
+    return _findings.verdicts(found) == ["agrees"]
 
 
 def sensitivity(

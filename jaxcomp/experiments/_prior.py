@@ -1,7 +1,7 @@
 """Drawing stimuli from the grammar and from spectral mixtures, and matching the two kinds."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import jaxcomp as jc
-from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.params import Params
+from jaxcomp import Kernel, Params
+from jaxcomp.experiments import _pure
 from jaxcomp.experiments._choice import Seed
+from jaxcomp.experiments._families import as_tree
 from jaxcomp.experiments._measures import forecastability, roughness, wavelet_distance
 from jaxcomp.experiments._stimuli import Stimuli, as_batch
 
@@ -19,19 +20,13 @@ Range = tuple[float, float]
 
 _MOST_POOLS = 50
 _CALIPER = 1.15  # The most by which a pair may differ in roughness, and in amplitude.
-_gram = jax.jit(jc.gram, static_argnums=0)
 
 
 @dataclasses.dataclass(frozen=True)
-class Prior:
+class Ranges:
     """The ranges of the stimuli's parameters. Lengths and places are shares of the span of x.
 
     `offset` and `cycles` are drawn uniformly, and the others log-uniformly.
-
-    Examples:
-        >>> slow = ex.Prior(period=(0.5, 0.5))
-        >>> print(ex.draw([PER], np.arange(11), prior=slow).params[0].factors[0]["period"])
-        5.0
     """
 
     variance: Range = (0.5, 2.0)  # Of a term, averaged over x, times the number of terms.
@@ -53,16 +48,7 @@ class Prior:
             object.__setattr__(self, name, (low, high))  # Hashable, if it came as a list.
 
     def sample(self, kernel: Kernel, x: ArrayLike, seed: Seed = 0) -> Params:
-        """Parameters for a noise-free function on `x`, in the units of `x`.
-
-        Returns:
-            One draw of `Params`, with no noise.
-
-        Examples:
-            >>> params = ex.Prior().sample(PER, np.arange(101))
-            >>> print(8 <= params.factors[0]["period"] <= 30)
-            True
-        """
+        """Parameters for a noise-free function on `x`, in the units of `x`."""
         rng, x = np.random.default_rng(seed), np.asarray(x, float)
         span = np.ptp(x)
 
@@ -84,8 +70,8 @@ class Prior:
                     factor = {"frequency": rng.uniform(*self.cycles) / span, "bandwidth": bandwidth}
                 case other:
                     raise ValueError(
-                        f"The prior covers LIN, RBF, the Matérn kernels, PER and SM, not {other}. "
-                        "Draw from other kernels with jaxcomp.sample_prior."
+                        f"The ranges cover LIN, RBF, the Matérn kernels, PER and SM, not {other}. "
+                        "For other kernels, give a jaxcomp.Prior as the prior."
                     )
             factors.append(factor)
         # All factors but LIN have a variance of 1 everywhere.
@@ -95,19 +81,45 @@ class Prior:
         return Params(variances, tuple(factors), np.float64(0))
 
 
+StimulusPrior = jc.Prior | Mapping[str, Range] | Ranges | None
+
+
+def as_stimulus_prior(given: StimulusPrior) -> jc.Prior | Ranges:
+    if isinstance(given, jc.Prior | Ranges):
+        return given
+    names = [field.name for field in dataclasses.fields(Ranges)]
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"prior is a jaxcomp.Prior, or ranges by name; got {given!r}.")
+    if unknown := [name for name in given or () if name not in names]:
+        raise ValueError(f"The prior has no {unknown[0]!r}. Choose from {', '.join(names)}.")
+    if single := [name for name, ends in (given or {}).items() if np.shape(ends) != (2,)]:
+        raise ValueError(f"{single[0]} needs a range (low, high). To fix it, give one value twice.")
+    return Ranges(**given or {})
+
+
+def _parameters(
+    prior: jc.Prior | Ranges, kernel: Kernel, x: np.ndarray, rng: np.random.Generator
+) -> Params:
+    if isinstance(prior, Ranges):
+        return prior.sample(kernel, x, rng)
+    draws = _pure.parameters(
+        kernel, prior.pinned((x.min(), x.max()), 1), int(rng.integers(1 << 31))
+    )
+    return jax.tree.map(lambda values: values[0], draws)
+
+
 def covariance(kernel: Kernel, params: Params, x: np.ndarray) -> np.ndarray:
     """The Gram matrix in float64, on the host."""
     padded = np.pad(x, (0, -len(x) % 64))  # Nearby lengths share a compilation.
-    with jax.enable_x64(True):
-        matrix = _gram(kernel, jax.tree.map(np.float64, params), padded, padded)
-    return np.asarray(matrix)[: len(x), : len(x)]
+    matrix = _pure.run(jc.gram, kernel, jax.tree.map(np.float64, params), padded, padded)
+    return matrix[: len(x), : len(x)]
 
 
 def draw(
     kernels: Sequence[Kernel],
     x: ArrayLike,
     count: int | None = None,
-    prior: Prior | None = None,
+    prior: StimulusPrior = None,
     noise: ArrayLike = 0.0,
     seed: Seed = 0,
 ) -> Stimuli:
@@ -115,7 +127,9 @@ def draw(
 
     `x` is (n,), or (functions, n) with shorter rows ending in NaN. Functions have a variance of
     about 1, and `noise` is a standard deviation, for all or for each. The result keeps each
-    function's kind, kernel and generating parameters.
+    function's kind, kernel and generating parameters. The `prior` changes some of the usual ranges,
+    as `{"period": (0.1, 0.2)}` does, in shares of the span. Or it is a `jaxcomp.Prior`, in the
+    units of x, that takes their place and says how often each kernel is picked.
 
     Returns:
         The functions as `Stimuli`.
@@ -123,12 +137,18 @@ def draw(
     Examples:
         >>> ex.draw([LIN, PER], np.arange(20) / 2, count=5, noise=0.1)
         <5 stimuli of up to 20 points>
+        >>> slow = ex.draw([PER], np.arange(11), prior={"period": (0.5, 0.5)})
+        >>> print(slow.params[0].factors[0]["period"])
+        5.0
     """
-    rng, prior = np.random.default_rng(seed), prior or Prior()
+    rng, prior = np.random.default_rng(seed), as_stimulus_prior(prior)
     if not len(kernels) or (count is not None and count < 1):
         raise ValueError("Give at least one kernel, and a count of 1 or more.")
+    kernels = list(map(as_tree, kernels))
     if count is not None:
-        kernels = [kernels[i] for i in rng.integers(len(kernels), size=count)]
+        odds = np.array([*map(prior.probability, kernels)]) if isinstance(prior, jc.Prior) else None
+        chances = None if odds is None else odds / odds.sum()
+        kernels = [kernels[i] for i in rng.choice(len(kernels), count, p=chances)]
     x = np.atleast_2d(np.asarray(x, float))
     if x.ndim > 2 or len(x) not in (1, len(kernels)) or not all(np.nanstd(x, 1) > 0):
         raise ValueError(
@@ -145,7 +165,7 @@ def draw(
         zip(kernels, np.resize(deviations, len(x)), strict=True)
     ):
         here = ~np.isnan(x[row])
-        params = prior.sample(kernel, x[row, here], rng)._replace(noise_variance=deviation**2)
+        params = _parameters(prior, kernel, x[row, here], rng)._replace(noise_variance=deviation**2)
         matrix = covariance(kernel, params, x[row])[np.ix_(here, here)]
         # Rounding leaves a smooth kernel's matrix just short of positive definite.
         diagonal = deviation**2 + 1e-12 * np.trace(matrix)
@@ -162,7 +182,7 @@ def matched_set(
     x: ArrayLike | None = None,
     count: int = 20,
     pool: int = 500,
-    prior: Prior | None = None,
+    prior: StimulusPrior = None,
     seed: Seed = 0,
 ) -> Stimuli:
     """`count` compositional and `count` spectral functions that look alike, and are as rough.

@@ -6,21 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.text import printable
+from jaxcomp.experiments import _findings, _pages
 from jaxcomp.experiments._comparison import Comparison
-from jaxcomp.experiments._designs import DESIGNS
-from jaxcomp.experiments._families import NULLS
 from jaxcomp.experiments._panels import beside_published, family_leads, new_figure
+from jaxcomp.experiments._session import Session
 from jaxcomp.experiments._stimuli import Stimuli
-from jaxcomp.experiments._study import Predictions, Session
+from jaxcomp.experiments._study import Predictions
 from jaxcomp.experiments._tables import records, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_TIE = 1e-9  # Nats a trial.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +31,7 @@ class Study:
     `trials` has a row per trial, with each family's prediction. `figures` holds the paper's
     measures on these responses, and `findings` the contrasts of them that the paper found to be
     positive: each has an `estimate` and a 95% interval over participants (`lower`, `upper`).
+    Findings also have one over stimuli (`stimuli_lower`, `stimuli_upper`).
     `comparison` is None for experiment 6, which has no model.
 
     Examples:
@@ -50,6 +52,7 @@ class Study:
     seconds: float
     _predictions: Predictions = field(repr=False)
     _session: Session = field(repr=False)
+    _designed: tuple[str, ...] = field(repr=False)  # The columns that came before any response.
 
     @property
     def published(self) -> dict[str, float]:
@@ -59,7 +62,7 @@ class Study:
             >>> set(study.published) <= set(study.figures.index)
             True
         """
-        return dict(DESIGNS[self.experiment].published)
+        return dict(self._session.design.published)
 
     @property
     def completions(self) -> pd.DataFrame | None:
@@ -73,25 +76,24 @@ class Study:
 
     @property
     def agreement(self) -> dict[str, str]:
-        """For each finding of the paper: "agrees" or "disagrees" if its interval excludes zero.
+        """For each finding of the paper: "agrees" or "disagrees" if its intervals exclude zero.
 
         Examples:
             >>> set(study.agreement.values()) <= {"agrees", "disagrees", "not shown"}
             True
         """
-        signs = [self.findings["lower"] > 0, self.findings["upper"] < 0]
-        verdicts = np.select(signs, ["agrees", "disagrees"], "not shown").tolist()
-        return dict(zip(self.findings.index, verdicts, strict=True))
+        return dict(zip(self.findings.index, _findings.verdicts(self.findings), strict=True))
 
     @property
     def by_construction(self) -> tuple[str, ...]:
-        """The findings that these simulated observers are built to show, whatever people do.
+        """The findings that this simulated observer is built to show, whatever people do.
 
         Examples:
             >>> study.by_construction
             ('The compositional completion is chosen most.',)
         """
-        return DESIGNS[self.experiment].by_construction if self.simulated else ()
+        design, observer = self._session.design, self.settings.get("observer")
+        return _findings.by_construction(design, observer) if self.simulated else ()
 
     @property
     def balance(self) -> pd.DataFrame | None:
@@ -123,7 +125,7 @@ class Study:
         return table.assign(published=pd.Series(self.published, dtype=float))
 
     def __repr__(self) -> str:
-        design = DESIGNS[self.experiment]
+        design = self._session.design
         lines = [self._title, self._subtitle]
         if self.simulated:
             lines.append(textwrap.fill(f"Response model: {design.response_model}", 100))
@@ -131,7 +133,8 @@ class Study:
         if not design.same_units:
             lines.append("The published figures have a unit of their own: compare only ratios.")
         whose = "The published findings" if self.published else "Hypotheses"
-        lines += ["", f"{whose}, against 95% intervals over participants:"]
+        over = " and over stimuli" * bool(self.findings["stimuli_lower"].notna().any())
+        lines += ["", f"{whose}, against 95% intervals over participants{over}:"]
         for claim, verdict in self.agreement.items():
             built = claim in self.by_construction and verdict == "agrees"
             lines.append(f"  {verdict:9}  {claim}" + " (by construction)" * built)
@@ -141,10 +144,11 @@ class Study:
             lines += ["", f"Regression of {name}, with 95% intervals:", _text(regression)]
         if found := self.comparison:
             verdict = "beyond its interval" if found.decisive else "but not beyond its interval"
-            sort = "null model" if found.winner in NULLS else "family"
+            sort = "null model" if found.winner in design.nulls else "family"
+            best = f"The {printable(found.winner)} {sort} predicts the responses best, {verdict}."
             lines += [
                 "",
-                f"The {printable(found.winner)} {sort} predicts the responses best, {verdict}.",
+                best if found.overall["lead"].iloc[0] > _TIE else "The best models tie.",
                 "lead: held-out log likelihood per trial over the best other model. "
                 "share: of participants.",
                 _text(found.overall.set_index("family").rename(printable).rename_axis(None)),
@@ -169,6 +173,7 @@ class Study:
             return "This experiment has no process model, so there are no families to compare."
         each = self.comparison.participants
         best = each.loc[each.groupby("participant", sort=False)["lead"].idxmax()]
+        best["family"] = best["family"].where(best["lead"] > _TIE, "(a tie)")
         best.index = [printable(str(name)) for name in best.pop("participant")]
         return f"Each participant's best family:\n{_text(best)}"
 
@@ -186,7 +191,7 @@ class Study:
         (figures, lower, upper), balance = records(self.figures.T), self.balance
         content = {
             "experiment": self.experiment,
-            "title": DESIGNS[self.experiment].title,
+            "title": self._session.design.title,
             "settings": self.settings,
             "n_fits": self.n_fits,
             "seconds": self.seconds,
@@ -194,6 +199,7 @@ class Study:
             "published": self.published,
             f"other_{self._source}": figures,
             "intervals": {name: [lower[name], upper[name]] for name in lower},
+            "findings": records(self.findings.reset_index(names="finding")),
             "agreement": self.agreement,
             "by_construction": list(self.by_construction),
             "balance": None if balance is None else records(balance.reset_index(names="measure")),
@@ -218,7 +224,7 @@ class Study:
         figure = new_figure(15 if self.comparison else 10.5, 4.6)
         figure.suptitle(f"{self._title}\n{self._subtitle}", parse_math=False)
         own, beside, *families = figure.subfigures(1, 3 if self.comparison else 2, squeeze=False)[0]
-        design = DESIGNS[self.experiment]
+        design = self._session.design
         stimuli: Any = self.stimuli  # None only where the design needs none.
         design.plot(own.subplots(), self.trials, stimuli, self._predictions)
         # Figures whose names start alike share a unit, and so an axis.
@@ -232,8 +238,23 @@ class Study:
             family_leads(families[0].subplots(), self.comparison)
         return figure
 
+    def export(self, path: str | Path) -> None:
+        """Write each participant's list of trials, the stimuli and any completions, as JSON.
+
+        It holds no simulated response. A web page can load it, and `read_plan` reads it back.
+
+        Examples:
+            >>> study.export("plan.json")
+            >>> ex.read_plan("plan.json").stimuli
+            <8 stimuli of up to 51 points>
+        """
+        if not self.simulated or self.stimuli is None:
+            raise ValueError("These are people's responses. Export the plan of a `simulate`.")
+        trials = self._session.design.planned(self.trials, self._designed)
+        _pages.write_plan(Path(path), self.experiment, trials, self.stimuli, self.completions)
+
     def save(self, folder: str | Path) -> None:
-        """Write the tables as CSV, the summary as text and JSON, and the figure, into `folder`.
+        """Write the tables as CSV, the summary as text and JSON, the figure and any plan.
 
         Examples:
             >>> import os
@@ -256,6 +277,8 @@ class Study:
         write_atomically(
             folder / "summary.json", json.dumps(self.to_dict(False), indent=1).encode()
         )
+        if self.simulated:
+            self.export(folder / "plan.json")
         self.plot().savefig(folder / "figure.png")
 
     @property
@@ -264,7 +287,7 @@ class Study:
 
     @property
     def _title(self) -> str:
-        return f"Experiment {self.experiment}: {DESIGNS[self.experiment].title}"
+        return f"Experiment {self.experiment}: {self._session.design.title}"
 
     @property
     def _subtitle(self) -> str:

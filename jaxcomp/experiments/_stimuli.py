@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxcomp._kernels.params import Params
+from jaxcomp import Params
 from jaxcomp._support.files import write_atomically
 from jaxcomp.experiments._measures import forecastability, roughness
 from jaxcomp.experiments._tables import checked, label, positions, records, write_csv
@@ -213,15 +213,19 @@ class Stimuli:
         if suffix == ".csv":
             write_csv(self.to_frame(), path)
         elif suffix == ".json":
-            functions = [
-                row | {"x": x[~np.isnan(y)].tolist(), "y": y[~np.isnan(y)].tolist()}
-                for row, x, y in zip(records(self.labels), self.x, self.y, strict=True)
-            ]
-            write_atomically(path, json.dumps(functions).encode())
+            write_atomically(path, json.dumps(as_records(self)).encode())
         elif suffix in (".png", ".svg", ".pdf"):
             self.plot().savefig(path)
         else:
             raise ValueError(f"Cannot write {path}. End it in .csv, .json, .png, .svg or .pdf.")
+
+
+def as_records(stimuli: Stimuli) -> list[dict[str, Any]]:
+    """Each function's labels, x and y, as plain JSON values."""
+    return [
+        row | {"x": x[~np.isnan(y)].tolist(), "y": y[~np.isnan(y)].tolist()}
+        for row, x, y in zip(records(stimuli.labels), stimuli.x, stimuli.y, strict=True)
+    ]
 
 
 def rows_of(stimuli: Stimuli, names: pd.Series) -> np.ndarray:

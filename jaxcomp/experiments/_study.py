@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from jaxcomp import Prior
 from jaxcomp.experiments._families import FAMILIES, NULLS
 from jaxcomp.experiments._observers import Observers
-from jaxcomp.experiments._prior import Prior, matched_set
+from jaxcomp.experiments._prior import Ranges, matched_set
 from jaxcomp.experiments._statistics import regress
 from jaxcomp.experiments._stimuli import Stimuli, shared_inputs
 from jaxcomp.experiments._tables import Columns, checked, refuse_rows
@@ -34,7 +35,7 @@ class Plan:
 
     participants: int
     quick: bool
-    prior: Prior
+    prior: Prior | Ranges
     stimuli: Stimuli | None
     lists: int
     rng: np.random.Generator
@@ -74,7 +75,7 @@ class Plan:
 
 
 @lru_cache(maxsize=4)
-def _matched(prior: Prior, quick: bool, seed: int) -> Stimuli:
+def _matched(prior: Prior | Ranges, quick: bool, seed: int) -> Stimuli:
     """Most designs start from the same set."""
     size: dict[str, Any] = {"x": np.arange(50) / 5, "count": 4, "pool": 50}
     return matched_set(prior=prior, seed=seed, **(size if quick else {}))
@@ -117,11 +118,13 @@ class Predictions:
 
     `values` is (trials, models, ...), with the nulls after the families. `completions` is a tidy
     table of the curves offered, in experiments that offer some. `columns` join the trials.
+    `held` is `values` under each simulated participant's own prior, where those differ.
     """
 
     values: np.ndarray
     completions: pd.DataFrame | None = None
     columns: dict[str, Any] = field(default_factory=dict)
+    held: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,7 @@ class Summary:
 
     figures: dict[str, float]
     regressions: dict[str, pd.DataFrame] = field(default_factory=dict)
+    logistic: tuple[pd.DataFrame, ...] = ()  # The logistic ones whose `slopes` are figures.
 
 
 class Experiment(ABC):
@@ -142,8 +146,13 @@ class Experiment(ABC):
     published: Figures
     # The paper's findings, each as a contrast of figures that is positive if the finding holds.
     claims: Mapping[str, Callable[[Figures], float]]
-    # Those of them that follow from who responds and how, whatever people are like.
+    # Those of them that the compositional observer is built to show, and that every observer is.
     by_construction: tuple[str, ...] = ()
+    built_in: tuple[str, ...] = ()
+    shares: tuple[str, ...] = ()  # How the names of the figures that are proportions begin.
+    nulls: tuple[str, ...] = NULLS
+    # The first of these columns that the trials have names the function that each one shows.
+    items: tuple[str, ...] = ("stimulus",)
     columns: Columns  # What the analysis reads, besides `participant`.
 
     needs_stimuli: ClassVar[bool] = True
@@ -160,6 +169,22 @@ class Experiment(ABC):
     @abstractmethod
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
         """The trials, without responses, and the stimuli that they name."""
+
+    def without_stimuli(self) -> "Experiment | None":
+        """The design for responses that come with no stimuli, if they can be analysed."""
+        return None if self.needs_stimuli else self
+
+    def planned(self, trials: pd.DataFrame, designed: Sequence[str]) -> pd.DataFrame:
+        """What is settled before anyone responds, of simulated trials that began as `designed`."""
+        return trials[list(designed)]
+
+    def level(self, trials: pd.DataFrame) -> float:
+        """The height that observers expect before any data."""
+        return self.baseline
+
+    def options(self, values: np.ndarray) -> int:
+        """How many there are on each trial, where the field reports a pseudo-R²."""
+        return 0
 
     def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
         """The unit of the memory noise. One serves all displays, so no trial is rescaled."""
@@ -187,6 +212,12 @@ class Experiment(ABC):
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
         """Fit the observers and the nulls. This is the costly step."""
 
+    def judge(
+        self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers, offered: pd.DataFrame
+    ) -> Predictions:
+        """The same, for people who were `offered` these completions."""
+        raise ValueError("Only experiments 1 and 2 offer completions. Leave them out.")
+
     def respond(
         self, trials: pd.DataFrame, own: np.ndarray, noise: float, rng: np.random.Generator
     ) -> pd.DataFrame:
@@ -197,11 +228,12 @@ class Experiment(ABC):
         self,
         trials: pd.DataFrame,
         stimuli: Stimuli,
-        observer: Observers,
+        observers: Observers,
+        model: str,
         noise: float,
         rng: np.random.Generator,
     ) -> pd.DataFrame:
-        """The same, where the `observer` of one family has to live through the trials."""
+        """The same, where a family or a null has to live through the trials."""
         raise NotImplementedError
 
     @abstractmethod
@@ -223,37 +255,6 @@ class Experiment(ABC):
         """Draw the panel that is particular to this experiment."""
 
 
-@dataclass(frozen=True, eq=False)
-class Session:
-    """A design with its stimuli and observers, ready for any table of trials."""
-
-    design: Experiment
-    stimuli: Any  # None only where the design needs none.
-    observers: Observers
-
-    def predict(self, trials: pd.DataFrame) -> tuple[pd.DataFrame, Predictions]:
-        predictions = self.design.predict(trials, self.stimuli, self.observers)
-        return trials.assign(**predictions.columns), predictions
-
-    def answer(
-        self,
-        trials: pd.DataFrame,
-        known: Predictions | None,
-        family: int,
-        noise: float,
-        rng: np.random.Generator,
-    ) -> tuple[pd.DataFrame, Predictions]:
-        """The trials as one family answers them. `known` predictions are reused where they hold."""
-        design = self.design
-        if design.is_process:
-            trials = design.play(trials, self.stimuli, self.observers._only(family), noise, rng)
-        if known is None or design.is_interactive:
-            trials, known = self.predict(trials)
-        if not design.is_process:
-            trials = design.respond(trials, known.values[:, family], noise, rng)
-        return trials, known
-
-
 def per_family(prefix: str, values: Any, families: Sequence[str] = FAMILIES) -> dict[str, Any]:
     """Name the start of the last axis of `values`, as `prefix_compositional` and so on."""
     by_family = np.moveaxis(np.asarray(values), -1, 0)[: len(families)]
@@ -273,9 +274,9 @@ def regress_on_kind(
     return regress(table, "outcome", terms, logistic=logistic)
 
 
-def slopes(regression: pd.DataFrame) -> dict[str, float]:
+def slopes(regression: pd.DataFrame, column: str = "estimate") -> dict[str, float]:
     """A regression's estimates as figures."""
-    estimates = regression["estimate"].drop("intercept")
+    estimates = regression[column].drop("intercept")
     return {f"slope_{'interaction' if ':' in str(t) else t}": v for t, v in estimates.items()}
 
 

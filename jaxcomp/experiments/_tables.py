@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcomp._data.reader.cells import load
+from jaxcomp._data.reader.cells import MAX_BYTES, load
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.options import option
 from jaxcomp._support.text import as_text_cell
@@ -19,6 +19,14 @@ from jaxcomp._support.text import as_text_cell
 Columns = Mapping[str, Any]
 
 _DECIMAL_COMMA = r"^([-+]?\d*),(\d+(?:[eE][-+]?\d+)?)$"
+
+
+class BadRow(ValueError):
+    """An error about one row of a table, counted from 0."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
 
 
 def read_table(
@@ -52,6 +60,18 @@ def read_table(
     return table.where(table != "")
 
 
+def read_json(path: str | Path, encoding: str | None = None) -> Any:
+    if Path(path).stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is over {MAX_BYTES // 10**6} MB. Split it into several files.")
+    try:
+        return json.loads(Path(path).read_text(encoding or "utf-8-sig"))
+    except (ValueError, LookupError, RecursionError) as error:
+        raise ValueError(
+            f"{path} cannot be read as JSON: {error}. Save it again, or name its encoding, as in "
+            f"{option('encoding', 'utf-16')}"
+        ) from None
+
+
 def checked(table: pd.DataFrame, columns: Columns, what: str) -> pd.DataFrame:
     """A copy of `table` with each of `columns` in its type, or an error that names a bad cell."""
     if missing := [name for name in columns if name not in table]:
@@ -66,7 +86,9 @@ def checked(table: pd.DataFrame, columns: Columns, what: str) -> pd.DataFrame:
         cells = table[name]
         if kind is float:
             values = cells.map(_number)
-            wanted = f"a number (with a point, or else read the file with {option('decimal', ',')})"
+            wanted = "a number"
+            if cells[values.isna()].astype(str).str.contains(",").any():
+                wanted += f" (with a point, or else read the file with {option('decimal', ',')})"
         elif kind is str:
             values, wanted = cells.map(label, na_action="ignore"), "a name"
         elif isinstance(kind, tuple):
@@ -86,10 +108,11 @@ def refuse_rows(bad: Any, cells: pd.Series, what: str, wanted: str) -> None:
     if len(rows := np.flatnonzero(bad)):
         cell = cells.iloc[rows[0]]
         found = "nothing" if pd.isna(cell) is True else repr(str(cell)[:40])
-        raise ValueError(
+        raise BadRow(
             f"Row {cells.index[rows[0]] + 1} of the {what}, not counting the headings, has "
             f"{found} under {cells.name!r}, where {wanted} belongs. "
-            f"Correct or remove it ({len(rows)} such in all)."
+            f"Correct or remove it ({len(rows)} such in all).",
+            cells.index[rows[0]],
         )
 
 

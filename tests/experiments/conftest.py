@@ -30,8 +30,8 @@ def remembered_searches():
 def few_draws():
     """What the designs do with observers does not depend on how fine their priors are."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_observers, "_DRAWS", 64)
-        patch.setattr(_observers, "_KEPT_DRAWS", 8)
+        patch.setattr(_observers, "_DRAWS", 8)
+        patch.setattr(_observers, "_FEW_OPTIONS", 0)
         yield
 
 

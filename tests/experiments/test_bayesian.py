@@ -73,14 +73,14 @@ def test_five_dots_on_a_slope_are_no_cycle():
 def test_trials_and_choices_are_predicted_from_those_before_them():
     observers, options = known(0.2), np.arange(10.0)
     predicted = observers.predict_trials(X, Y)[0, 4]
-    push = np.where(X[None, :, None] == options, np.inf, 0)
-    walk = observers._explore(options, np.broadcast_to(Y[:, None], push.shape), push, 0.0)
+    push = np.where(X[None, None, :, None] == options, np.inf, 0)
+    walk = observers._explore("known", options, np.broadcast_to(Y[:, None], push.shape), push, 0.0)
     assert predicted[0] == 0 and (walk.chosen == X).all()
     for t in range(1, 6):
         _, mean, variance = by_hand(X[:t], Y[:t], options)
         assert predicted[t] == pytest.approx(mean[int(X[t])], abs=1e-6)
-        np.testing.assert_allclose(walk.mean[0, t, 4], mean, atol=1e-6)
-        np.testing.assert_allclose(walk.sd[0, t, 4] ** 2, variance, atol=1e-6)
+        np.testing.assert_allclose(walk.mean[0, 0, t], mean, atol=1e-6)
+        np.testing.assert_allclose(walk.sd[0, 0, t] ** 2, variance, atol=1e-6)
 
 
 def marginal(displays, noises, pool):

@@ -79,6 +79,30 @@ def test_a_family_of_ones_own_answers_on_ones_own_stimuli(run, tmp_path):
     )
 
 
+def test_a_plan_is_analysed_from_a_file_for_each_person(run, tmp_path):
+    made = json.loads(run("simulate 1b --quick --json --discriminate --out out").stdout)
+    assert len(made["discrimination"]) == 7 and len(made["supports"]) == 1
+    for person, trials in pd.DataFrame(made["trials"]).groupby("participant"):
+        own = trials[["stimulus", "shown_until"]].assign(picked=trials["choice"], task="main")
+        rows = [{"task": "intro"}, *own.to_dict("records")]
+        (tmp_path / f"{person}.json").write_text(json.dumps(rows))
+    files = " ".join(f"{person}.json" for person in range(1, 7))
+    options = "--stimuli out/1b/plan.json --where task main --column choice picked --json"
+    found = json.loads(run(f"analyse 1b {files} {options}").stdout)
+    assert found["observed"] == pytest.approx(made["simulated"])
+
+
+def test_a_population_and_a_contrast(run, tmp_path):
+    (tmp_path / "people.json").write_text('[{"leaves": {"PER": 0.01}}, {}]')
+    line = "power 5 --quick --population people.json --participants 8 --trials 12 --repeats 1"
+    rows = json.loads(
+        run(f"{line} --noise 0.05 --contrast correlation_compositional --json").stdout
+    )
+    assert rows == [{"participants": 8, "trials": 12, "compositional": 1}]
+    (tmp_path / "people.json").write_text('{"leaves": 2}')
+    assert "no list of priors" in run(line).stderr
+
+
 def test_power_and_recover(run, tmp_path):
     rows = json.loads(
         run("power 1b --quick --participants 30 --trials 8 --repeats 2 --json").stdout

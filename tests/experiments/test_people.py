@@ -31,14 +31,14 @@ def test_a_cells_likelihood_is_that_of_the_drawing_given_the_dots():
     sketches = [Sketch(x, np.sin(4 * x) + rng.normal(3, 0.05, 13), 4) for _ in range(4)]
     found, cell, level = evidence.weigh(grid, sketches), 4, 3
     assert grid.cells[cell].tolist() == [1, 3, -1]  # RBF, in the fourth band
-    index, own = grid.layout.index, grid.cell == cell
-    draws = grid.values.reshape(len(own), -1)[own], grid.stroke.ravel()[own]
+    own, params = grid.cell == cell, grid.draws[1]
+    parts = params.factors[0]["lengthscale"], params.variances[:, 0], params.noise_variance
+    draws = np.transpose(parts)[own[grid.cells[grid.cell, 0] == 1]], grid.stroke[own]
     differences, both = np.eye(13)[1:] - np.eye(13)[0], []  # Any level is as likely.
-    for values, stroke in zip(*draws, strict=True):
-        params = index.unflatten(values)
-        smooth = np.exp(-((x[:, None] - x) ** 2) / (2 * params.factors[1]["lengthscale"] ** 2))
-        noise = np.diag([params.noise_variance] * 4 + [stroke] * 9)
-        matrix = (params.variances[0] * smooth + noise) * evidence.NOISES[level] ** 2 / stroke
+    for (lengthscale, variance, in_dots), stroke in zip(*draws, strict=True):
+        smooth = np.exp(-((x[:, None] - x) ** 2) / (2 * lengthscale**2))
+        noise = np.diag([in_dots] * 4 + [stroke] * 9)
+        matrix = (variance * smooth + noise) * evidence.NOISES[level] ** 2 / stroke
         matrix, y = differences @ matrix @ differences.T, differences @ sketches[2].y
         both.append([stats.multivariate_normal.logpdf(y[:n], cov=matrix[:n, :n]) for n in (12, 3)])
     joint, dots = logsumexp(both + grid.log_weight[own, level, None], 0)
@@ -76,9 +76,20 @@ def test_the_prior_predicts_new_drawings_unless_they_follow_a_null(people):
     gap = np.sqrt(np.mean((y[:, 5:] - y[:, 4:5]) ** 2, 1))
     np.testing.assert_allclose(np.sort(found.trials["distance_last"]), np.sort(gap), rtol=1e-5)
     y[:, 5:] = np.random.default_rng(0).normal(y[:, :5].mean(1, keepdims=True), 2, (64, 11))
-    assert people.held_out(drawings.assign(y=y.ravel())).comparison.winner == "mean"
+    assert people.held_out(drawings.assign(y=y.ravel()), rivals=False).comparison.winner == "mean"
     with pytest.raises(ValueError, match="a condition that was fitted"):
         people.held_out(drawings.assign(condition="rain"))
+
+
+def test_a_rival_prior_wins_on_drawings_of_its_own_kind():
+    drawings = ex.simulate_people(8, 8, trees=[jc.RBF], seed=2)[0]
+    overall = ex.fit_people(drawings, [jc.LIN]).held_out().comparison.overall.set_index("family")
+    scores = overall["log_likelihood"]
+    assert scores[["rbf", "spectral"]].min() > scores["person"] + 50
+    # A slow wave is a smooth curve, so the spectral prior is no straw man.
+    assert abs(scores["rbf"] - scores["spectral"]) < 0.5 * len(
+        drawings.groupby(["participant", "trial"])
+    )
 
 
 @pytest.mark.parametrize(

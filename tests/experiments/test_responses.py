@@ -8,7 +8,7 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.special import softmax
 
 from jaxcomp import experiments as ex
-from jaxcomp.experiments import _comparison, _nulls
+from jaxcomp.experiments import _comparison, _nulls, _statistics
 
 
 def folds(count):
@@ -80,6 +80,44 @@ def test_logistic_regression_gives_the_log_odds_ratio_or_nothing_when_separated(
     found = ex.regress(table, "y", ["a"], logistic=True)["estimate"]
     np.testing.assert_allclose(found, [np.log(1 / 3), np.log(12)], atol=1e-6)
     assert ex.regress(table.assign(y=table["a"]), "y", ["a"], logistic=True).isna().all(axis=None)
+
+
+@pytest.mark.parametrize("people", [1, 8, 40])
+def test_a_condition_at_its_ceiling_is_not_significant(people):
+    table = pd.DataFrame({"a": np.arange(80) // 40, "y": np.arange(80) >= 5})
+    table["participant"] = np.arange(80) % people
+    found = ex.regress(table, "y", ["a"], logistic=True).loc["a"]
+    # For a table of two by two, Firth's estimate adds a half to each cell.
+    assert found["estimate"] == pytest.approx(np.log(40.5 / 0.5 / (35.5 / 5.5)), abs=1e-6)
+    assert stats.fisher_exact([[35, 5], [40, 0]]).pvalue < found["p"] < 0.2 and found["lower"] < 0
+
+
+def test_a_constant_has_no_slope_and_a_logistic_outcome_is_0_or_1():
+    table = pd.DataFrame({"a": np.arange(30) % 7, "y": 0.3, "kind": "spectral"})
+    assert ex.regress(table, "y", ["a"])["estimate"].tolist() == [0.3, 0]
+    with pytest.raises(ValueError, match="Recode y"):
+        ex.regress(table.assign(y=1 + table["a"] % 2), "y", ["a"], logistic=True)
+    with pytest.raises(ValueError, match="kind is not numbers"):
+        ex.regress(table, "y", ["kind"])
+
+
+@pytest.mark.parametrize("right", [0, 1, 10, 19, 20])
+def test_the_interval_of_a_proportion_is_wilsons(right):
+    correct = np.arange(20) < right
+    found = _statistics.jackknife(lambda rows: {"p": correct[rows].mean()}, np.arange(20), ("p",))
+    assert 0 <= found.loc["p", "lower"] < found.loc["p", "upper"] <= 1
+    expected = stats.binomtest(right, 20).proportion_ci(method="wilson")
+    np.testing.assert_allclose(found.loc["p", ["lower", "upper"]], expected, atol=0.03)
+
+
+def test_each_persons_correlation_is_pearsons():
+    table = np.random.default_rng(0).normal(size=(30, 3))
+    table[:10, 2] = 0.1
+    found = _statistics.correlations(
+        pd.Series(table[:, 0]), table[:, 1:], pd.Series(range(30)) // 10
+    )
+    assert found.loc[1, 2] == pytest.approx(stats.pearsonr(*table[10:20, ::2].T).statistic)
+    assert found.isna().to_numpy().sum() == 1 and np.isnan(found.loc[0, 2])
 
 
 def test_choice_model_reaches_the_likelihood_of_a_general_optimiser():

@@ -6,8 +6,10 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
+import jaxcomp as jc
 from jaxcomp import experiments as ex
 from jaxcomp.experiments._designs import DESIGNS
+from jaxcomp.experiments._prior import Ranges
 from jaxcomp.experiments._study import Plan
 from jaxcomp.experiments._tables import read_table
 
@@ -19,7 +21,7 @@ PUBLISHED = [name for name, design in DESIGNS.items() if design.published]
 
 def full_design(name, **changes):
     settings = {"participants": DESIGNS[name].participants, "stimuli": None, "lists": 1} | changes
-    plan = Plan(quick=False, prior=ex.Prior(), rng=np.random.default_rng(0), **settings)
+    plan = Plan(quick=False, prior=Ranges(), rng=np.random.default_rng(0), **settings)
     return DESIGNS[name].design(plan)
 
 
@@ -51,10 +53,90 @@ def test_saved_tables_give_the_same_analysis(quick, name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in MODELLED if name not in ("7", "8")])
 def test_the_analysis_recovers_the_generating_family(quick, name):
     found = ex.recover_families(quick(name), participants=24, noise=0.1, repeats=1)
-    lost = found.draws.query("found != generating")[["generating", "found", "decisive"]]
-    # The functions of 1b have no trend, so there a straight line is hardly told from the mean.
-    allowed = {("linear", "mean", False)} if name == "1b" else set()
-    assert len(found.draws) == 4 and set(lost.itertuples(index=False, name=None)) <= allowed
+    assert len(found.draws) == 4 and found.accuracy == 1
+
+
+def test_7_recovers_the_rich_families_and_cannot_be_sure_of_rbf():
+    """Through the noise of storage a smooth curve is recalled much as the others recall it."""
+    study = ex.simulate("7", stimuli=ex.matched_set(np.arange(50) / 5, 12, 100), participants=20)
+    draws = ex.recover_families(study, participants=600, noise=0.1, repeats=1).draws
+    sure = draws[draws["decisive"]]
+    assert sure["found"].tolist() == sure["generating"].tolist()
+    assert set(sure["found"]) >= {"compositional", "spectral", "linear"}
+
+
+def test_8_cannot_tell_the_families_apart_and_does_not_claim_to(quick):
+    """Its errors come from the noise of storage, which all families suffer and nobody sees."""
+    draws = ex.recover_families(quick("8"), participants=24, noise=0.1, repeats=3).draws
+    right = draws["found"] == draws["generating"]
+    assert (right & draws["decisive"]).mean() < 0.5 and (~right & draws["decisive"]).sum() <= 1
+
+
+def test_a_finding_supports_a_family_only_if_its_rivals_fail(quick):
+    study = ex.simulate("1a", quick=True, participants=30)
+    found = ex.discriminate(study)
+    table = found.table.set_index("model")
+    assert list(table.index) == [*ex.FAMILIES, *ex.NULLS]
+    assert table["by_construction"].tolist() == [True] + [False] * 6
+    assert table.loc[["compositional", "rbf"], "verdict"].tolist() == ["agrees", "disagrees"]
+    claim, made = table["finding"].iloc[0], type(found)
+    rivals = found.table[found.table["model"].isin(["compositional", "rbf"])]
+    assert made("1a", rivals).supports == {claim: "compositional"}
+    assert made("1a", rivals.assign(verdict="agrees")).supports == {claim: None}
+    assert made("1a", rivals.assign(stimuli_upper=2.0)).supports == {claim: None}
+    assert "agrees (by construction)" in str(found)
+    assert ex.simulate("1a", observer="rbf", quick=True).by_construction == ()
+
+
+@pytest.mark.parametrize("name", ["3", "4", "5", "7", "8", "bandit"])
+def test_a_null_can_respond(name):
+    settings = {"storage_noise": 0} if name in ("7", "8") else {}
+    study = ex.simulate(name, observer="lines", noise=0.01, quick=True, **settings)
+    if settings:  # With nothing forgotten, the distance between displays is all but enough.
+        assert study.trials["correct"].mean() > 0.8
+    else:
+        assert study.comparison.winner == "lines"
+
+
+def test_stimuli_are_a_sample_too(quick):
+    """All see each function once, so the jackknife must give the t interval of their means."""
+    study = quick("1b")
+    means = study.trials.assign(lead=2 * (study.trials["choice"] == "compositional") - 1)
+    expected = stats.ttest_1samp(means.groupby("stimulus")["lead"].mean(), 0).confidence_interval()
+    np.testing.assert_allclose(study.findings[["stimuli_lower", "stimuli_upper"]].iloc[0], expected)
+    # Many people who agree about each function add no functions.
+    trials = ex.simulate("1b", quick=True, participants=40).trials
+    choice = np.where(trials["stimulus"] <= "5", "compositional", "spectral")
+    found = ex.analyse("1b", trials.assign(choice=choice), study.stimuli)
+    assert found.findings["lower"].item() > 0 and list(found.agreement.values()) == ["not shown"]
+
+
+def test_each_participant_answers_by_their_own_prior(quick):
+    lines, waves = (jc.Prior(trees={tree: 1e300}) for tree in ("LIN", "PER"))
+    study = ex.simulate("5", quick=True, noise=0, population=[lines, waves])
+    trials = study.trials
+    assert trials.groupby("participant")["prior"].first().tolist() == [1, 2] * 3
+    gaps = (trials["response"] - trials["prediction_linear"]).abs().groupby(trials["prior"]).mean()
+    assert gaps[1] < 1e-6 and gaps[2] > 1
+    pd.testing.assert_series_equal(
+        trials["prediction_compositional"], quick("5").trials["prediction_compositional"]
+    )
+    best = study.comparison.participants.query("lead > 0").set_index("participant")["family"]
+    assert (best == "linear").tolist() == [True, False] * 3
+    linear = ex.simulate("5", quick=True, population=[lines])
+    assert ex.power(linear, [12], [12], noise=0.05, repeats=2).loc[(12, 12), "compositional"] == 0
+
+
+def test_the_power_of_a_contrast_is_that_of_its_test(quick):
+    study, sizes = quick("6"), {"participants": [8], "trials": [8], "repeats": 20}
+    assert ex.power(study, contrast="error_spectral", **sizes).to_numpy().item() < 0.2
+    table = ex.power(study, contrast=lambda figures: figures["error_spectral"] + 3, **sizes)
+    assert table.to_numpy().item() == 1
+    assert ex.power(quick("1b"), [20], [8], repeats=3, contrast=1).to_numpy().item() == 1
+    with pytest.raises(ValueError, match="1, Larger numbers"):
+        ex.power(study, contrast="height")
+    with pytest.raises(ValueError, match="a proportion against chance"):
+        ex.power(quick("1b"), contrast="chosen_spectral")
 
 
 @pytest.mark.parametrize(("name", "null"), [("5", "last"), ("5", "lines"), ("diagnostic", "mean")])
@@ -98,7 +180,11 @@ def test_chosen_stimuli_part_the_rivals_more_and_decide_sooner(quick):
 
 def test_sensitivity_gives_each_findings_verdict_at_each_setting(quick):
     table = ex.sensitivity("1a", {"noise": [1], "observer": {"smooth": "rbf"}}, quick=True)
-    assert table["value"].tolist() == ["", "1", "smooth"] and table["by_construction"].all()
+    assert table["value"].tolist() == ["", "1", "smooth"] and table["by_construction"].tolist() == [
+        True,
+        True,
+        False,
+    ]
     assert table["verdict"].tolist() == ["agrees", "not shown", "disagrees"]
     assert table["estimate"][0] == quick("1a").findings["estimate"].iloc[0]
     assert "(by construction)" in str(quick("1a"))

@@ -26,13 +26,21 @@ def test_draws_have_the_covariance_of_their_own_parameters():
 
 
 def test_a_changed_prior_is_obeyed_and_draws_do_not_depend_on_the_unit_of_x():
-    prior = ex.Prior(period=(10 / 49, 10 / 49))
+    prior = {"period": (10 / 49, 10 / 49)}
     y = ex.draw([jc.PER], X, 3, prior).y
     np.testing.assert_allclose(y[:, 10:], y[:, :-10], atol=1e-3)
     kernels = [*jc.COMPOSITIONS, jc.SM(3)]
     first, moved = (ex.draw(kernels, x, noise=0.1, seed=4).y for x in (X, 1990 + 30 * X))
     np.testing.assert_allclose(first, moved, atol=1e-6)
     assert not np.allclose(first, ex.draw(kernels, X, noise=0.1, seed=5).y)
+
+
+def test_stimuli_can_come_from_the_observers_own_prior():
+    y = ex.draw([jc.PER], X, 3, jc.Prior({"period": 2.0})).y
+    np.testing.assert_allclose(y[:, 10:], y[:, :-10], atol=1e-3)
+    assert not np.allclose(y[0], y[1], atol=0.01)
+    kinds = ex.draw(["LIN", "PER"], X, 9, jc.Prior(trees={"PER": 1e9})).labels["kernel"]
+    assert set(kinds) == {"PER"}
 
 
 def test_the_matched_set_obeys_the_rule():
@@ -59,7 +67,7 @@ def test_the_authors_column_names_are_read():
 
 
 def test_matching_keeps_those_nearest_the_other_kind():
-    pool = ex.draw([jc.RBF, jc.SM(2)], X, 200, ex.Prior(lengthscale=(0.02, 0.04)))
+    pool = ex.draw([jc.RBF, jc.SM(2)], X, 200, {"lengthscale": (0.02, 0.04)})
     omega, spectral = ex.forecastability(pool.y), (pool.labels["kind"] == "spectral").to_numpy()
     passed = np.where(spectral, omega > 40, (omega > 20) & (omega < 40))
     across = ex.wavelet_distance(pool.y[passed])[~spectral[passed]][:, spectral[passed]]
@@ -87,9 +95,9 @@ def test_ragged_stimuli_survive_every_format(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ex.Prior(period=(0.3, 0.1)), "period"),
-        (lambda: ex.Prior(lengthscale=(0, 1)), "positive"),
-        (lambda: ex.draw([jc.RQ], X), "sample_prior"),
+        (lambda: ex.draw([jc.PER], X, prior={"period": (0.3, 0.1)}), "period"),
+        (lambda: ex.draw([jc.RBF], X, prior={"lengthscale": (0, 1)}), "positive"),
+        (lambda: ex.draw([jc.RQ], X), "give a jaxcomp.Prior"),
         (lambda: ex.draw([jc.RBF], [1, 1, 1]), "distinct"),
         (lambda: ex.match(ex.draw([jc.LIN, jc.SM(2)], X)), "Bring more"),
         (lambda: ex.Stimuli.from_arrays(X, np.ones((2, 50)), ["a", "a"]), "name of its own"),

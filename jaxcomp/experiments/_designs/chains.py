@@ -1,6 +1,7 @@
 """Experiments 2a and 2b: Markov chain Monte Carlo with people, over completions."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,6 +63,7 @@ class Chains(Experiment):
         "The true kernel gets most mass.": lambda f: f["share_true"] - f["share_best_other"],
     }
     by_construction = ("Choices follow the posterior.",)
+    shares = ("share_",)
     columns = _columns(kernels)
 
     def functions(self, plan: Plan) -> Stimuli:
@@ -75,13 +77,30 @@ class Chains(Experiment):
         step = np.arange(rows.shape[1]) % _STEPS + 1
         return trial_table(stimuli, rows, shown_until=until, step=step), stimuli
 
+    def planned(self, trials: pd.DataFrame, designed: Sequence[str]) -> pd.DataFrame:
+        """Proposals are random. After the first step, the current completion is the last choice."""
+        first = trials["current"].where(trials["step"] == 1)
+        return trials[list(designed)].assign(current=first, proposed=trials["proposed"])
+
     def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
         return 1.0  # The displays are standardised.
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        return self.judge(trials, stimuli, observers, None)
+
+    def judge(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observers: Observers,
+        offered: pd.DataFrame | None,
+    ) -> Predictions:
         displays = partial.cut(trials, stimuli, None if self.centred else observers.baseline)
         percept = displays.seen_by(dataclasses.replace(observers, compositions=self.kernels))
-        curves = percept.complete_each(displays.hidden_x)
+        if offered is None:
+            curves = percept.complete_each(displays.hidden_x)
+        else:
+            curves = displays.offered(offered, self._names)
         belief = displays.judged(percept, curves)
         belief[:, 0] = percept.log_posterior  # The paper's model of the compositional observer.
         return Predictions(belief[displays.trial], displays.table(curves, self._names))

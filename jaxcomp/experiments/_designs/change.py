@@ -67,6 +67,12 @@ class Change(Detection):
         first, second = _displays(trials, stimuli)
         return observer._moved(shared_inputs(stimuli), observer.store(first, seed=rng), second)
 
+    def null_evidence(
+        self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers, rng: np.random.Generator
+    ) -> np.ndarray:
+        first, second = _displays(trials, stimuli)
+        return null_distances(observers.store(first, seed=rng), second)
+
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
         """Nobody sees a person's traces, so each family's answer is averaged over some."""
         x, (first, second) = shared_inputs(stimuli), _displays(trials, stimuli)

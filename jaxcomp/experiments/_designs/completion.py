@@ -43,6 +43,7 @@ class Completion(Experiment):
     published = per_family("chosen", [0.69, 0.17, 0.14], offered)
     claims = {"The compositional completion is chosen most.": lambda f: lead(f, "chosen")}
     by_construction = tuple(claims)
+    shares = ("chosen_",)
     columns = {"stimulus": str, "shown_until": float, "choice": offered}
 
     def design(self, plan: Plan) -> tuple[pd.DataFrame, Stimuli]:
@@ -57,9 +58,21 @@ class Completion(Experiment):
         return 1.0  # The displays are standardised.
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        return self.judge(trials, stimuli, observers, None)
+
+    def judge(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observers: Observers,
+        offered: pd.DataFrame | None,
+    ) -> Predictions:
         displays = partial.cut(trials, stimuli, observers.baseline)
         percept = displays.seen_by(observers)
-        curves = percept.complete(displays.hidden_x)[:, : len(self.offered)]
+        if offered is None:
+            curves = percept.complete(displays.hidden_x)[:, : len(self.offered)]
+        else:
+            curves = displays.offered(offered, self.offered)
         belief = displays.judged(percept, curves)
         return Predictions(belief[displays.trial], displays.table(curves, self.offered))
 

@@ -31,6 +31,7 @@ class Detection(Experiment):
         "log odds given those traces; noise is the logistic's scale, in nats."
     )
     by_construction = tuple(CLAIMS)
+    shares = ("hits_", "correct_")
     is_process = True
     answers: tuple[str, str]  # No, then yes.
 
@@ -40,15 +41,28 @@ class Detection(Experiment):
     ) -> np.ndarray:
         """For yes, from a fresh trace of each display: (trials, families)."""
 
+    @abstractmethod
+    def null_evidence(
+        self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The same in any unit, for the nulls: (trials, nulls)."""
+
     def play(
         self,
         trials: pd.DataFrame,
         stimuli: Stimuli,
-        observer: Observers,
+        observers: Observers,
+        model: str,
         noise: float,
         rng: np.random.Generator,
     ) -> pd.DataFrame:
-        yes = rng.logistic(self.log_odds(trials, stimuli, observer, rng)[:, 0], noise) > 0
+        if model in NULLS:  # It says yes to half of the trials, and counts a deviation as a nat.
+            evidence = self.null_evidence(trials, stimuli, observers, rng)[:, NULLS.index(model)]
+            log_odds = (evidence - np.median(evidence)) / (evidence.std() or 1)
+        else:
+            alone = observers._only(observers.names.index(model))
+            log_odds = self.log_odds(trials, stimuli, alone, rng)[:, 0]
+        yes = rng.logistic(log_odds, noise) > 0
         return trials.assign(response=np.where(yes, self.answers[1], self.answers[0]))
 
     def likelihood(self, trials: pd.DataFrame, values: np.ndarray) -> np.ndarray:

@@ -42,6 +42,7 @@ class Diagnostic(Experiment):
     published: dict[str, float] = {}
     claims = {"Chosen stimuli save trials.": lambda f: f["trials_saved"]}
     by_construction = tuple(claims)
+    shares = ("decided_", "for_first_")
     columns = {
         "stimulus": str,
         "x": float,

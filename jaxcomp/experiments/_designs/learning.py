@@ -10,7 +10,7 @@ from jaxcomp.experiments._families import FAMILIES
 from jaxcomp.experiments._nulls import null_trials
 from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import lines_by_kind
-from jaxcomp.experiments._statistics import correlation
+from jaxcomp.experiments._statistics import correlations
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
     KINDS,
@@ -50,10 +50,7 @@ class Learning(Experiment):
         "Errors are smaller on compositional functions.": lambda f: -f["slope_compositional"],
         "Errors fall within a block.": lambda f: -f["slope_step"],
     }
-    by_construction = (
-        "Responses correlate best with the compositional family.",
-        "Errors fall within a block.",
-    )
+    by_construction = ("Responses correlate best with the compositional family.",)
     columns = {
         "block": str,
         "step": float,
@@ -103,13 +100,9 @@ class Learning(Experiment):
         return per_family("prediction", values, names)
 
     def summarise(self, trials: pd.DataFrame, values: np.ndarray) -> Summary:
-        response = trials["response"].to_numpy()
-        each = [
-            [correlation(response[rows], values[rows, family]) for family in range(len(FAMILIES))]
-            for rows in trials.groupby("participant").indices.values()
-        ]
+        each = correlations(trials["response"], values[:, : len(FAMILIES)], trials["participant"])
         regression = regress_on_kind(trials, _error(trials), ["compositional", "step"])
-        figures = per_family("correlation", pd.DataFrame(each).mean()) | slopes(regression)
+        figures = per_family("correlation", each.mean()) | slopes(regression)
         return Summary(figures, {"absolute error": regression})
 
     def plot(

@@ -14,7 +14,7 @@ from jaxcomp.experiments._panels import COLOURS
 from jaxcomp.experiments._percept import Percept, favour
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
 from jaxcomp.experiments._study import Plan
-from jaxcomp.experiments._tables import refuse_rows
+from jaxcomp.experiments._tables import checked, refuse_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,6 +58,24 @@ class Displays(NamedTuple):
         nulls = null_curves(self.x, (self.y - self.level) / self.scale, self.hidden_x)
         beliefs = percept.judge(self.hidden_x, curves), favour(curves, nulls, np.ones_like(nulls))
         return np.hstack(beliefs)
+
+    def offered(self, completions: pd.DataFrame, labels: Sequence[str]) -> np.ndarray:
+        """The inverse of `table`. A curve that is given at other x is read by straight lines."""
+        columns = {"stimulus": str, "completion": tuple(labels), "x": float, "y": float}
+        table = checked(completions, columns, "completions").sort_values("x")
+        points, where = table[["x", "y"]].to_numpy(), table.groupby(list(columns)[:2]).indices
+        curves = np.empty((len(self.names), len(labels), self.hidden_x.shape[1]))
+        for display, curve in np.ndindex(curves.shape[:2]):
+            name, label = self.names[display], labels[curve]
+            if (name, label) not in where:
+                raise ValueError(
+                    f"The completions have no {label} one for stimulus {name!r}. Give those that "
+                    "were exported with these stimuli."
+                )
+            curves[display, curve] = np.interp(
+                self.hidden_x[display], *points[where[name, label]].T
+            )
+        return (curves - self.level[..., None]) / self.scale[..., None]
 
     def table(self, curves: np.ndarray, labels: Sequence[str]) -> pd.DataFrame:
         """Standardised `curves` (displays, completions, hidden points), tidy and in y's units."""

@@ -50,10 +50,8 @@ class Predictability(Experiment):
         "Ratings rise with the number of dots.": lambda f: f["slope_n"],
         "The compositional error follows ratings best.": lambda f: lead(f, "correlation"),
     }
-    by_construction = (
-        "Ratings rise with the number of dots.",
-        "The compositional error follows ratings best.",
-    )
+    by_construction = ("The compositional error follows ratings best.",)
+    items = ("function", "stimulus")
     columns = {
         "task": ("rate", "compare"),
         "stimulus": str,
@@ -88,7 +86,9 @@ class Predictability(Experiment):
         task = np.repeat(["rate", "compare"], [count, pairs])
         versus = np.where(task == "compare", stimuli.names[second + offset], None)
         trials = trial_table(stimuli, first + offset, task=task, n=sizes[size], versus=versus)
-        return trials, stimuli
+        return trials.assign(
+            function=labels["stimulus"].to_numpy()[first + offset].ravel()
+        ), stimuli
 
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
         first = rows_of(stimuli, trials["stimulus"])

@@ -45,7 +45,8 @@ class Recognition(Detection):
         "Accuracy falls with the set size.": lambda f: -f["slope_set_size"],
         **CLAIMS,
     }
-    by_construction = ("Accuracy falls with the set size.", *CLAIMS)
+    built_in = ("Accuracy falls with the set size.",)
+    items = ("probe",)
     columns = {
         "studied": list[str],
         "probe": str,
@@ -75,6 +76,16 @@ class Recognition(Detection):
         traces = observer.store(studied, trials[["studied"]].map(len), rng)
         return observer.recognise(shared_inputs(stimuli), traces, probe).log_odds
 
+    def null_evidence(
+        self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers, rng: np.random.Generator
+    ) -> np.ndarray:
+        studied, probe = _displays(trials, stimuli)
+        held = trials["studied"].map(len)
+        traces = observers.store(studied, held.to_frame(), rng)
+        nearest = pd.DataFrame(np.nanmin(null_distances(traces, probe[:, None]), 1))
+        # Larger sets are held more noisily, so each size has a criterion of its own.
+        return (nearest.groupby(held.to_numpy()).transform("median") - nearest).to_numpy()
+
     def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
         """Nobody sees a person's traces. The log odds are nearly linear in their noise, so the
         displays themselves stand for the average."""
@@ -91,7 +102,8 @@ class Recognition(Detection):
         regression = regress_on_kind(trials, trials["correct"], terms, logistic=True)
         figures = per_kind("correct", trials["correct"], trials["kind"]) | slopes(regression)
         families = self.against_families(trials, values)
-        return Summary(figures | families.figures, {"accuracy": regression} | families.regressions)
+        regressions = {"accuracy": regression} | families.regressions
+        return Summary(figures | families.figures, regressions, (regression,))
 
     def plot(
         self, ax: "Axes", trials: pd.DataFrame, stimuli: Stimuli, predictions: Predictions

@@ -12,17 +12,15 @@ import pandas as pd
 from scipy.special import softmax
 from scipy.stats import norm
 
-from jaxcomp._grammar.parsing import as_trees
-from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import COMPOSITIONS, MAT12, MAT32
+from jaxcomp import COMPOSITIONS, MAT12, MAT32, RBF, SPECTRAL_MIXTURES, Kernel
 from jaxcomp._runtime.devices import computing
 from jaxcomp._support.numerics import slices
 from jaxcomp._support.text import printable
 from jaxcomp.experiments._comparison import Comparison, compare
-from jaxcomp.experiments._families import NULLS
+from jaxcomp.experiments._families import NULLS, as_tree
 from jaxcomp.experiments._panels import new_figure
 from jaxcomp.experiments._people import population as model
-from jaxcomp.experiments._people.evidence import PARTS, PERIODS, Evidence, grid_of, weigh
+from jaxcomp.experiments._people.evidence import PARTS, PERIODS, Evidence, Grid, grid_of, weigh
 from jaxcomp.experiments._people.population import TRAITS, Cells, Population, Posterior, Trials
 from jaxcomp.experiments._people.sketches import Canvas, Sketch, read
 from jaxcomp.experiments._tables import positions
@@ -31,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _KINDS = ("LIN", "RBF", "PER", "MAT12", "MAT32", "MAT52")
+_RIVALS = {"rbf": (RBF,), "spectral": SPECTRAL_MIXTURES}
 _ERRORS = (MAT12, MAT32)  # How a drawing may wander from a null model's curve.
 _PEOPLE, _AT_ONCE, _POPULATIONS = 4096, 512, 16
 _MOST_CONDITIONS = 24
@@ -41,7 +40,7 @@ class HeldOut(NamedTuple):
     """How well drawings were predicted without being fitted.
 
     `trials` has each model's `log_likelihood_*` of each drawing, and the root mean squared
-    `distance_*` from its mean. `comparison` sets the person's prior against the nulls.
+    `distance_*` from its mean. `comparison` sets the person's prior against the rivals and nulls.
     """
 
     trials: pd.DataFrame
@@ -115,6 +114,12 @@ class _Data:
         top = terms.max(1, keepdims=True)
         density = np.einsum("tp,tp->t", np.exp(terms - top), beliefs[self.person])
         return np.array([top[:, 0] + np.log(density + 1e-300), distance])
+
+    def predict(self, population: Population, new: "_Data") -> list[np.ndarray]:
+        """The `score` of new drawings by each person's prior, and by the population's."""
+        anyone, terms = np.full((new.shape[0], _PEOPLE), 1 / _PEOPLE), new.terms(population)
+        known = np.vstack([self.beliefs(self.terms(population)), anyone])[: len(anyone)]
+        return [new.score(population, terms, beliefs) for beliefs in (known, anyone)]
 
     def cross_validated(self) -> np.ndarray:
         """Half of each person's drawings from the other half: (person and population, 2, ...)."""
@@ -197,12 +202,14 @@ class People:
             tables[name] = self._table(name, np.transpose(found), self._names)
         return pd.concat(tables, names=["quantity"]).swaplevel().loc[self._names]
 
-    def held_out(self, drawings: pd.DataFrame | None = None) -> HeldOut:
+    def held_out(self, drawings: pd.DataFrame | None = None, rivals: bool = True) -> HeldOut:
         """Predict other `drawings`, or else half of each person's own from the other half.
 
-        The models are each `person`'s prior, the `population`'s, and the nulls. A null draws its
-        curve with errors that wander, and those are always fitted to one half of the drawings
-        and tested on the other. With new drawings, `refitted` is the person's prior treated so.
+        The models are each `person`'s prior, the `population`'s, the `rivals` and the nulls. The
+        rivals are people with `rbf` and with `spectral` priors, fitted in the same way. A null
+        draws its curve with errors that wander, and those are always fitted to one half of the
+        drawings and tested on the other. With new drawings, `refitted` is the person's prior
+        treated so.
 
         Returns:
             `trials`, a DataFrame with a row for each drawing, and a `comparison`.
@@ -213,20 +220,24 @@ class People:
             ('person', 72)
         """
         keys, data = self._keys, self._data
+        grid = grid_of(self.trees)
+        # More draws fit more finely, so each rival has as many.
+        grids = {name: grid_of(own, len(grid.cell)) for name, own in _RIVALS.items() if rivals}
+        others = {name: self._with(own) for name, own in grids.items()}
         with computing("float64"):
             if drawings is None:
                 scores = dict(zip(("person", "population"), data.cross_validated(), strict=True))
+                scores |= {name: own.cross_validated()[0] for name, own in others.items()}
             else:
                 keys, sketches, _ = read(drawings, self._canvas)
                 names = self._names.append(pd.Index(keys["participant"])).unique()
-                data = _data(self.trees, keys, sketches, names, self._conditions)
-                mode, anyone = self._posterior.mode, np.full((len(names), _PEOPLE), 1 / _PEOPLE)
-                terms, known = data.terms(mode), np.vstack([self._beliefs, anyone])[: len(names)]
-                scores = {
-                    "person": data.score(mode, terms, known),
-                    "population": data.score(mode, terms, anyone),
-                    "refitted": data.cross_validated()[0],
-                }
+                new = keys, sketches, names, self._conditions
+                data = _data(grid, *new)
+                both = self._data.predict(self._posterior.mode, data)
+                scores = dict(zip(("person", "population"), both, strict=True))
+                scores["refitted"] = data.cross_validated()[0]
+                for name, own in others.items():
+                    scores[name] = own.predict(own.fit().mode, _data(grids[name], *new))[0]
             for null, name in enumerate(NULLS):
                 errors = [sketch.about(null) for sketch in data.sketches]
                 grid = grid_of(_ERRORS)
@@ -241,9 +252,9 @@ class People:
             **{f"log_likelihood_{name}": values for name, values in likelihood.items()},
             **{f"distance_{name}": score[1] * height for name, score in scores.items()},
         )
-        rivals = ("person", *NULLS)
-        table = np.transpose([likelihood[name] for name in rivals])
-        return HeldOut(trials, compare(table, keys["participant"].to_numpy(), rivals))
+        models = ("person", *others, *NULLS)
+        table = np.transpose([likelihood[name] for name in models])
+        return HeldOut(trials, compare(table, keys["participant"].to_numpy(), models))
 
     def plot(self) -> "Figure":
         """The prior of each condition, with 95% intervals.
@@ -274,10 +285,9 @@ class People:
         counts = f"{people} participants, {len(self._keys):,} drawings, {conditions} condition"
         return f"<People: {counts}{'s' * (conditions > 1)}>"
 
-    @cached_property
-    def _beliefs(self) -> np.ndarray:
-        with computing("float64"):
-            return self._data.beliefs(self._data.terms(self._posterior.mode))
+    def _with(self, grid: Grid) -> _Data:
+        """The fitted drawings, under another prior."""
+        return _data(grid, self._keys, self._data.sketches, self._names, self._conditions)
 
     def _table(self, name: str, values: np.ndarray, index: pd.Index) -> pd.DataFrame:
         width, height = self._canvas.width, self._canvas.height
@@ -305,13 +315,15 @@ def fit_people(drawings: pd.DataFrame, trees: Iterable[Kernel | str] = COMPOSITI
     names, conditions = (pd.Index(keys[c].unique(), name=c) for c in ("participant", "condition"))
     if len(conditions) > _MOST_CONDITIONS:
         raise ValueError(f"{len(conditions)} conditions are over {_MOST_CONDITIONS}. Merge some.")
-    data = _data(listed, keys, sketches, names, conditions)
+    data = _data(grid_of(listed), keys, sketches, names, conditions)
     with computing("float64"):
         return People(listed, names, conditions, canvas, keys, data, data.fit())
 
 
 def checked_trees(trees: Iterable[Kernel | str]) -> tuple[Kernel, ...]:
-    listed = as_trees(trees)
+    listed = tuple(map(as_tree, [trees] if isinstance(trees, str | Kernel) else trees))
+    if not listed or len(set(listed)) < len(listed):
+        raise ValueError("Give one or more trees, and each of them once.")
     for leaf in (leaf for tree in listed for leaf in tree.leaves):
         if str(leaf) not in _KINDS:
             raise ValueError(f"A person's prior is made of plain {', '.join(_KINDS)}, not {leaf}.")
@@ -319,7 +331,7 @@ def checked_trees(trees: Iterable[Kernel | str]) -> tuple[Kernel, ...]:
 
 
 def _data(
-    trees: tuple[Kernel, ...],
+    grid: Grid,
     keys: pd.DataFrame,
     sketches: Sequence[Sketch],
     names: pd.Index,
@@ -328,6 +340,6 @@ def _data(
     condition = positions(keys["condition"], conditions, "a condition that was fitted")
     # In a lapse, points are scattered as all points are.
     stray = np.array([norm.logpdf(sketch.y[sketch.given :]).sum() for sketch in sketches])
-    grid, shape = grid_of(trees), (len(names), len(conditions))
+    shape = len(names), len(conditions)
     person = names.get_indexer(keys["participant"])
     return _Data(sketches, person, condition, shape, Cells.of(grid), weigh(grid, sketches), stray)

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from jaxcomp._grammar.trees import Kernel
-from jaxcomp._kernels.base import COMPOSITIONS
+from jaxcomp import COMPOSITIONS, Kernel
 from jaxcomp.experiments._people.evidence import DOT_NOISE, SHAPES, parts_of
 from jaxcomp.experiments._people.people import checked_trees
 from jaxcomp.experiments._people.population import TRAITS
 from jaxcomp.experiments._people.sketches import MOST_DOTS, MOST_DRAWN
-from jaxcomp.experiments._prior import Prior, covariance
+from jaxcomp.experiments._prior import Ranges, covariance
 
 
 def simulate_people(
@@ -60,7 +59,7 @@ def simulate_people(
     for person, trial in np.ndindex(participants, trials):
         tree = listed[rng.choice(len(listed), p=odds[person])]
         band = length[person] * np.exp([-0.5, 0.5])
-        params = Prior(lengthscale=tuple(band), period=(0.2, 0.35), **SHAPES).sample(tree, x, rng)
+        params = Ranges(lengthscale=tuple(band), period=(0.2, 0.35), **SHAPES).sample(tree, x, rng)
         matrix = covariance(tree, params, x) + 1e-9 * np.eye(len(x))
         jitter = np.exp(rng.uniform(*np.log(DOT_NOISE))) * rng.normal(size=len(x)) * shown
         curve = np.linalg.cholesky(matrix) @ rng.normal(size=len(x)) + jitter
