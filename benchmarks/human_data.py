@@ -48,7 +48,8 @@ def gains(trials: pd.DataFrame) -> pd.DataFrame:
             f"  {name:10} {interval(people[name])}, better for {(people[name] > 0).sum()} of "
             f"{len(people)}; distance {distance.mean():.3f}, over the null's {interval(closer, 3)}"
         )
-    print("Person over population:", interval(people["person"] - people["population"]))
+    for name in ("population", "rbf", "spectral"):
+        print(f"Person over {name}:", interval(people["person"] - people[name]))
     print(gain.groupby(trials["condition"]).mean().round(2))
     print(
         trials.filter(like="distance_").groupby(trials["condition"]).mean().round(3).T, flush=True
@@ -107,7 +108,11 @@ def drawings(folder: Path, figures: Path | None) -> None:
     shown = dots.groupby(TRIAL).agg(dots=("x", "size"), x=("x", tuple), y=("y", tuple))
     shown = shown.loc[pd.MultiIndex.from_frame(trials[["participant", "trial"]].astype(int))]
     plot = shown.groupby(["x", "y"]).ngroup().to_numpy()
-    print("Over plots:", interval(gain["person"].groupby(plot).mean()))
+    for name in ("lines", "rbf", "spectral"):
+        print(
+            f"Over plots, against {name}:",
+            interval((gain["person"] - gain[name]).groupby(plot).mean()),
+        )
     print(gain.groupby(shown["dots"].to_numpy()).mean().round(2))
     if figures:
         figure = Figure((10, 2.6), dpi=110, layout="constrained")

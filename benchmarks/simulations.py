@@ -1,14 +1,15 @@
-"""The simulations at full size: their time, their figures, and what they can recover.
+"""The simulations at full size: their figures, and what they can recover.
 
-    python benchmarks/simulations.py time OUT [EXPERIMENT ...] [--inference ml] [--participants N]
+    python benchmarks/simulations.py rivals OUT [EXPERIMENT ...] [--stimuli FILE] [--inference ml]
+    python benchmarks/simulations.py fitted OUT [--stimuli FILE]
     python benchmarks/simulations.py ranges OUT [EXPERIMENT ...] [--stimuli FILE]
     python benchmarks/simulations.py recover OUT [EXPERIMENT ...] [--repeats N] [--participants N]
     python benchmarks/simulations.py choosing OUT
     python benchmarks/simulations.py people OUT
     python benchmarks/simulations.py chains OUT
 
-- time: what `jaxcomp simulate all --out OUT` does, compilation included. Without --inference it
-  also runs on the first release.
+- rivals: each finding under every family and null.
+- fitted: experiments 7 and 8 for observers who fit each term by the optimiser, as the paper's do.
 - ranges: the settings over which each finding holds. FILE is more stimuli to try, such as the
   matched set of github.com/ericschulz/function_communication.
 - recover: how often the generating family wins.
@@ -18,12 +19,12 @@
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy import stats
 
 from jaxcomp import experiments as ex
 
@@ -57,22 +58,47 @@ def chain_error(study: ex.Study) -> pd.Series:
     return pd.Series(errors)
 
 
-def timed(names: list[str], out: Path, settings: dict) -> None:
-    rows = {}
-    for name in names:
-        started = time.perf_counter(), time.process_time()
-        study = ex.simulate(name, **settings)
-        study.save(out / name)
-        took = time.perf_counter() - started[0], time.process_time() - started[1]
-        rows[name] = len(study.trials), study.n_fits, *took
-        print(study, f"{took[0]:.1f} s, {took[1]:.1f} s of CPU.\n", sep="\n", flush=True)
-    table = pd.DataFrame(rows, ["trials", "fits", "seconds", "cpu"]).T
-    table.loc["all"] = table.sum()
-    print(table.round(1))
+def rivals(names: list[str], out: Path, file: Path | None, settings: dict) -> None:
+    for name in (name for name in names if name != "6"):
+        study = ex.simulate(name, stimuli=file and read(file), **settings)
+        found = ex.discriminate(study)
+        found.table.to_csv(out / f"rivals-{name}.csv", index=False)
+        print(study.table().round(3), found, "", sep="\n", flush=True)
+
+
+def fitted(file: Path | None) -> None:
+    """Each function is remembered beside another, and probed as it was, changed, and unstudied."""
+    stimuli, rng = read(file) if file else ex.matched_set(), np.random.default_rng(0)
+    x, y, kind = stimuli.x[0], stimuli.y, stimuli.labels["kind"].to_numpy()
+    changed, others = y.copy(), [np.roll(y, shift, 0) for shift in (7, 14)]
+    for row in changed:
+        dots = rng.choice(len(row), rng.integers(2, 6), replace=False)
+        row[dots] = row[np.roll(dots, 1)]
+    for name, noise in ("7", 0.1), ("8", 2.0):
+        observers = ex.Observers(storage_noise=noise, inference="ml")
+        if name == "7":
+            traces = observers.store(y, seed=rng)
+            both = observers.change(x, [*traces, *traces], [*changed, *y], refit=True)
+        else:
+            sets = np.vstack([np.stack([first, others[0]], 1) for first in (y, others[1])])
+            both = observers.recognise(x, observers.store(sets, 2, rng), [*y, *y], refit=True)
+        gains = np.subtract(*np.split(both.log_odds, 2))
+        print(f"{name}, storage noise {noise}: what the truth adds to the log odds, by the median")
+        for family, gain in zip(ex.FAMILIES, gains.T, strict=True):
+            own = [gain[kind == one] for one in ("compositional", "spectral")]
+            print(
+                f"  {family}: {np.median(own[0]):.1f} on compositional functions, "
+                f"{np.median(own[1]):.1f} on spectral; p = {stats.mannwhitneyu(*own).pvalue:.3f}",
+                flush=True,
+            )
+
+
+def read(file: Path) -> "ex.Stimuli":
+    return ex.Stimuli.from_frame(pd.read_csv(file)).standardised()
 
 
 def ranges(names: list[str], out: Path, file: Path | None) -> None:
-    own = file and {file.stem: ex.Stimuli.from_frame(pd.read_csv(file)).standardised()}
+    own = file and {file.stem: read(file)}
     for name in names:
         more = {"stimuli": own} if own and "seed" in RANGES[name] else {}
         table = ex.sensitivity(name, RANGES[name] | more)
@@ -137,7 +163,7 @@ def people() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "part", choices=["time", "ranges", "recover", "choosing", "people", "chains"]
+        "part", choices=["rivals", "fitted", "ranges", "recover", "choosing", "people", "chains"]
     )
     parser.add_argument("out", type=Path)
     parser.add_argument("experiments", nargs="*", default=EXPERIMENTS)
@@ -151,7 +177,8 @@ def main() -> None:
         name: value for name in ("inference", "participants") if (value := vars(given)[name])
     }
     {
-        "time": lambda: timed(given.experiments, given.out, settings),
+        "rivals": lambda: rivals(given.experiments, given.out, given.stimuli, settings),
+        "fitted": lambda: fitted(given.stimuli),
         "ranges": lambda: ranges(given.experiments, given.out, given.stimuli),
         "recover": lambda: recover(given.experiments, given.repeats, settings),
         "choosing": lambda: choosing(given.out),
