@@ -338,7 +338,8 @@ class Observers:
         feedback, rounds = feedback - self.baseline, push.shape[:2]
         family = self._families.only(self.names.index("rbf" if model == INDEPENDENT else model))
         count = _pure.MOST_DRAWS if len(x) <= _FEW_OPTIONS else _DRAWS
-        each = [_pure.sample(tree, self._prior(x, feedback), x, count) for tree in family.trees]
+        prior = self._prior(x, feedback)
+        each = [_pure.sample(tree, prior, x, count) for tree in family.trees]
         signal, noise = map(np.concatenate, zip(*each, strict=True))
         signal *= np.eye(len(x)) if model == INDEPENDENT else 1
         sample = _pure.Sample(signal, noise + self.memory_noise**2)

@@ -19,7 +19,7 @@ from jaxcomp.experiments._report import Study
 from jaxcomp.experiments._responses import naming_sources
 from jaxcomp.experiments._session import Session
 from jaxcomp.experiments._stimuli import Stimuli
-from jaxcomp.experiments._study import Plan, Predictions
+from jaxcomp.experiments._study import Experiment, Plan, Predictions
 from jaxcomp.experiments._tables import checked
 
 MOST_PARTICIPANTS = 2000
@@ -70,15 +70,16 @@ def simulate(
         6
     """
     started, design = time.perf_counter(), find_design(experiment)
-    model = Observers(
-        memory_noise,
+    model = _observers(
+        design,
         design.baseline,
-        progress=progress,
-        inference=inference,
-        families=families,
-        bias=bias,
-        storage_noise=design.storage_noise if storage_noise is None else storage_noise,
-        carry_over=carry_over,
+        memory_noise,
+        storage_noise,
+        progress,
+        inference,
+        families,
+        bias,
+        carry_over,
     )
     if observer not in (models := (*model.names, *design.nulls)):
         raise ValueError(f"There is no observer {observer!r}. Choose from {', '.join(models)}.")
@@ -157,15 +158,17 @@ def analyse(
         design = bare
     with naming_sources(responses):
         trials = checked(responses, {"participant": str, **design.columns}, "responses")
-        model = Observers(
+        level = design.level(trials) if baseline is None else baseline
+        model = _observers(
+            design,
+            level,
             memory_noise,
-            design.level(trials) if baseline is None else baseline,
-            progress=progress,
-            inference=inference,
-            families=families,
-            bias=bias,
-            storage_noise=design.storage_noise if storage_noise is None else storage_noise,
-            carry_over=carry_over,
+            storage_noise,
+            progress,
+            inference,
+            families,
+            bias,
+            carry_over,
         )
         session = Session(design, stimuli, design.in_units(model, trials, stimuli), completions)
         settings = _described(model) | {"baseline": baseline}
@@ -180,6 +183,29 @@ def with_noise(study: Study, noise: float) -> Study:
     answered = session.answer(study.trials, study._predictions, model, noise, rng)
     settings = settings | {"noise": noise}
     return _study(study.experiment, settings, session, *answered, started, study._designed)
+
+
+def _observers(
+    design: Experiment,
+    baseline: float,
+    memory_noise: float,
+    storage_noise: float | None,
+    progress: bool | None,
+    inference: str,
+    families: Mapping[str, Family] | None,
+    bias: Prior,
+    carry_over: bool,
+) -> Observers:
+    return Observers(
+        memory_noise,
+        baseline,
+        progress=progress,
+        inference=inference,
+        families=families,
+        bias=bias,
+        storage_noise=design.storage_noise if storage_noise is None else storage_noise,
+        carry_over=carry_over,
+    )
 
 
 def _described(model: Observers) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from jaxcomp.experiments._prior import draw
 from jaxcomp.experiments._statistics import rank_correlation
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
-    Experiment,
     Names,
     Plan,
     Predictions,
@@ -47,7 +46,7 @@ def _columns(kernels: tuple[Any, ...]) -> dict[str, Any]:
     return {"stimulus": str, "shown_until": float, "step": float, **options}
 
 
-class Chains(Experiment):
+class Chains(partial.Completing):
     title = "Markov chain Monte Carlo with people, on compositional functions"
     participants = 51
     noise = 0.2
@@ -81,12 +80,6 @@ class Chains(Experiment):
         """Proposals are random. After the first step, the current completion is the last choice."""
         first = trials["current"].where(trials["step"] == 1)
         return trials[list(designed)].assign(current=first, proposed=trials["proposed"])
-
-    def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
-        return 1.0  # The displays are standardised.
-
-    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        return self.judge(trials, stimuli, observers, None)
 
     def judge(
         self,

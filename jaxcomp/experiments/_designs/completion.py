@@ -15,7 +15,6 @@ from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._prior import draw
 from jaxcomp.experiments._stimuli import Stimuli
 from jaxcomp.experiments._study import (
-    Experiment,
     Names,
     Plan,
     Predictions,
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Completion(Experiment):
+class Completion(partial.Completing):
     title = "Choosing a completion of compositional functions"
     participants = 52
     noise = 0.2
@@ -53,12 +52,6 @@ class Completion(Experiment):
         rows = plan.shuffled(len(stimuli))
         until = partial.shown_until(stimuli, 0.7)
         return trial_table(stimuli, rows, shown_until=until[rows]), stimuli
-
-    def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
-        return 1.0  # The displays are standardised.
-
-    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
-        return self.judge(trials, stimuli, observers, None)
 
     def judge(
         self,

@@ -1,6 +1,7 @@
 """What experiments 1 and 2 share: a function is shown up to a point, and then completed."""
 
 import dataclasses
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,11 +14,31 @@ from jaxcomp.experiments._observers import Observers
 from jaxcomp.experiments._panels import COLOURS
 from jaxcomp.experiments._percept import Percept, favour
 from jaxcomp.experiments._stimuli import Stimuli, rows_of, stack_ragged
-from jaxcomp.experiments._study import Plan
+from jaxcomp.experiments._study import Experiment, Plan, Predictions
 from jaxcomp.experiments._tables import checked, refuse_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+class Completing(Experiment):
+    """A design whose participants choose among completions."""
+
+    def spread(self, trials: pd.DataFrame, stimuli: Stimuli) -> float:
+        return 1.0  # The displays are standardised.
+
+    def predict(self, trials: pd.DataFrame, stimuli: Stimuli, observers: Observers) -> Predictions:
+        return self.judge(trials, stimuli, observers, None)
+
+    @abstractmethod
+    def judge(
+        self,
+        trials: pd.DataFrame,
+        stimuli: Stimuli,
+        observers: Observers,
+        offered: pd.DataFrame | None,
+    ) -> Predictions:
+        """With none `offered`, the completions are the observers' own."""
 
 
 def inputs(plan: Plan) -> np.ndarray:
