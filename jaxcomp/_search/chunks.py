@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import jax
@@ -279,15 +279,20 @@ def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
     size = np.array([bucket(n) if n else 0 for n in lengths.tolist()], int)[which]
     groups: dict[Shape, np.ndarray] = {}
     for kind in np.unique(stretch):
-        into = 0
+        into, work = 0, partial(_work, full_grid=kind == 1)
         for n in np.unique(size[(stretch == kind) & (count > 0)])[::-1]:
             rows = np.flatnonzero((size == n) & (stretch == kind))
             # A few short series cost less to pad than a program of their own costs to compile.
-            if not into or len(rows) * (into**3 - int(n) ** 3) > 1e8:
+            if not into or len(rows) * (work(into) - work(n)) > 1e8:
                 into = int(n)
             shape = Shape(into, into * int(kind))
             groups[shape] = np.sort(np.concatenate([groups.get(shape, rows[:0]), rows]))
     return groups
+
+
+def _work(n: int, full_grid: bool) -> int:
+    """Roughly, of one likelihood."""
+    return 20 * int(n) ** 2 if full_grid else int(n) ** 3
 
 
 def portions(
@@ -297,7 +302,7 @@ def portions(
     for shape, members in groups.items():
         sizes = devices.capacities(shape.n, _SERIES_BYTES * max(len(job.trees), 16) + 512 * shape.n)
         sizes = tuple(size * jax.local_device_count() for size in sizes)
-        capacity = next((k for k in sizes if len(members) <= k * devices.workers()), sizes[-1])
+        capacity = next((k for k in sizes if len(members) <= k), sizes[-1])
         if len(members):
             count = -(-len(members) // capacity)
             count = min(-(-count // devices.workers()) * devices.workers(), len(members))
