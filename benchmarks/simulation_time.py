@@ -27,6 +27,7 @@ def timed(names, out, inference):
         start = time.perf_counter()
         experiments.simulate(name, inference=inference).save(out / name)
         seconds[name] = time.perf_counter() - start
+        print(f"{out.name}, {name}: {seconds[name]:.0f} s", flush=True)
     return seconds
 
 

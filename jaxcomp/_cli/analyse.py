@@ -60,16 +60,19 @@ def analyse(
     """
     from jaxcomp import experiments
     from jaxcomp.experiments._designs import DESIGNS
+    from jaxcomp.experiments._designs.partial import Completing
 
     responses = experiments.read_responses(
         [file, *more], where=_listed(where), unless=_listed(unless), columns=dict(column), **layout
     )
+    if left_out := responses.attrs["rows_left_out"]:
+        click.echo(f"The filters keep {len(responses):,} rows, and drop {left_out:,}.", err=True)
     design, shown, completions = DESIGNS[experiment], None, None
     named = stimuli or "stimulus" in responses or not design.without_stimuli()
     if design.needs_stimuli and named:
         stimuli = stimuli or file.with_name("stimuli.csv")
         if stimuli.exists():
-            shown, completions = _shown(stimuli, experiment, layout)
+            shown, completions = _shown(stimuli, isinstance(design, Completing), layout)
         elif not design.without_stimuli():
             raise ValueError(f"There is no {stimuli}. Name the stimuli's file with --stimuli.")
     if out and out.resolve() in [path.resolve().parent for path in (file, *more, stimuli) if path]:
@@ -99,15 +102,15 @@ def _listed(pairs: Pairs) -> dict[str, list[str]]:
     return {name: [value for other, value in pairs if other == name] for name, _ in pairs}
 
 
-def _shown(path: Path, experiment: str, layout: dict[str, Any]) -> tuple[Any, Any]:
-    """The stimuli, and in 1 and 2 the completions that are in the plan or beside the table."""
+def _shown(path: Path, completes: bool, layout: dict[str, Any]) -> tuple[Any, Any]:
+    """The stimuli, and any completions that are in the plan or beside the table."""
     from jaxcomp.experiments import read_plan
     from jaxcomp.experiments._tables import read_table
 
     if path.suffix.lower() == ".json":
         return read_plan(path)
     stimuli, beside = options.read_stimuli(path, **layout), path.with_name("completions.csv")
-    if not experiment.startswith(("1", "2")):
+    if not completes:
         return stimuli, None
     if not beside.exists():
         click.echo(f"There is no {beside}, so the completions are computed again.", err=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit, logsumexp
 
-from jaxcomp.experiments._statistics import half_width, share_interval
+from jaxcomp.experiments._statistics import half_width, wilson
 
 _EXPONENTS = np.logspace(-4, 1, 16)
 _FOLDS = 4
@@ -131,7 +131,7 @@ def compare(
     )
     each = pd.DataFrame(mean - mean[:, _rivals(mean.mean(0))])
     wins = (lead > 0).sum(0)
-    low, high = np.transpose([share_interval(int(won), len(names)) for won in wins])
+    low, high = wilson(np.asarray(wins) / len(names), len(names))
     overall = pd.DataFrame(
         {
             "family": models,

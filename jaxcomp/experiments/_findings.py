@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,36 +15,53 @@ Claims = Mapping[str, Callable[[Figures], float]]
 LOWER, UPPER = ["lower", "stimuli_lower"], ["upper", "stimuli_upper"]
 
 
+class Measured(NamedTuple):
+    figures: pd.DataFrame  # with intervals over participants
+    findings: pd.DataFrame  # the claims' contrasts, with intervals over any stimuli too
+    regressions: Mapping[str, pd.DataFrame]
+
+
 def annotated(session: Session, trials: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
     return trials.assign(**session.design.annotate(trials, values, session.models))
 
 
 def measured(
     design: Experiment, trials: pd.DataFrame, values: np.ndarray, claims: Claims
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of `annotated` trials: the figures, and the contrasts of the claims.
-
-    Both have intervals over participants. The contrasts have them over stimuli too, if the trials
-    name those.
-    """
+) -> Measured:
+    """Of `annotated` trials."""
+    whole = design.summarise(trials, values)
 
     def measure(rows: np.ndarray) -> dict[str, float]:
-        figures = design.summarise(trials[rows].reset_index(drop=True), values[rows]).figures
+        some = trials[rows].reset_index(drop=True), values[rows]
+        figures = (whole if rows.all() else design.summarise(*some)).figures
         known = defaultdict(lambda: np.nan, figures)  # Stimuli need not name a true kernel.
         return figures | {claim: contrast(known) for claim, contrast in claims.items()}
 
     found = jackknife(measure, trials["participant"], design.shares)
     figures, findings = found.drop(index=list(claims)), found.loc[list(claims)]
-    for regression in design.summarise(trials, values).logistic:
+    for regression in whole.logistic:
         # At a ceiling, leaving people out moves no weight, though the weight is hardly known.
         for end, wider in ("lower", np.fmin), ("upper", np.fmax):
             ends = pd.Series(slopes(regression, end))
             figures.loc[ends.index, end] = wider(figures.loc[ends.index, end], ends)
+    findings = _unanimous(findings, trials["participant"])
     findings = findings.assign(stimuli_lower=np.nan, stimuli_upper=np.nan)
     if column := next((name for name in design.items if name in trials), None):
-        ends = jackknife(measure, trials[column]).loc[findings.index, ["lower", "upper"]]
-        findings[["stimuli_lower", "stimuli_upper"]] = ends
-    return figures, findings.dropna(subset="estimate")
+        ends = _unanimous(jackknife(measure, trials[column]).loc[findings.index], trials[column])
+        findings[["stimuli_lower", "stimuli_upper"]] = ends[["lower", "upper"]]
+    return Measured(figures, findings.dropna(subset="estimate"), whole.regressions)
+
+
+def _unanimous(contrasts: pd.DataFrame, units: pd.Series) -> pd.DataFrame:
+    """Where all the units agree, others that were not drawn could still give the opposite.
+
+    Their share is bounded as in a sign test, so it takes six units to show a sign.
+    """
+    estimate, lower, upper = (contrasts[name] for name in ("estimate", "lower", "upper"))
+    least = (estimate * (2 * 0.025 ** (1 / units.nunique()) - 1)).where(upper - lower < 1e-12)
+    return contrasts.assign(
+        lower=lower.mask(least < lower, least), upper=upper.mask(least > upper, least)
+    )
 
 
 def verdicts(findings: pd.DataFrame) -> list[str]:

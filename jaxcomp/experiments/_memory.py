@@ -1,6 +1,7 @@
 """Reading a noisy trace of a display back through a prior, and comparing it with another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -58,18 +59,20 @@ class Memory(NamedTuple):
         # The square of that mean, along any direction, is made of these three.
         parts = np.stack([share**2, 2 * share * (1 - share), (1 - share) ** 2])
         noise = ((a + jitter) * share)[:, 0]
-        whole = (
-            gap
-            - 0.5 * (parts * _products(first.T, second.T).sum(1)[:, None]).sum(0) / noise[:, None]
-        )
-        sides = [(y[rows].T, copy) for y in (first, second) for rows, copy in [distinct(y)]]
+        squares = np.stack([first**2, first * second, second**2]).sum(-1)
+        whole = np.asfortranarray(gap - 0.5 * (parts * squares[:, None]).sum(0) / noise[:, None])
+        (firsts, of_first), (seconds, of_second) = distinct(first), distinct(second)
+        sides = first[firsts], second[seconds]
 
         def joint(spectrum: Spectrum) -> np.ndarray:
             basis, gain, constant = _explained(spectrum, noise)
-            products = _products(*((basis @ y).take(copy, 1) for y, copy in sides))
-            return np.hstack(parts * gain) @ products.reshape(-1, len(first)) + constant
+            (p, q), weights = (y @ basis.T for y in sides), (parts * gain).mT
+            terms = (p[of_first] * q[of_second]) @ weights[1]
+            terms += (p**2 @ weights[0] + constant.T)[of_first]
+            terms += (q**2 @ weights[2])[of_second]
+            return terms.T
 
-        each = [self._pooled(np.stack([joint(s) for s in own]) + whole) for own in self.trees]
+        each = [self._pooled(joint(spectrum) + whole for spectrum in own) for own in self.trees]
         together = self.families.total(np.stack(each, -1), self.bayesian)
         return self._marginal(first, a) + self._marginal(second, b) - together
 
@@ -118,12 +121,13 @@ class Memory(NamedTuple):
         each = [self._pooled(_densities(own, y[first], noises)) for own in self.trees]
         return self.families.total(np.stack(each, -1), self.bayesian)[copy]
 
-    def _pooled(self, terms: np.ndarray) -> np.ndarray:
-        """Over the draws of a tree and the display's noise, from (draws, noises, batch)."""
-        top = terms.max((0, 1))
+    def _pooled(self, terms: Iterable[np.ndarray]) -> np.ndarray:
+        """Over the draws of a tree and the display's noise, from each draw's (noises, batch)."""
         if not self.bayesian:
-            return top
-        return top + np.log(np.exp((terms - top).astype(np.float32)).mean((0, 1)))
+            return reduce(np.maximum, terms).max(0)
+        stacked = np.stack(list(terms))
+        top = stacked.max((0, 1))
+        return top + np.log(np.exp((stacked - top).astype(np.float32)).mean((0, 1)))
 
 
 def _explained(spectrum: Spectrum, noise: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -140,13 +144,6 @@ def _densities(own: Sequence[Spectrum], y: np.ndarray, noise: np.ndarray) -> np.
     parts = (_explained(spectrum, noise) for spectrum in own)
     terms = np.stack([gain @ (basis @ y.T) ** 2 + constant for basis, gain, constant in parts])
     return terms - np.sum(y**2, 1) / (2 * noise[:, None])
-
-
-def _products(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    products = np.empty((3, *p.shape))
-    for out, pair in zip(products, [(p, p), (p, q), (q, q)], strict=True):
-        np.multiply(*pair, out=out)
-    return products
 
 
 def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -143,10 +143,13 @@ class Observers:
         x, y = self._displays(x, y)
         families, bayesian = self._families, self.inference != "ml"
         started = np.isfinite(y).cumsum(1) - np.isfinite(y) > 0
-        self.tally.fits += int((started & np.isfinite(x)).sum()) * len(families.trees)
-        prior = self._prior(x, np.where(started, np.nan, y)) if bayesian else None
-        places = np.where(np.isnan(x), np.nanmax(x), x)
-        score, guess = _pure.trial_by_trial(families.trees, prior, places, y, self.memory_noise)
+        asked, places = started & np.isfinite(x), np.where(np.isnan(x), np.nanmax(x), x)
+        if bayesian:
+            self.tally.fits += int(asked.sum()) * len(families.trees)
+            prior = self._prior(x, np.where(started, np.nan, y))
+            score, guess = _pure.learned(families.trees, prior, places, y, self.memory_noise)
+        else:
+            score, guess = self._refitted_trials(places, y, asked)
         weights = families.weights(np.where(started[..., None], score, 0), bayesian)
         mean = mixture(weights, np.nan_to_num(guess)[..., None])[0][..., 0]
         mean = np.where(started[..., None], mean, 0) + self.baseline
@@ -306,12 +309,23 @@ class Observers:
             progress=self.progress,
         )[copy]
 
+    def _refitted_trials(self, x: np.ndarray, y: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """Each tree's best likelihood before each trial that is `asked`, and its prediction."""
+        found = np.zeros((2, *y.shape, len(self._families.trees)))
+        block, trial = np.nonzero(asked)
+        if len(block):
+            before = np.where(np.arange(y.shape[1]) < trial[:, None], y[block], np.nan)
+            result = self._search(x[block], before, prior=False)
+            guess = result.predict_each(x[block, trial, None]).mean[..., 0]
+            found[:, block, trial] = result.log_likelihood, guess
+        return found
+
     def _stored(self, held: ArrayLike) -> np.ndarray:
         return self.memory_noise**2 + np.multiply(held, self.storage_noise**2)
 
     def _memory(self, x: np.ndarray, y: np.ndarray) -> Memory:
         prior = self._prior(x, y)
-        trees = [_spectra(tree, prior, tuple(x), _DRAWS) for tree in self._families.trees]
+        trees = [_spectra(prior, tuple(x), tree) for tree in self._families.trees]
         return Memory(self._families, trees, self._scale(y), self.inference != "ml")
 
     def _moved(self, x: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -353,5 +367,5 @@ class Observers:
 
 
 @lru_cache(maxsize=32)
-def _spectra(tree: Kernel, prior: Prior, x: tuple[float, ...], count: int) -> list[Spectrum]:
-    return spectra(_pure.sample(tree, prior, np.array(x), count).signal)
+def _spectra(prior: Prior, x: tuple[float, ...], tree: Kernel) -> list[Spectrum]:
+    return spectra(_pure.sample(tree, prior, np.array(x), _DRAWS).signal)

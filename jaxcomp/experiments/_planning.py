@@ -226,7 +226,7 @@ def _holds(
     study: Study, claims: _findings.Claims, trials: pd.DataFrame, values: np.ndarray
 ) -> bool:
     trials = _findings.annotated(study._session, trials, values)
-    found = _findings.measured(study._session.design, trials, values, claims)[1]
+    found = _findings.measured(study._session.design, trials, values, claims).findings
     return _findings.verdicts(found) == ["agrees"]
 
 

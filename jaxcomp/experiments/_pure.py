@@ -1,14 +1,13 @@
 """The engine's pure functions on batches, with NumPy arrays in float64 going in and coming out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 import jaxcomp as jc
 from jaxcomp._runtime.devices import compiler_options
@@ -65,12 +64,12 @@ def _covariances(tree: jc.Kernel, draws: jc.Params, x: Array) -> Sample:
     return jax.vmap(one)(draws)
 
 
-def trial_by_trial(
-    trees: Sequence[jc.Kernel], prior: jc.Prior | None, x: np.ndarray, y: np.ndarray, floor: float
+def learned(
+    trees: Sequence[jc.Kernel], prior: jc.Prior, x: np.ndarray, y: np.ndarray, floor: float
 ) -> np.ndarray:
-    """Each tree's score before each trial, and its prediction: (2, blocks, trials, trees).
+    """Each tree's evidence before each trial, and its prediction: (2, blocks, trials, trees).
 
-    The score is the evidence under a prior, or else the best likelihood. `floor` is an sd.
+    `floor` is an sd.
     """
     rows = np.resize(np.arange(len(y)), len(y) + -len(y) % _LEARNERS)
     blocks = [(x[rows[some]], y[rows[some]]) for some in slices(len(rows), _LEARNERS)]
@@ -79,27 +78,10 @@ def trial_by_trial(
 
 
 def _learners(
-    trees: tuple[jc.Kernel, ...], prior: jc.Prior | None, x: Array, y: Array, floor: Array
+    trees: tuple[jc.Kernel, ...], prior: jc.Prior, x: Array, y: Array, floor: Array
 ) -> Array:
-    def averaging(x: Array, y: Array) -> Array:
-        assert prior is not None
+    def learner(x: Array, y: Array) -> Array:
         seen = jc.learn(trees, x, y, prior=prior, y_error=floor)
         return jnp.stack([seen.each_log_evidence, seen.each_mean])
 
-    def refitting(x: Array, y: Array) -> Array:
-        def before(t: Array | int) -> Array:
-            return jnp.where(jnp.arange(len(y)) < t, y, jnp.nan)
-
-        def trial(belief: jc.Belief, t: Array) -> tuple[jc.Belief, Array]:
-            belief = belief.update(x, before(t))
-
-            def alone(weights: Array) -> Array:
-                return replace(belief, weights=weights).predict(x[t, None]).mean[0]
-
-            return belief, jnp.stack([belief.log_likelihood, jax.vmap(alone)(jnp.eye(len(trees)))])
-
-        first = jc.infer(trees, x, before(1), criterion="lml", y_error=floor)
-        later = lax.scan(trial, first, jnp.arange(1, len(y)))[1]
-        return jnp.pad(later, [(1, 0), (0, 0), (0, 0)]).swapaxes(0, 1)
-
-    return jax.vmap(refitting if prior is None else averaging, out_axes=1)(x, y)
+    return jax.vmap(learner, out_axes=1)(x, y)

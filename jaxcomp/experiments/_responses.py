@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,8 @@ def read_responses(
         encoding: of all the files, if it is not UTF-8.
 
     Returns:
-        A DataFrame with a row for each trial. `source_row` says where in the files that was.
+        A DataFrame with a row for each trial. `source_row` says where in the files that was, and
+        `.attrs["rows_left_out"]` how many the filters dropped.
 
     Examples:
         >>> from pathlib import Path
@@ -50,14 +52,16 @@ def read_responses(
         [['ann', 9]]
     """
     paths = [Path(files)] if isinstance(files, str | Path) else list(map(Path, files))
-    if not paths or len({path.resolve().with_suffix("") for path in paths}) < len(paths):
+    people = {re.sub(r"(?i)\.(csv|json)$", "", str(path.resolve())) for path in paths}
+    if not paths or len(people) < len(paths):
         raise ValueError(
             "Name one or more files of responses, each once: not as both CSV and JSON."
         )
-    alike, tables = len({path.stem for path in paths}) < len(paths), []
+    alike, tables, rows = len({path.stem for path in paths}) < len(paths), [], 0
     for path in paths:
         table = _read(path, sep, decimal, encoding)
         table[_SOURCE] = [f"row {row + 1} of {path}" for row in range(len(table))]
+        rows += len(table)
         for name, wanted in (where or {}).items():
             table = table[_matches(_column(table, name, path), wanted)]
         for name, unwanted in (unless or {}).items():
@@ -71,7 +75,9 @@ def read_responses(
             {} if "participant" in table else {"participant": str(path) if alike else path.stem}
         )
         tables.append(table.assign(**person | named))
-    return pd.concat(tables, ignore_index=True)
+    responses = pd.concat(tables, ignore_index=True)
+    responses.attrs["rows_left_out"] = rows - len(responses)
+    return responses
 
 
 @contextlib.contextmanager

@@ -83,7 +83,7 @@ def discriminate(study: Study, seed: int = 0) -> Discrimination:
     for model in session.models:
         trials, known = session.answer(study.trials, study._predictions, model, noise, rng)
         trials = _findings.annotated(session, trials, known.values)
-        found = _findings.measured(design, trials, known.values, design.claims)[1]
+        found = _findings.measured(design, trials, known.values, design.claims).findings
         built = found.index.isin(_findings.by_construction(design, model))
         found = found.assign(verdict=_findings.verdicts(found), by_construction=built)
         parts.append(found.reset_index(names="finding").assign(model=model))

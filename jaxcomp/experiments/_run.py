@@ -230,7 +230,7 @@ def _study(
 ) -> Study:
     design, values, comparison = session.design, predictions.values, None
     trials = _findings.annotated(session, trials, values)
-    figures, findings = _findings.measured(design, trials, values, design.claims)
+    figures, findings, regressions = _findings.measured(design, trials, values, design.claims)
     if design.has_observers:
         likelihood, people = design.likelihood(trials, values), trials["participant"].to_numpy()
         comparison = compare(likelihood, people, session.models, design.options(values))
@@ -242,7 +242,7 @@ def _study(
         stimuli=session.stimuli,
         figures=figures,
         findings=findings,
-        regressions=design.summarise(trials, values).regressions,
+        regressions=dict(regressions),
         comparison=comparison,
         n_fits=session.observers.tally.fits,
         seconds=time.perf_counter() - started,

@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import expit
 
 _GROUPS = 20
+_NORMAL = 1.959963984540054  # The 97.5% point.
 _UNBOUNDED = 50  # A logistic weight has no estimate if its error is so many log odds for each sd.
 
 
@@ -177,14 +178,13 @@ def jackknife(
         # Wilson's interval, for as many independent trials as would give that error. Where there
         # is none, each unit counts as one.
         trials = (p * (1 - p) / doubt**2).mask(doubt < 1e-12, unit.max() + 1)
-        pull = score**2 / trials
-        width = np.sqrt(pull * (p * (1 - p) + pull / 4))
-        for end, side in ("lower", -1), ("upper", 1):
-            found.loc[share, end] = ((p + pull / 2 + side * width) / (1 + pull)).clip(0, 1)
+        found.loc[share, "lower"], found.loc[share, "upper"] = wilson(p, trials, score)
     return found
 
 
-def share_interval(successes: int, count: int) -> tuple[float, float]:
+def wilson(share: Any, trials: Any, score: float = _NORMAL) -> tuple[Any, Any]:
     """Wilson's 95% interval of a proportion."""
-    low, high = stats.binomtest(successes, count).proportion_ci(method="wilson")
-    return float(low), float(high)
+    pull = score**2 / trials
+    width = np.sqrt(pull * (share * (1 - share) + pull / 4))
+    low, high = ((share + pull / 2 + side * width) / (1 + pull) for side in (-1, 1))
+    return np.clip(low, 0, share), np.clip(high, share, 1)

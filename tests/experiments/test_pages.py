@@ -40,6 +40,13 @@ def test_rows_are_filtered_and_columns_renamed_alike_in_both_forms(files):
     where, names = {"task": "Count", "practice": False}, {"response": "answer.Q0"}
     table = ex.read_responses(files, where=where, unless={"rt": None}, columns=names)
     assert table[["participant", "response"]].to_numpy().tolist() == [["ann", 7], ["bo", 9]]
+    assert table.attrs["rows_left_out"] == len(ex.read_responses(files)) - 2 > 0
+
+
+def test_files_that_differ_only_after_a_dot_are_different_people(tmp_path):
+    for name in "p.1", "p.2":
+        (tmp_path / name).write_text("number,response\n3,4\n")
+    assert ex.read_responses(sorted(tmp_path.iterdir()))["participant"].nunique() == 2
 
 
 def test_one_persons_two_files_are_not_two_people(files):

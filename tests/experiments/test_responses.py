@@ -8,7 +8,7 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.special import softmax
 
 from jaxcomp import experiments as ex
-from jaxcomp.experiments import _comparison, _nulls, _statistics
+from jaxcomp.experiments import _comparison, _findings, _nulls, _statistics
 
 
 def folds(count):
@@ -184,3 +184,18 @@ def test_comparison_has_paired_t_intervals():
     own = found.participants.query("participant == 'c' and family == 'linear'")
     expected = stats.ttest_rel(likelihood[2, :, 3], likelihood[2, :, 1]).confidence_interval()
     np.testing.assert_allclose(own[["lower", "upper"]].iloc[0], expected)
+
+
+@pytest.mark.parametrize(("people", "verdict"), [(5, "not shown"), (6, "agrees")])
+def test_people_who_all_agree_show_a_finding_only_as_a_sign_test_would(people, verdict):
+    trials = pd.DataFrame(
+        [
+            {"participant": person, "kind": kind, "number": number, "response": number - bias}
+            for person in range(people)
+            for kind, bias in [("compositional", 2), ("spectral", 1)]
+            for number in (6, 9, 12)
+        ]
+    )
+    first = ex.analyse("6", trials).findings.iloc[0]
+    assert first["upper"] - first["lower"] > 0.5 * abs(first["estimate"]) > 0
+    assert _findings.verdicts(first.to_frame().T.astype(float)) == [verdict]
