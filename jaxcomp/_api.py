@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import optax
@@ -13,6 +14,7 @@ from jaxcomp._data.covariates import attach
 from jaxcomp._data.inputs import Inputs, gather, prepare
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
+from jaxcomp._data.validation import check_bounds
 from jaxcomp._fitting.prior import Prior
 from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._gp.arguments import is_traced
@@ -26,15 +28,15 @@ from jaxcomp._records.checkpoint import settings_of
 from jaxcomp._records.fits import Settings
 from jaxcomp._result import Result
 from jaxcomp._runtime.devices import widest_dtype
-from jaxcomp._search.covariates import search as search_with
 from jaxcomp._search.discover.defaults import grammar_rule, natural_cycles, speaks_of_y
 from jaxcomp._search.jobs import Options
-from jaxcomp._search.reach import warn_of_periods
+from jaxcomp._search.labelled import search as search_with
+from jaxcomp._search.reach import as_periods, check_periods
 from jaxcomp._search.space import KERNELS, MAX_DEPTH
 from jaxcomp._support.checks import check_choice
 from jaxcomp._support.options import option
 
-MAX_PERIODS = 8
+Bounds = tuple[float | None, float | None]
 
 
 def search(
@@ -53,12 +55,13 @@ def search(
     optimizer: optax.GradientTransformation | None = None,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-    periods: Iterable[float] = (),
-    period_range: tuple[float, float] | None = None,
+    periods: Iterable[float | str] = (),
+    period_range: tuple[float | str, float | str] | None = None,
     robust: bool = False,
     nonnegative: bool | None = None,
     covariates: Inputs = None,
     holidays: str | None = None,
+    bounds: Bounds | None = None,
 ) -> Result:
     """Fit each candidate to each series, and rank them.
 
@@ -81,15 +84,17 @@ def search(
         progress: show a bar on standard error. By default a terminal gets one, and a log gets an
             occasional line once a job has run for 30 seconds.
         checkpoint: a folder for finished chunks. The same call resumes from it.
-        periods: cycles that you know of, in the units of x. Each candidate with a PER is also
-            tried with each of these as its period.
+        periods: cycles that you know of, in the units of x or, for dates, as in "12 months".
+            Each candidate with a PER is also tried with each of these as its period.
         period_range: the shortest and the longest period to look for.
         robust: leave out odd points and short episodes, and name them.
-        nonnegative: whether forecasts stop at 0. By default those of counts do, and those of a
+        nonnegative: whether predictions stop at 0. By default those of counts do, and those of a
             series whose least value is 0 more than once.
         covariates: other columns that may drive y: a DataFrame, a dict or an array (n, k) of
             numbers, flags or categories; or, if x is a DataFrame, the names of some of its columns.
         holidays: a country whose public holidays are one more covariate, as in "US" or "DE-BY".
+        bounds: the least and the most that y can be, of which either may be None. Predictions
+            stay within them, and `discover` weighs the transform that stretches them out.
 
     Returns:
         A `Result` with every candidate's fit to every series.
@@ -100,15 +105,16 @@ def search(
     """
     _refuse_tracers("search", x, y, y_error)
     trees = as_trees(COMPOSITIONS + SPECTRAL_MIXTURES if candidates is None else candidates)
-    settings = _settings("search", criterion, center, effort, prior, dtype, seed, period_range)
+    settings = _settings("search", criterion, center, effort, prior, dtype, seed)
     settings = dataclasses.replace(settings, robust=bool(robust), nonnegative=nonnegative)
-    known = [with_period(tree, period) for period in _check_periods(periods) for tree in trees]
+    data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays, bounds)
+    settings = _within(settings, period_range, labels)
+    check_periods(data, labels, trees, settings.stated)
+    known = [with_period(t, period) for period in as_periods(periods, data, labels) for t in trees]
     trees = tuple(dict.fromkeys([*trees, *known]))
     check_trees(settings.stated, trees)
-    data, others, batched, labels = _inputs(x, y, y_error, log, covariates, holidays)
     options = Options(optimizer=optimizer, progress=progress, checkpoint=checkpoint, shared=True)
     _check_sign(data, labels, nonnegative)
-    warn_of_periods(data, labels, trees, settings.stated)
     fits = search_with(data, others, labels, trees, settings, options)
     return Result(dataclasses.replace(fits, batched=batched))
 
@@ -130,12 +136,13 @@ def discover(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     criterion: str | None = None,
-    periods: Iterable[float] = (),
-    period_range: tuple[float, float] | None = None,
+    periods: Iterable[float | str] = (),
+    period_range: tuple[float | str, float | str] | None = None,
     robust: bool | None = None,
     nonnegative: bool | None = None,
     covariates: Inputs = None,
     holidays: str | None = None,
+    bounds: Bounds | None = None,
 ) -> Result:
     """Search the open grammar for each series' structure, a level of edits at a time.
 
@@ -176,12 +183,13 @@ def discover(
     begun = criterion is None and earlier is not None and earlier.tempered
     usual = "evidence" if as_prior(prior)[0] and not begun else "bic"
     criterion = check_choice("criterion", criterion or usual, ("evidence", "bic"))
-    settings = _settings("discover", criterion, center, effort, prior, dtype, seed, period_range)
-    data, others, batched, labels = _inputs(x, y, y_error, bool(log), covariates, holidays)
+    settings = _settings("discover", criterion, center, effort, prior, dtype, seed)
+    data, others, batched, labels = _inputs(x, y, y_error, bool(log), covariates, holidays, bounds)
+    settings = _within(settings, period_range, labels)
     _check_sign(data, labels, nonnegative)
     bayesian, stated = criterion == "evidence", settings.stated
-    known = [PER(period=period) for period in _check_periods(periods)]
-    warn_of_periods(data, labels, [*bases, *known], stated)
+    known = [PER(period=period) for period in as_periods(periods, data, labels)]
+    check_periods(data, labels, bases, stated)
     if bayesian:
         natural = natural_cycles(labels.natural_periods(), stated) if PER in bases else []
         known += [leaf for leaf in natural if earlier is None or str(leaf) in earlier.kernels]
@@ -204,10 +212,17 @@ def discover(
 
 
 def _inputs(
-    x: Inputs, y: Inputs, y_error: Inputs, log: bool, covariates: Inputs, holidays: str | None
+    x: Inputs,
+    y: Inputs,
+    y_error: Inputs,
+    log: bool,
+    covariates: Inputs,
+    holidays: str | None,
+    bounds: Bounds | None = None,
 ) -> tuple[Data, np.ndarray | None, bool, Labels]:
     given = gather(x, y, y_error, covariates)
-    data, batched, labels = prepare(given, None, y_error, log)
+    data, batched, labels = prepare(given, None, log=log)
+    data = check_bounds(data, given.bounds if bounds is None else bounds, labels)
     labels, others = attach(data, labels, given.covariates, holidays)
     return data, others, batched, labels
 
@@ -220,23 +235,24 @@ def _refuse_tracers(name: str, *arguments: object) -> None:
         )
 
 
-def _check_periods(periods: Iterable[float] | float) -> list[float]:
-    given = np.ravel(periods if isinstance(periods, Real) else list(periods))  # type: ignore[arg-type]
-    if (
-        len(given) > MAX_PERIODS
-        or given.dtype.kind not in "fiu"
-        or not (np.isfinite(given) & (given > 0)).all()
-    ):
-        raise ValueError(
-            f"periods is up to {MAX_PERIODS} positive numbers in the units of x; got {periods!r}."
-        )
-    return given.astype(float).tolist()
-
-
 def _check_sign(data: Data, labels: Labels, nonnegative: bool | None) -> None:
     if nonnegative and not labels.log and (data.y < 0).any():
         remedy = f"Leave out {option('nonnegative', True)}."
         raise ValueError(f"{labels.y} goes down to {np.nanmin(data.y):g}. {remedy}")
+
+
+def _within(settings: Settings, period_range: Any, labels: Labels) -> Settings:
+    if period_range is None:
+        return settings
+    if isinstance(period_range, tuple | list):
+        period_range = tuple(map(labels.length, period_range))
+    ends = as_bias("period_range", period_range)
+    if not 0 < ends.low < ends.high < np.inf:
+        raise ValueError(
+            f"period_range is two positive numbers, the lower first; got {period_range!r}."
+        )
+    bias = Prior({"period": (ends.low, ends.high), "frequency": (1 / ends.high, 1 / ends.low)})
+    return dataclasses.replace(settings, stated=extended(settings.stated, bias))
 
 
 def _settings(
@@ -247,17 +263,8 @@ def _settings(
     prior: bool | Prior,
     dtype: DTypeLike | None,
     seed: int,
-    period_range: tuple[float, float] | None,
 ) -> Settings:
     priors, stated = as_prior(prior)
-    if period_range is not None:
-        bounds = as_bias("period_range", period_range)
-        if not 0 < bounds.low < bounds.high < np.inf:
-            raise ValueError(
-                f"period_range is two positive numbers, the lower first; got {period_range!r}."
-            )
-        rates = 1 / bounds.high, 1 / bounds.low
-        stated = extended(stated, Prior({"period": (bounds.low, bounds.high), "frequency": rates}))
     widest = widest_dtype()
     name = widest if dtype is None else getattr(dtype, "__name__", str(dtype))
     if not isinstance(seed, Integral) or seed < 0:

@@ -29,7 +29,7 @@ from jaxcomp._kernels.params import Params
 from jaxcomp._present import words
 from jaxcomp._records import saving
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.covariates import refit
+from jaxcomp._search.labelled import refit
 from jaxcomp._support.status import Status
 
 if TYPE_CHECKING:
@@ -308,7 +308,8 @@ class Result:
         """Whether the kernels describe a logarithm.
 
         Returns:
-            For each series, s if its fits are of log(y + s), and NaN if they are of y.
+            For each series, s if its fits are of log(y + s), and NaN if they are of y. Under an
+            upper bound they are of that less log(c − y), and `to_dict` has c as `ceiling`.
 
         Examples:
             >>> float(jc.search(x, y, ["LIN", "LIN+PER"], log=True).log_shift)
@@ -440,7 +441,7 @@ class Result:
         """
         weights = self._fits.weights if candidate is None else 1.0 * self._slots_of(candidate)
         x = self._points(x_new)
-        mixed = driven.predict(driven.given(self._fits, x, covariates), x, weights)
+        mixed = prediction.predict(driven.given(self._fits, x, covariates), x, weights)
         return Prediction(*map(self._per_series, mixed))
 
     def predict_each(self, x_new: ArrayLike, *, covariates: Inputs = None) -> Prediction:
@@ -454,8 +455,8 @@ class Result:
             (2, 3)
         """
         x = self._points(x_new)
-        each = driven.predict_each(driven.given(self._fits, x, covariates), x)
-        each = prediction.in_users_units(self._fits, each)
+        each = prediction.predict_each(driven.given(self._fits, x, covariates), x)
+        each = prediction.in_users_units(self._fits, x, each)
         return Prediction(*(self._per_candidate(part, np.nan) for part in each))
 
     def next_point(self, x_new: ArrayLike, goal: str = "function") -> Any:
@@ -524,13 +525,7 @@ class Result:
             [(LIN, 0.9), (PER, 0.1)]
         """
         slot = self._slot("decompose()", candidate)
-        fits, new = self._fits, None if x_new is None else self._points(x_new)
-        found = parts.decompose(fits, slot, None if new is None else new[0])
-        if not fits.driven:
-            return found
-        if new is None:
-            return replace(found, drivers=self._offsets())
-        return replace(found, drivers=driven.columns_at(fits, new)[0] @ fits.coefficients[0])
+        return parts.decompose(self._fits, slot, None if x_new is None else self._points(x_new)[0])
 
     def describe(self) -> str:
         """What the candidates agree on, in sentences with numbers and their 95% intervals.
@@ -557,8 +552,7 @@ class Result:
             No candidate fits well: the best leaves a pattern in its errors ...
         """
         fitted = Fitted.of(self._fits, 0, self._slot("check()", candidate))
-        found = checks.check(fitted, self._fits.fitted_labels, forecast.check_level(level))
-        return replace(found, predicted=found.predicted + self._offsets())
+        return checks.check(fitted, self._fits.fitted_labels, forecast.check_level(level))
 
     def backtest(
         self, horizon: int, folds: int = 3, *, level: float = 0.95, progress: bool | None = None
@@ -593,13 +587,10 @@ class Result:
             >>> print(result.update([1961.0], [450.0]).n)
             145
         """
-        fits = self._fits
-        if covariates is not None and not fits.driven:
-            raise ValueError("This result was fitted without covariates. Leave them out.")
-        if fits.driven:
-            x, y = driven.as_dataset(fits, x, y, y_error, covariates), None
-        data = extend(fits.data, fits.labels, x, y, y_error)
-        values = driven.grown(fits, data, x) if fits.driven else None
+        new = driven.as_dataset(self._fits, x, y, y_error, covariates)
+        data, labels = extend(self._fits.data, self._fits.labels, new)
+        fits = replace(self._fits, labels=labels)
+        values = driven.grown(fits, data, new) if fits.driven else None
         return type(self)(refit(fits, data, values, warm=True, progress=progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -681,9 +672,10 @@ class Result:
         head = {"n": int(self.n), "mean": _plain(self.mean), "criterion": self.criterion}
         path = {"path": [{"kernel": k, "bic": bic} for k, bic in self.path]} if self.path else {}
         fits, odd = self._fits, self._fits.odd[0]
-        head |= fits.fitted_labels.to_dict() | (
-            {"shift": fits.shift[0]} if fits.shift[0] > 0 else {}
-        )
+        head |= fits.fitted_labels.to_dict()
+        if fits.logs[0] and not fits.relative:
+            ends = {"shift": fits.shift[0], "ceiling": fits.ceiling[0]}
+            head |= {name: float(end) for name, end in ends.items() if not np.isnan(end)}
         head["cycles"] = list(map(_fields, self.cycles))
         head["changes"] = [_fields(c) | words.dates(fits, c) for c in self.changes]
         head["effects"] = {name: _fields(effect) for name, effect in self.effects.items()}
@@ -723,11 +715,6 @@ class Result:
         return check_new_points(
             self._fits.labels.to_numbers(x_new), self._fits.data, self._fits.batched
         )
-
-    def _offsets(self) -> np.ndarray:
-        """What the drivers add at the points that were fitted, in the order of `Fitted`."""
-        seen = np.flatnonzero(~np.isnan(self._fits.modelled.y[0]))
-        return self._fits.offsets[0, seen[np.argsort(self._fits.data.x[0, seen, 0], kind="stable")]]
 
     def _single(self, name: str) -> None:
         if self._fits.batched:

@@ -71,7 +71,7 @@ class CompositionalRegressor(RegressorMixin, BaseEstimator):
         )
         options: dict[str, Any] = {"effort": self.effort, "center": self.center, "seed": self.seed}
         if isinstance(self.candidates, str) and self.candidates == "discover":
-            self.result_ = discover(inputs, y, **options)
+            self.result_ = discover(inputs, y, criterion=self.criterion, **options)
         else:
             # A cycle in every feature at once is rare, and has many parameters to fit.
             usual = None if inputs.shape[1] == 1 else (LIN, RBF, LIN + RBF)

@@ -9,9 +9,8 @@ from jaxcomp._analysis import forecast
 from jaxcomp._analysis.cycles import cycles
 from jaxcomp._data.covariates import Covariates
 from jaxcomp._data.grid import spacing_of
-from jaxcomp._data.series import Data
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.covariates import refit
+from jaxcomp._search.labelled import refit
 from jaxcomp._support.text import number
 
 if TYPE_CHECKING:
@@ -135,12 +134,12 @@ def backtest(fits: Fits, horizon: int, folds: int, level: float, progress: bool 
         raise ValueError("Inputs of several columns have no order to backtest in. Use check().")
     series = np.flatnonzero(check_room(fits.n, horizon, folds))
     rows, labels = np.repeat(series, folds), fits.labels
-    x, y, errors = fits.data.rows(rows)
+    x, y, *_ = data = fits.data.rows(rows)
     order = np.lexsort((x[..., 0], np.isnan(y)), axis=-1)
     origin = fits.n[rows] - horizon * np.tile(np.arange(folds, 0, -1), len(series))
     known = np.argsort(order, -1) < origin[:, None]
     # No warm start: the full fit has seen the points that are to be predicted.
-    data, covariates = Data(x, np.where(known, y, np.nan), errors), fits.covariates[rows]
+    data, covariates = data.without(~known), fits.covariates[rows]
     refits = refit(fits, data, covariates if fits.driven else None, warm=False, progress=progress)
 
     ahead = np.take_along_axis(order, origin[:, None] + np.arange(-1, horizon), 1)

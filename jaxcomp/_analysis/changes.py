@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcomp._analysis.drawn import parameters
-from jaxcomp._analysis.driven import columns_at
 from jaxcomp._analysis.effects import ASSERTED
+from jaxcomp._analysis.odd import odd_runs
 from jaxcomp._analysis.sizes import Size, likely
 from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._data.grid import spacing_of
+from jaxcomp._fitting.outliers import LONGEST
 from jaxcomp._kernels.params import has_role, index_of
 from jaxcomp._kernels.roles import LOCATION
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.asking import Answer, Question, ask
+from jaxcomp._search.asking import Question, ask
 from jaxcomp._search.episodes import densities
-from jaxcomp._search.joint import PROBES
+from jaxcomp._search.joint import PROBES, Joint
 
 _RUN = 3  # Odd points in a row that make an episode.
 _PLAIN = 2.5  # In standard deviations: a smaller jump is no step, where the term has more to it.
@@ -32,7 +33,7 @@ class Change:
     Its size is what holds after it less what held before: for a "step" the level; for a "slope"
     the rise in one unit of x; for "noise" the standard deviation; and for a "pattern", which is a
     cycle or a curve that starts or stops, the level again. That of an "episode" is the mean
-    departure from the series' usual course.
+    departure from the course that the earlier points were on.
     """
 
     kind: str
@@ -99,14 +100,6 @@ def changes(fits: Fits) -> tuple[Change, ...]:
     return tuple(sorted(found, key=lambda change: change.at))
 
 
-def odd_runs(fits: Fits, row: int = 0) -> list[np.ndarray]:
-    """The odd points of a series, in runs of neighbours: each as places in its data."""
-    seen = np.flatnonzero(~np.isnan(fits.data.y[row]))
-    order = seen[np.argsort(fits.data.x[row, seen, 0], kind="stable")]
-    odd = np.flatnonzero(fits.odd[row, order])
-    return [order[run] for run in np.split(odd, np.flatnonzero(np.diff(odd) > 1) + 1) if len(run)]
-
-
 def _edges(fits: Fits, slot: int, x: np.ndarray) -> Iterator[_Edge]:
     tree, factors = fits.tree(0, slot), fits.params(0, slot).factors
     sides = {
@@ -150,7 +143,7 @@ def _probes(fits: Fits, edge: _Edge, x: np.ndarray) -> np.ndarray:
 
 
 def _sightings(
-    fits: Fits, edge: _Edge, x: np.ndarray, probes: np.ndarray, answer: Answer
+    fits: Fits, edge: _Edge, x: np.ndarray, probes: np.ndarray, answer: Joint
 ) -> Iterator[_Sighting]:
     tree, before = fits.tree(0, edge.slot), int(np.sum(x < edge.at))
     counts = (
@@ -160,9 +153,9 @@ def _sightings(
 
     def seen(kind: str, size: float, sd: float, jump: float = 0.0) -> _Sighting:
         if fits.logs[0]:
-            height = _height(fits, edge.at, jump)
-            size, sd = (2 * np.sinh(size / 2), sd * np.cosh(size / 2)) if jump else (size, sd)
-            size, sd = size * height, sd * height
+            near, half = _heights(fits, edge.at, jump), size / 2 * bool(jump)
+            slope = fits.slope(np.append(near - half, near + half)).mean()
+            size, sd = float(fits.rise(near - half, size)) if jump else size * slope, sd * slope
         until = edge.until and float(x[x < edge.until][-1])
         return _Sighting(kind, edge.slot, edge.at, edge.blur, edge.width, size, sd, until)
 
@@ -211,13 +204,13 @@ def _sightings(
         yield from [seen("pattern", jump, sd, jump)] * bool(cyclic and abs(jump) > _PLAIN * sd)
 
 
-def _height(fits: Fits, at: float, jump: float) -> float:
-    """What the logarithm is of, halfway up a jump: the mean of the nearest fifth of the points."""
-    x, y = fits.data.x[0, :, 0], fits.modelled.y[0] + fits.offsets[0]
+def _heights(fits: Fits, at: float, jump: float) -> np.ndarray:
+    """Of the nearest fifth of the modelled points, as they would be halfway up a jump."""
+    x, y = fits.data.x[0, :, 0], fits.modelled.y[0]
     sides = [np.flatnonzero(~np.isnan(y) & (side * (x - at) > 0)) for side in (-1, 1)]
     count = max(min(*map(len, sides), max(fits.n[0] // 10, 6)), 1)
     near = np.concatenate([own[np.argsort(abs(x[own] - at))[:count]] for own in sides])
-    return float(np.exp(y[near] - np.sign(x[near] - at) * jump / 2).mean())
+    return np.asarray(y[near] - np.sign(x[near] - at) * jump / 2)
 
 
 def _episodes(fits: Fits, slots: dict[int, float]) -> Iterator[Change]:
@@ -225,21 +218,24 @@ def _episodes(fits: Fits, slots: dict[int, float]) -> Iterator[Change]:
 
     for run in (run for run in odd_runs(fits) if len(run) >= _RUN):
         points = _thinned(run, PROBES)
-        x, y = fits.data.x[0, points, 0], fits.undriven.y[0, points] + fits.offsets[0, points]
-        columns = columns_at(fits, x[None, :, None])[0] if fits.driven else None
-        answers = ask(fits, [Question(0, slot, x, None, columns) for slot in slots])
-        bars = 0 if fits.undriven.y_error is None else fits.undriven.y_error[0, points] ** 2
-        spreads = [answer.covariance + np.diag(answer.noise + bars) for answer in answers]
-        errors = y - fits.mean[0] - answers[0].mean
+        x, y, errors, _, basis = fits.transformed.rows(0)
+        x, y, bars = x[points, 0], y[points], 0 if errors is None else errors[points] ** 2
+        basis = None if basis is None else basis[points]
+        (best,) = ask(fits, [Question(0, next(iter(slots)), x, None, basis)])
+        errors, spread = y - fits.mean[0] - best.mean, best.covariance + np.diag(best.noise + bars)
         if abs(errors.sum()) < 0.8 * abs(errors).sum():
             continue
-        usual = np.array([answer.mean + fits.mean[0] for answer in answers])
-        slopes = np.exp(usual) if fits.logs[0] else np.ones_like(usual)
-        means = (fits.to_y(y[None]) - fits.to_y(usual[None])[0]).mean(1)
-        sds = [np.sqrt(own @ s @ own) / len(x) for own, s in zip(slopes, spreads, strict=True)]
-        size = Size.over(np.c_[means, sds], [*slots.values()])
-        rest = answers[0].gram[0, 0], int(fits.n[0] - fits.odd[0].sum())
-        without, *_, within = densities(errors, spreads[0], *rest)
+        rest = best.quadratic, int(fits.n[0] - fits.odd[0].sum())
+        without, *_, within = densities(errors, spread, *rest)
+        # A long one may not be quite over, and a course through the later points would sag with it.
+        later = (fits.data.x[..., 0] > x[0]) & (len(run) > LONGEST)
+        before = dataclasses.replace(fits, odd=fits.odd | later & ~np.isnan(fits.data.y))
+        level, sizes = np.nanmean(before.modelled.y) * fits.settings.center, []
+        for answer in ask(before, [Question(0, slot, x, None, basis) for slot in slots]):
+            usual, spread = answer.mean + level, answer.covariance + np.diag(answer.noise + bars)
+            slopes, gaps = fits.slope(usual) / len(x), fits.to_y(y[None]) - fits.to_y(usual[None])
+            sizes.append((gaps.mean(), np.sqrt(slopes @ spread @ slopes)))
+        size = Size.over(sizes, [*slots.values()])
         first, last, probability = float(x[0]), float(x[-1]), float(expit(within - without))
         if probability >= ASSERTED:
             yield Change("episode", first, size.value, size[1:], probability, (first, first), last)

@@ -23,7 +23,7 @@ def scores(fits: Fits, x_new: np.ndarray, goal: str) -> np.ndarray:
     if goal == "structure" and fits.weights.shape[1] < 2:
         raise ValueError('One candidate leaves no structure to learn. Use the goal "function".')
     wanted = prediction.worthwhile(fits, fits.weights)
-    each = prediction.predict_each(fits, x_new, wanted)
+    each = prediction.predict_each(fits, x_new, wanted, drivers=False)
     if goal == "function":
         return prediction.mix(each, fits.weights).function_std
     weights = np.where(np.isnan(each.mean), 0, fits.weights[..., None])
@@ -34,7 +34,8 @@ def scores(fits: Fits, x_new: np.ndarray, goal: str) -> np.ndarray:
     # The best so far is the fitted function's, since the best measurement is partly noise.
     sign, data = 1 if goal == "maximum" else -1, fits.modelled
     x = np.nan_to_num(np.broadcast_to(data.x, (*data.y.shape, x_new.shape[2])))
-    fitted = sign * prediction.mix(prediction.predict_each(fits, x, wanted), fits.weights).mean
+    each = prediction.predict_each(fits, x, wanted, drivers=False)
+    fitted = sign * prediction.mix(each, fits.weights).mean
     best = np.max(fitted, 1, where=~np.isnan(data.y), initial=-np.inf)
     gain, sd = sign * mean - best[:, None, None], np.maximum(function_std, 1e-12 * std)
     return np.sum(weights * (gain * norm.cdf(gain / sd) + sd * norm.pdf(gain / sd)), 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcomp._fitting.model import WHOLE
 from jaxcomp._kernels.params import Params, index_of
-from jaxcomp._records.fits import Fits
+from jaxcomp._records.fits import BY_SLOT, Fits
 from jaxcomp._runtime import devices
 from jaxcomp._search.asking import chunks_of
 from jaxcomp._search.draws import MOST, draws_of
@@ -62,9 +62,7 @@ def _repeated(fits: Fits, counts: np.ndarray) -> Drawn:
     places = np.arange(max(ends[:, -1].max(), 1))
     slots = np.where(places < ends[:, -1:], np.sum(places[:, None] >= ends[:, None], 2), -1)
     rows, used = np.arange(len(fits))[:, None], slots >= 0
-    by_slot = {
-        name: a[rows, slots] for name, a in fits.arrays.items() if a.ndim > 1 and name != "odd"
-    }
+    by_slot = {name: fits.arrays[name][rows, slots] for name in BY_SLOT}
     by_slot["log_likelihood"] = np.where(used, by_slot["log_likelihood"], -np.inf)
     return Drawn(replace(fits, **by_slot), slots, used / counts[rows, slots].clip(1))  # type: ignore[arg-type]
 

@@ -1,4 +1,4 @@
-"""Predictions with the drivers' effects, and the doubt about them, added."""
+"""The drivers' values at new points: given, looked up, and added by an update."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,19 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcomp._analysis import prediction
-from jaxcomp._analysis.prediction import Prediction
 from jaxcomp._data.covariates import Covariates, as_columns, attach, encode, look_up, refuse_gaps
 from jaxcomp._data.inputs import gather, prepare
 from jaxcomp._data.labels import Dataset, is_dates
 from jaxcomp._data.series import Data
 from jaxcomp._records.fits import Fits, Settings
-from jaxcomp._search.asking import Answer, Question, ask
-from jaxcomp._search.joint import PROBES
-from jaxcomp._support.numerics import slices
 from jaxcomp._support.phrases import listing
-
-_AT_ONCE = 2000  # Questions, whose answers have a covariance matrix each.
 
 
 def unfitted(given: Dataset) -> Fits:
@@ -75,18 +68,22 @@ def required_at(fits: Fits, x: np.ndarray) -> np.ndarray:
 
 
 def columns_at(fits: Fits, x: np.ndarray) -> np.ndarray:
-    """Their designs (batch, m, p) there."""
-    pairs = zip(fits.designs, required_at(fits, x), strict=True)
-    return np.array([design(own) for design, own in pairs])
+    """The basis columns (batch, m, p) there, of which there may be none."""
+    basis = fits.basis_at(x, required_at(fits, x) if fits.driven else x)
+    return x[..., :0] if basis is None else basis
 
 
 def as_dataset(fits: Fits, x: Any, y: Any, y_error: Any, covariates: Any) -> Dataset:
     """The arguments of an update. A DataFrame's columns are matched by name."""
-    names = _columns(fits)
-    if y is None and covariates is None and set(names) <= set(getattr(x, "columns", [""])):
-        covariates, y = names, fits.labels.y if fits.labels.y in x.columns else None
-    elif y is not None and not np.ndim(y):
-        x, y = x if np.ndim(x) else [x], [y]
+    names, columns = _columns(fits), getattr(x, "columns", ())
+    if covariates is not None and not fits.driven:
+        raise ValueError("This result was fitted without covariates. Leave them out.")
+    if y is None and covariates is None and fits.driven and len(columns) and {*names} <= {*columns}:
+        covariates, y = names, fits.labels.y if fits.labels.y in columns else None
+    elif y is not None and not isinstance(y, str) and not hasattr(y, "iloc"):
+        x, y = x if np.ndim(x) else [x], np.atleast_1d(y)
+    if fits.columns > 1 and len(columns):
+        x = fits.labels.to_numbers(x)
     if covariates is not None and covariates is not names and not hasattr(covariates, "iloc"):
         covariates = {k: np.atleast_1d(v) for k, v in as_columns(covariates, names).items()}
     return gather(x, y, y_error, covariates)
@@ -96,8 +93,8 @@ def grown(fits: Fits, data: Data, new: Dataset) -> np.ndarray:
     """The drivers' values for the data of an update, which `new` has added to."""
     drivers, table = fits.labels.drivers, Covariates(fits.data.x[..., 0], fits.covariates)
     if new.covariates is not None:
-        x, calendar = prepare(new, None)[0].x[..., 0], new.labels.calendar
-        x = fits.labels.to_numbers(calendar.to_dates(x.ravel())).reshape(x.shape) if calendar else x
+        x = prepare(new, None)[0].x[..., 0]
+        x = np.broadcast_to(fits.labels.places(new), x.shape) if new.labels.calendar else x
         values = np.broadcast_to(encode(_decoded(new), drivers)[1], (*x.shape, len(drivers)))
         ids, rows = fits.labels.ids or (), np.arange(len(x))
         place = {name: i for i, name in enumerate(new.labels.ids or (new.labels.y,))}
@@ -112,56 +109,6 @@ def grown(fits: Fits, data: Data, new: Dataset) -> np.ndarray:
     gaps = np.isnan(values) & ~np.isnan(data.y)[..., None]
     refuse_gaps(fits.labels, data.x[..., 0], gaps, "Give the covariates with the new points.")
     return values
-
-
-def predict_each(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None = None) -> Prediction:
-    """As `prediction.predict_each`, which is of what the drivers leave."""
-    each = prediction.predict_each(fits, x_new, wanted)
-    return with_effects(each, effects_at(fits, x_new, wanted)) if fits.driven else each
-
-
-def effects_at(fits: Fits, x_new: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:
-    """The mean and the standard deviation (2, batch, slots, m) of what the drivers add."""
-    columns, found = columns_at(fits, x_new), np.zeros((2, *fits.status.shape, x_new.shape[1]))
-    live = np.argwhere(np.isfinite(fits.log_likelihood) & (True if wanted is None else wanted))
-    places = [(row, slot, part) for row, slot in live for part in slices(x_new.shape[1], PROBES)]
-    for some in (places[part] for part in slices(len(places), _AT_ONCE)):
-        questions = [Question(i, k, x_new[i, m, 0], None, columns[i, m]) for i, k, m in some]
-        for place, answer in zip(some, ask(fits, questions), strict=True):
-            found[:, *place] = answer.shift, np.linalg.norm(_root(answer), axis=1)
-    return found
-
-
-def with_effects(each: Prediction, effects: np.ndarray) -> Prediction:
-    return Prediction(each.mean + effects[0], *np.hypot(each[1:], effects[1]))
-
-
-def predict(fits: Fits, x_new: np.ndarray, weights: np.ndarray) -> Prediction:
-    if not fits.driven:
-        return prediction.predict(fits, x_new, weights)
-    each = predict_each(fits, x_new, prediction.worthwhile(fits, weights))
-    return prediction.mix(prediction.in_users_units(fits, each), weights)
-
-
-def sample(
-    fits: Fits, row: int, slot: int, x: np.ndarray, count: int, random: np.random.Generator
-) -> np.ndarray:
-    """What the drivers add to each of `count` paths of one fit, at x (m, 1)."""
-    one = fits.rows(np.array([row]))
-    columns = columns_at(one, x[None])[0]
-    parts = slices(len(x), PROBES)
-    answers = ask(one, [Question(0, slot, x[part, 0], None, columns[part]) for part in parts])
-    draws = random.normal(size=(count, columns.shape[1]))
-    return np.hstack([answer.shift + draws @ _root(answer).T for answer in answers])
-
-
-def _root(answer: Answer) -> np.ndarray:
-    """Times its transpose, the covariance that the coefficients' doubt adds to the points."""
-    assert answer.regression is not None
-    covariance = answer.regression.covariance
-    sd = np.sqrt(np.diag(covariance)) + 1e-150  # The columns' units may differ vastly.
-    sizes, axes = np.linalg.eigh(covariance / sd / sd[:, None])
-    return np.asarray(answer.leverage * sd @ (axes * np.sqrt(sizes.clip(0))))
 
 
 def _decoded(new: Dataset) -> dict[str, np.ndarray]:

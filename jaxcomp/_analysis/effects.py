@@ -1,28 +1,25 @@
-"""What each driver does to a single series, over its forms and the candidates by weight."""
+"""What each driver does to a single series, over the candidates by weight."""
 
 import dataclasses
-import math
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from jaxcomp._analysis.forecast import z_score
-from jaxcomp._analysis.sizes import LEVEL, Size, likely
+from jaxcomp._analysis.sizes import Size, likely, quantiles
+from jaxcomp._data import returns
 from jaxcomp._records.fits import Fits
 from jaxcomp._search.asking import Question, ask
-from jaxcomp._search.regression import Included, pooled
 
 ASSERTED = 0.5  # The probability from which a driver is said to matter, or a change to be there.
+_ABSENT, _STRAIGHT, _CURVED = 0.5, 0.3, 0.2  # Before the data.
 _POINTS = 60
-_SIDES = z_score(LEVEL) * np.array([0, -1, 1])
 
 
 @dataclasses.dataclass(frozen=True)
 class Effect:
     """The change in y for one more unit of a driver, or for one level of it against another."""
 
-    size: float  # if it matters; of a curved effect, the average slope
+    size: float  # of a curved effect, the average slope
     interval: tuple[float, float]  # 95%; widened to hold 0 unless it probably matters
     probability: float  # that the driver matters
     curved: float  # the probability that its effect is curved
@@ -38,66 +35,95 @@ class Curve:
     discrete: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class _Coefficients:
+    """Some of them, under each of the likely candidates."""
+
+    weights: np.ndarray
+    means: np.ndarray  # (candidates, k)
+    covariances: np.ndarray
+
+    @classmethod
+    def of(cls, fits: Fits) -> "_Coefficients":
+        slots = likely(fits)
+        *_, means, covariances = zip(*ask(fits, [Question(0, s) for s in slots]), strict=True)
+        return cls(np.array([*slots.values()]), np.array(means), np.array(covariances))
+
+    def __getitem__(self, own: slice) -> "_Coefficients":
+        return _Coefficients(self.weights, self.means[:, own], self.covariances[:, own, own])
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        """The median and the interval (3, m), for columns (m, k)."""
+        variances = np.sum(columns @ self.covariances * columns, -1).clip(0)
+        return quantiles(self.means @ columns.T, np.sqrt(variances), self.weights)
+
+    def log_odds_of_zero(self) -> float:
+        """The Bayes factor that all are 0: the posterior over the prior there (Savage–Dickey)."""
+        variances, axes = np.linalg.eigh(self.covariances)
+        variances, means = variances.clip(1e-15), np.einsum("ck,ckj->cj", self.means, axes)
+        each = -0.5 * np.sum(means**2 / variances + np.log(variances), 1)
+        return float(np.logaddexp.reduce(each + np.log(self.weights / self.weights.sum())))
+
+
 def effects(fits: Fits) -> dict[str, Effect]:
     """By the name of the column, or by "column=level"."""
-    found: dict[str, Effect] = {}
-    for i, own in enumerate(_included(fits)):
-        driver, probability = fits.labels.drivers[i], min(math.exp(own.log_probability), 1.0)
-        names = [f"{driver.name}={level}" for level in driver.levels[1:]]
+    if not fits.driven or not fits.weights.any():
+        return {}
+    design, every, found = fits.designs[0], _Coefficients.of(fits), {}
+    for i, (driver, place) in enumerate(zip(design.drivers, design.places, strict=True)):
+        own, names = every[place], [f"{driver.name}={level}" for level in driver.levels[1:]]
+        bends = own[len(names) or 1 :]
+        factors = np.array([own.log_odds_of_zero(), bends.log_odds_of_zero(), 0])
+        forms = np.exp(factors - factors.max()) * [_ABSENT, _STRAIGHT, _CURVED]
+        probability, curved = 1 - forms[0] / forms.sum(), forms[2] / forms.sum()
+        sizes = own.times(np.diag(design.units[place])) * fits.spread[0]
         for k, name in enumerate(names if driver.levels else [driver.name]):
-            sd = math.sqrt(max(own.covariance[k, k], 0)) or np.nan  # A constant column has none.
-            size = Size(*(own.mean[k] + sd * _SIDES))
+            size = Size(*np.where(design.varies[place][k], sizes[:, k], np.nan))
             size = size.mapped(partial(_in_units_of_y, fits, i, k + 1))
             ends = size[1:] if probability >= ASSERTED else (min(size[1], 0.0), max(size[2], 0.0))
-            against = driver.levels[0] if driver.levels else None
-            found[name] = Effect(size.value, ends, probability, min(own.curved, 1.0), against)
+            chances = float(probability), float(curved * bool(bends.means.size))
+            found[name] = Effect(size.value, ends, *chances, next(iter(driver.levels), None))
     return found
 
 
 def curves(fits: Fits) -> list[Curve]:
-    """One for each driver, if it matters. On a log scale, as at a point of average height."""
-    design, (heights, seen), found = fits.designs[0], _seen(fits), []
-    for i, own in enumerate(_included(fits)):
+    """One for each driver. Under a transform, on average over the points."""
+    design, every, found = fits.designs[0], _Coefficients.of(fits), []
+    heights, seen = _seen(fits)
+    for i, place in enumerate(design.places):
         values = np.unique(seen[:, i])
         discrete = bool(design.drivers[i].levels) or set(values) <= {0, 1}
         values = values if discrete else np.linspace(values[0], values[-1], _POINTS)
         base = values[:1] if discrete else design.middle[[i]]
-        columns = design.of(i, values) - design.of(i, base)
-        sd = np.sqrt(np.sum(columns @ own.covariance * columns, 1).clip(0))
-        effect = columns @ own.mean + sd * _SIDES[:, None]
+        effect = every[place].times(design.of(i, values) - design.of(i, base)) * fits.spread[0]
         if discrete:
             effect = np.transpose([*map(partial(_in_units_of_y, fits, i), values, effect.T)])
-        elif fits.logs[0]:
-            effect = np.expm1(effect) * heights.mean()
+        else:
+            effect = fits.rise(heights, effect)
         found.append(Curve(values, effect, discrete))
     return found
 
 
-def _included(fits: Fits) -> Iterator[Included]:
-    """For each driver, over the candidates."""
-    slots = likely(fits) if fits.driven else {}
-    answers = ask(fits, [Question(0, slot) for slot in slots])
-    weights = np.array([*slots.values()]) / (sum(slots.values()) or 1)
-    for each in zip(*(a.regression.drivers for a in answers if a.regression), strict=True):
-        shares, curved, means, covariances = map(np.array, zip(*each, strict=True))
-        scores = np.log(weights) + np.maximum(shares, -1e3)
-        whole = float(np.logaddexp.reduce(scores))
-        yield Included(whole, float(weights @ curved), *pooled(scores, means, covariances))
+def spikes(fits: Fits) -> list[tuple[float, float, Size]]:
+    """Each sharp spike that comes round: an x at which it is due, its period and its size."""
+    if not len(known := np.flatnonzero(~np.isnan(fits.spikes[0, :, 0]))):
+        return []
+    own, heights = _Coefficients.of(fits)[-returns.MOST :], _seen(fits)[0]
+    sizes = own.times(np.diag(np.nan_to_num(returns.height(fits.spikes[0])))) * fits.spread[0]
+    at, period, _ = fits.spikes[0].T
+    return [(at[k], period[k], Size(*fits.rise(heights, sizes[:, k]))) for k in known]
 
 
 def _seen(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
-    """The heights that a logarithm was taken of, if one was, and the drivers' values there."""
-    y = fits.modelled.y[0] + fits.offsets[0]
-    seen = ~np.isnan(y)
-    return np.exp(y[seen]) if fits.logs[0] else y[seen], fits.covariates[0, seen]
+    """The modelled heights, and the drivers' values there."""
+    seen = ~np.isnan(fits.modelled.y[0])
+    return fits.modelled.y[0, seen], fits.covariates[0, seen]
 
 
 def _in_units_of_y(fits: Fits, i: int, level: float, size: np.ndarray) -> np.ndarray:
-    """On a log scale: a flag's average effect where it is set, or a number's average slope."""
-    if not fits.logs[0]:
-        return size
+    """Under a transform: a flag's average effect where it is set, or a number's average slope."""
     heights, values = _seen(fits)
     flag = fits.labels.drivers[i].levels or np.isin(values[:, i], (0, 1)).all()
     if flag and (chosen := values[:, i] == level).any():
-        return np.asarray(-np.expm1(-size) * heights[chosen].mean())
-    return np.asarray(size * heights.mean())
+        return -fits.rise(heights[chosen], -size)
+    return np.asarray(size * fits.slope(heights).mean())

@@ -18,6 +18,7 @@ from jaxcomp._records.fits import Fits
 from jaxcomp._runtime import devices
 from jaxcomp._search.chunks import bucket
 from jaxcomp._solvers.conditioning import Conditioned
+from jaxcomp._support.compiler import matmul
 from jaxcomp._support.numerics import Pytree, slices
 
 
@@ -32,6 +33,8 @@ class Fitted:
     y: np.ndarray
     y_error: np.ndarray
     level: float  # the prior variance of what is unknown about the mean
+    basis: np.ndarray  # (n, p), times the prior standard deviation of a coefficient
+    spread: float  # which is this
 
     @classmethod
     def of(cls, fits: Fits, row: int = 0, slot: int | None = None) -> "Fitted":
@@ -49,11 +52,17 @@ class Fitted:
             level = float(
                 total_variance(tree, values[: count_parameters(tree, fits.columns)], frame)
             )
-        return cls(tree, params, mean, x, y - mean, y_error, level)
+        columns, spread = fits.modelled.basis, float(fits.spread[row])
+        basis = x[:, :0] if columns is None else spread * columns[row, fits.order(row, True)]
+        return cls(tree, params, mean, x, y - mean, y_error, level, basis, spread)
 
     def centre(self) -> float:
         """The posterior mean of the level that the terms are added to."""
         return self.mean + (float(self._ask(_compiled, Conditioned.level)) if self.level else 0)
+
+    def coefficients(self) -> np.ndarray:
+        """The posterior means (p,) that multiply `basis`."""
+        return self._ask(_compiled, _coefficients)
 
     @property
     def white(self) -> np.ndarray:
@@ -76,11 +85,15 @@ class Fitted:
         """Leave-one-out means and variances, and standardised one-step errors, (3, n)."""
         return self._ask(_compiled, _residuals)[:, : len(self.y)]
 
-    def sample(self, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
-        """Joint draws of new observations, (count, m)."""
+    def sample(self, x_new: np.ndarray, basis: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Joint draws (count, m) of new observations, whose design has the columns `basis`."""
 
         def draw(known: Conditioned, new: Array) -> Array:
-            return known.sample(jax.random.key(seed), new, 1 << (count - 1).bit_length(), True)
+            columns = np.pad(self.spread * basis, [(0, size - m), (0, 0)]).T
+            key, more = jax.random.key(seed), 1 << (count - 1).bit_length()
+            return known.sample(
+                key, new, more, True, jnp.asarray(columns) if columns.size else None
+            )
 
         # Not compiled whole: paths come from many trees, which this way share their operations.
         # JAX keeps those for good, so all horizons share a few sizes.
@@ -96,7 +109,8 @@ class Fitted:
         x = np.pad(self.x, [extra, (0, 0)], mode="edge")
         y, errors = np.pad(self.y, extra, constant_values=np.nan), np.pad(self.y_error, extra)
         origin, params = self._shifted()
-        data, moved = (x - origin, y, errors, self.level), (points - origin for points in new)
+        basis = np.pad(self.basis, [extra, (0, 0)]).T if self.basis.size else None
+        data, moved = (x - origin, y, errors, self.level, None, basis), (p - origin for p in new)
         with devices.computing(devices.widest_dtype()):
             return np.asarray(answer(question, self.tree, params, data, *moved), float)
 
@@ -116,13 +130,18 @@ def _answer(
     question: Callable[..., Pytree],
     tree: Kernel,
     params: Params,
-    data: tuple[Array, Array, Array, float],
+    data: Pytree,
     *new: Array,
 ) -> Pytree:
     return question(condition(tree, params, *data), *map(jnp.asarray, new))
 
 
 _compiled = jax.jit(_answer, static_argnums=(0, 1))
+
+
+def _coefficients(known: Conditioned) -> Array:
+    assert known.points.basis is not None
+    return matmul(known.points.basis, known.solution.alpha)
 
 
 def _residuals(known: Conditioned) -> tuple[Array, ...]:

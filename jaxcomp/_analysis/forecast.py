@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis import driven, prediction
+from jaxcomp._analysis.bounds import bounds
 from jaxcomp._analysis.drawn import predicting
 from jaxcomp._analysis.fitted import Fitted
+from jaxcomp._analysis.odd import departures
 from jaxcomp._data.labels import Labels
 from jaxcomp._records.fits import Fits
 from jaxcomp._support.options import option
@@ -85,11 +87,16 @@ def future(fits: Fits, horizon: int) -> np.ndarray:
     """The next inputs after each series' last observation, (batch, horizon, 1)."""
     check_one_column(fits.columns)
     check_request(horizon, len(fits), (), 0)
-    rows = []
+    rows, known = [], {}
+    longest = fits.observed(int(fits.n.argmax()))[0][:, 0]
     for row in range(len(fits)):
         # A series with no values still has the dates of its rows.
-        x = fits.observed(row)[0] if fits.n[row] else np.nan_to_num(fits.data.x[row])
-        rows.append(fits.labels.future(x[:, 0], horizon))
+        x = (fits.observed(row)[0] if fits.n[row] else np.nan_to_num(fits.data.x[row]))[:, 0]
+        if not np.ptp(x) and len(longest):  # With no step of its own, it takes the batch's.
+            x = x[0] - np.array([fits.labels.step(longest), 0])
+        if (key := x.tobytes()) not in known:
+            known[key] = fits.labels.future(x, horizon)
+        rows.append(known[key])
     return np.array(rows)[..., None]
 
 
@@ -102,25 +109,34 @@ def tails(level: float) -> list[float]:
     return [(1 - level) / 2, (1 + level) / 2]
 
 
-def mixture(fits: Fits, x_new: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
-    """The mean and then each quantile of a new observation, (1 + quantiles, batch, m)."""
+def mixture(
+    fits: Fits, x_new: np.ndarray, probabilities: Sequence[float], outliers: bool = True
+) -> np.ndarray:
+    """The mean and then each quantile of a new observation, (1 + quantiles, batch, m).
+
+    The mean is that of an ordinary one. Quantiles allow for `outliers` at the rate seen.
+    """
     result = np.empty((1 + len(probabilities), *x_new.shape[:2]))
-    wanted = prediction.worthwhile(fits, fits.weights, 1e-6)
+    wanted, strays = prediction.worthwhile(fits, fits.weights, 1e-6), departures(fits)
     for piece in prediction.in_pieces(fits, x_new, wanted):
         rows, points, drawn, each = piece
         some, weights, pooled = fits.rows(rows), fits.weights[rows], piece.pooled(wanted.shape[1])
-        if fits.driven:
-            effects = driven.effects_at(some, x_new[rows, points], wanted[rows])
-            pooled = driven.with_effects(pooled, effects)
-            each = driven.with_effects(
-                each, np.take_along_axis(effects, drawn.slots[None, ..., None], 2)
-            )
-        mixed = prediction.mix(prediction.in_users_units(some, pooled), weights)
-        result[0, rows, points] = mixed.mean
+        new, own = x_new[rows, points], strays[rows, : None if outliers else 0, None]
+        result[0, rows, points] = prediction.mix(
+            prediction.in_users_units(some, new, pooled), weights
+        ).mean
+        usual, rates = (
+            prediction.mix(pooled, weights),
+            ~np.isnan(own[..., 0]) / some.n[:, None].clip(1),
+        )
+        means = np.hstack([each.mean, usual.mean[:, None] + own])
+        stds = np.hstack([each.std, usual.std[:, None] + 0 * own])
+        shares = np.hstack([drawn.weights(weights) * (1 - rates.sum(1, keepdims=True)), rates])
+        low, high = bounds(some, new)
         for i, probability in enumerate(probabilities, 1):
-            quantile = mixture_quantile(each.mean, each.std, drawn.weights(weights), probability)
-            result[i, rows, points] = some.to_y(quantile)
-    return np.maximum(result, _floor(fits)[:, None])
+            quantile = some.to_y(mixture_quantile(means, stds, shares, probability))
+            result[i, rows, points] = np.clip(quantile, low, high)
+    return result
 
 
 def mixture_quantile(
@@ -157,29 +173,25 @@ def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
             totals, (np.arange(distinct) + random.random()) / distinct * totals[-1]
         )
         picks = random.permutation(np.resize(random.permutation(picks), count))
+        basis = driven.columns_at(one, x_new[row, None])[0]
         for pick in np.unique(picks):
             fitted, own = Fitted.of(drawn.fits, 0, pick), picks == pick
-            paths[row, own] = fitted.sample(x_new[row], int(own.sum()), int(random.integers(2**31)))
-        slots = drawn.slots[0, picks]
-        for slot in np.unique(slots) if fits.driven else ():
-            own = slots == slot
-            paths[row, own] += driven.sample(fits, row, slot, x_new[row], own.sum(), random)
-    return np.maximum(fits.to_y(paths), _floor(fits)[:, None, None])
-
-
-def _floor(fits: Fits) -> np.ndarray:
-    """For each series, 0 if it is a count, rests on 0 or is said to stop there, else −inf."""
-    stops, y = fits.settings.nonnegative, np.nan_to_num(fits.data.y)
-    rests = (fits.data.y == 0).sum(1) > 1
-    counts = (y >= 0).all(1) & (rests | (y == np.round(y)).all(1)) & (not fits.labels.log)
-    return np.where(counts if stops is None else np.full(len(y), stops), 0, -np.inf)
+            seed = int(random.integers(2**31))
+            paths[row, own] = fitted.sample(x_new[row], basis, int(own.sum()), seed)
+        if one.data.y_error is not None:
+            paths[row] += random.normal(0, prediction.typical_error(one), paths[row].shape)
+        if len(strays := departures(one)[0]):
+            paths[row] += random.choice(
+                np.pad(strays, (0, one.n[0] - len(strays))), paths[row].shape
+            )
+    return np.clip(fits.to_y(paths), *bounds(fits, x_new)[:, :, None])
 
 
 def _warn_of_sign(fits: Fits, lower: np.ndarray, upper: np.ndarray) -> None:
     y = np.nan_to_num(fits.data.y)
     below, above = (y >= 0).all(1) & (lower < 0).any(1), (y <= 0).all(1) & (upper > 0).any(1)
     crossing = (below | above) & y.any(1) & (not fits.labels.log)
-    if crossing.any() and fits.settings.nonnegative is None:
+    if crossing.any() and fits.settings.nonnegative is None and fits.data.bounds is None:
         name = fits.names[crossing.argmax()] if fits.batched else fits.labels.y
         others = f" and {crossing.sum() - 1:,} more" * int(crossing.sum() > 1)
         warnings.warn(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis.drawn import predicting
+from jaxcomp._analysis.driven import columns_at
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._data.labels import Places
 from jaxcomp._grammar.trees import Kernel, Product, combine
@@ -47,8 +48,8 @@ class Decomposition:
         mean: what was subtracted from y before fitting.
         parts: in the order of `kernel.terms`.
         noise_share: the share of the variance that no part has.
-        drivers: what the covariates add at each x, or None without any. The parts and their
-            shares are of what they leave.
+        drivers: what the covariates and sharp spikes add at each x, or None without any. The
+            parts and their shares are of what they leave.
 
     Examples:
         >>> whole = result.decompose()
@@ -104,4 +105,8 @@ def decompose(fits: Fits, slot: int, x_new: np.ndarray | None = None) -> Decompo
     )
     x = points[shown] if points.shape[1] > 1 else labels.to_index(points[shown, 0])
     centre = float(np.mean([draw.centre() for draw in draws]))
-    return Decomposition(tree, x, centre, parts, float(noise / total))
+    drivers = None
+    if fitted.basis.size:
+        basis = fitted.basis if x_new is None else fitted.spread * columns_at(fits, x_new[None])[0]
+        drivers = basis @ np.mean([draw.coefficients() for draw in draws], 0)
+    return Decomposition(tree, x, centre, parts, float(noise / total), drivers)

@@ -14,8 +14,8 @@ from jaxcomp._analysis.sizes import Size, likely, quantiles
 from jaxcomp._analysis.terms import Term, factors_of, summarise
 from jaxcomp._data.grid import grid_of
 from jaxcomp._records.fits import Fits
-from jaxcomp._search.asking import Answer, Question, ask
-from jaxcomp._search.joint import PROBES
+from jaxcomp._search.asking import Question, ask
+from jaxcomp._search.joint import PROBES, Joint
 from jaxcomp._support.numerics import slices
 
 _LEVELS = 8  # Places at which the trend is measured.
@@ -75,7 +75,7 @@ def course(fits: Fits) -> Course:
     return Course(rate, sum(shares), float(length), (float(noise[0]), float(noise[1])))
 
 
-def _rate(x: np.ndarray, answer: Answer) -> tuple[float, float]:
+def _rate(x: np.ndarray, answer: Joint) -> tuple[float, float]:
     """The slope of the line through the levels. Their scatter about it adds to its doubt."""
     places, levels = (a.reshape(_LEVELS, -1).mean(1) for a in (x - x.mean(), answer.mean))
     weights = places / (places @ places or np.inf)
@@ -150,7 +150,7 @@ def _owner(period: float, listed: tuple[Cycle, ...], span: float) -> Cycle | Non
     return None
 
 
-def _mean(answers: list[Answer]) -> Answer:
+def _mean(answers: list[Joint]) -> Joint:
     """Its covariance is the most that it could be, since the answers' errors are alike."""
     mean = np.mean([answer.mean for answer in answers], 0)
     covariance = np.mean([answer.covariance for answer in answers], 0)

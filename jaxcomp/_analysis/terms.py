@@ -41,6 +41,9 @@ def summarise(factors: Factors, fits: Fits, row: int = 0) -> Term | None:
     (x, y, _), labels, leverages = fits.observed(row, modelled=True), fits.labels, {}
     if x.shape[1] > 1 or any(leaf.kind.custom for leaf, _ in factors):
         return None
+    if fits.modelled.basis is not None:
+        basis = fits.modelled.basis[row, fits.order(row, modelled=True)]
+        y = y - basis @ np.linalg.lstsq(basis, y - y.mean())[0]
     start, end = float(x.min()), float(x.max())
     span, window, periods, lengths, texture = end - start, "", [], [], "smooth"
     for leaf, values in factors:
@@ -71,7 +74,9 @@ def summarise(factors: Factors, fits: Fits, row: int = 0) -> Term | None:
     degree = sum(leaf.kind.name == "LIN" for leaf, _ in factors)
     white = any(leaf.kind.white for leaf, _ in factors)
     # A cycle that loses its shape well before it comes round is no cycle.
-    periods = _main_period_first([p for p in periods if p < 2 * length], end - start)
+    # Nor is one that a changepoint leaves no room to.
+    longest = min(2 * length, end - start if window else math.inf)
+    periods = _main_period_first([p for p in periods if p < longest], end - start)
     return Term(
         start, end, window, [] if white else periods, length, texture, degree, white, leverages
     )

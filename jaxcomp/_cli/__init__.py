@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from importlib.metadata import version
@@ -56,6 +57,9 @@ class _Group(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    damaged = re.match(r"Error reading persistent .* entry for '(\w+)'", str(message))
+    if damaged and store.discard(damaged[1]):  # JAX would leave it there, and warn on every run.
+        return
     tqdm.write(f"Warning: {printable(str(message))}", sys.stderr)  # Clear of any progress bar.
 
 

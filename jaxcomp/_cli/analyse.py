@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from jaxcomp._cli import study_options as options
+from jaxcomp._support.files import refuse_to_replace
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -61,6 +62,7 @@ def analyse(
     from jaxcomp import experiments
     from jaxcomp.experiments._designs import DESIGNS
     from jaxcomp.experiments._designs.partial import Completing
+    from jaxcomp.experiments._report import FILES
 
     responses = experiments.read_responses(
         [file, *more], where=_listed(where), unless=_listed(unless), columns=dict(column), **layout
@@ -77,8 +79,9 @@ def analyse(
             raise ValueError(f"There is no {stimuli}. Name the stimuli's file with --stimuli.")
     if out and out.resolve() in [path.resolve().parent for path in (file, *more, stimuli) if path]:
         raise ValueError(f"{out} holds the data, which --out could overwrite. Name another folder.")
-    if out:
-        out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
+    if out:  # Fail before the fits, and not after.
+        refuse_to_replace(out / name for name in FILES)
+        out.mkdir(parents=True, exist_ok=True)
     study = experiments.analyse(
         experiment,
         responses,

@@ -17,7 +17,7 @@ import click
 
 from jaxcomp._support.text import printable
 
-_INTERRUPTED, _UNWRITTEN = "jaxcomp.interrupted", "jaxcomp.unwritten"
+_INTERRUPTED, _UNWRITTEN, _FAILED = "jaxcomp.interrupted", "jaxcomp.unwritten", "jaxcomp.failed"
 
 
 @contextmanager
@@ -28,6 +28,8 @@ def guarded(context: click.Context) -> Iterator[None]:
         context.meta[_INTERRUPTED] = True  # `discover` catches it, and returns the best so far.
         raise KeyboardInterrupt
 
+    if isinstance(sys.stdout, io.TextIOWrapper) and not (sys.stdout.closed or sys.stdout.isatty()):
+        sys.stdout.reconfigure(encoding="utf-8")  # A file or a pipe gets data, whatever the locale.
     out = _Forgiving(sys.stdout)
     with redirect_stdout(out), redirect_stderr(_Forgiving(sys.stderr)), ExitStack() as stack:  # type: ignore[type-var]
         usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -50,10 +52,17 @@ def guarded(context: click.Context) -> Iterator[None]:
             context.exit(128 + signal.SIGINT)
         if out.error or context.meta.get(_UNWRITTEN):
             context.exit(1 if gone else 2)
+        if context.meta.get(_FAILED):
+            context.exit(3)
 
 
 def interrupted() -> bool:
     return bool(click.get_current_context().meta.get(_INTERRUPTED))
+
+
+def fail_in_part(text: str) -> None:
+    click.get_current_context().meta[_FAILED] = True
+    _say(f"Error: {text}")
 
 
 def deliver(path: Path, write: Callable[[Path], object]) -> None:

@@ -80,8 +80,6 @@ def forecast(**given: Any) -> None:
     if not batched:
         for sentence in result.describe().splitlines():
             source.note(sentence)
-    if fits.data.y_error is not None:
-        source.note("The intervals leave out the error bars: add those of a new measurement.")
     outputs.warn_of_misfits(result, level)
     if (folds := given["backtest"]) and not ending.interrupted():
         test = result.backtest(horizon, folds, level=level, progress=given["progress"])
@@ -101,7 +99,9 @@ def _fit(given: dict[str, Any]) -> Result:
             raise click.UsageError(f"A loaded result keeps its own settings. Leave out --{flag}.")
         result = load(given["load"])
         if given["file"] or given["example"]:
-            return result.update(source.dataset(given), progress=given["progress"])
+            return result.update(
+                source.dataset(given, result._fits.labels), progress=given["progress"]
+            )
         return result
     data = source.dataset(given)
     check_one_column(len(data.labels.x))

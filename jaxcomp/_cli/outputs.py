@@ -23,7 +23,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _CHECKED = 20
 _FIT = ("log", "effort", "center", "dtype", "seed", "checkpoint", "progress")
-_BELIEFS = ("robust", "nonnegative", "periods", "period_range", "holidays")
+_BELIEFS = ("robust", "nonnegative", "periods", "period_range", "holidays", "bounds")
 _STATED = ("param", "tree_prior", "leaf_prior", "product_prior")
 SETTINGS = (
     *_BELIEFS,
@@ -52,12 +52,15 @@ options = stacked(
     click.option(
         "--period",
         "periods",
-        type=float,
+        metavar="LENGTH",
         multiple=True,
-        help="A known cycle: 1 for a year of months, 7 for a week of days.",
+        help="A known cycle, in the units of x or as in '12 months'.",
+    ),
+    click.option(
+        "--bounds", type=float, nargs=2, metavar="LOW HIGH", help="What y can be: 0 100, or 5 inf."
     ),
     click.option("--holidays", metavar="COUNTRY", help="Add its holidays, as in US or DE-BY."),
-    click.option("--period-range", type=float, nargs=2, metavar="LOW HIGH", help="Where to look."),
+    click.option("--period-range", nargs=2, metavar="LOW HIGH", help="Where to look."),
     click.option(
         "--param",
         multiple=True,
@@ -121,8 +124,11 @@ def check(given: dict[str, Any]) -> None:
             )
         if path.exists() and not path.is_file():
             raise ValueError(f"--{name}: {path} is not an ordinary file. Choose another name.")
-        if path.resolve() in taken:
-            raise ValueError(f"--{name} {path} would overwrite {taken[path.resolve()]}.")
+        for other, content in taken.items():
+            # A disk may be blind to letter case, and a file may have several names.
+            alike = path.exists() and other.exists() and path.samefile(other)
+            if alike or str(path.resolve()).casefold() == str(other).casefold():
+                raise ValueError(f"--{name} {path} would overwrite {content}.")
         taken[path.resolve()] = f"the file of --{name}"
 
 
@@ -171,7 +177,7 @@ def warn_of_misfits(result: Result, level: float = 0.95) -> None:
     fits, batched = result._fits, result._fits.batched
     rows = [row for row in range(min(len(fits), _CHECKED)) if fits.weights[row].any()]
     for row in np.flatnonzero(fits.odd.any(1))[: _CHECKED * batched].tolist():
-        note(f"{fits.names[row]}: {ranking.odd_points(fits, row)[0]}")
+        note(f"{fits.names[row]}: {' '.join(ranking.odd_points(fits, row))}")
     for row in rows:
         name = f"{fits.names[row]}: " if batched else ""
         for text in (result[row] if batched else result).check(level).warnings:
@@ -190,5 +196,5 @@ def fitted(result: Result) -> Result:
     names = fits.names
     if failed := [repr(names[row]) for row in range(len(fits)) if not fits.weights[row].any()]:
         listed = ", ".join(failed[:5]) + (f" and {len(failed) - 5} more" if failed[5:] else "")
-        warnings.warn(f"Nothing could be fitted to {listed}.", stacklevel=2)
+        ending.fail_in_part(f"Nothing could be fitted to {listed}.")
     return result

@@ -9,6 +9,7 @@ import click
 import numpy as np
 
 from jaxcomp._cli import study_options as options
+from jaxcomp._support.files import refuse_to_replace, replacing_own
 
 
 @click.command()
@@ -65,6 +66,7 @@ def simulate(
     """
     from jaxcomp import experiments
     from jaxcomp.experiments._designs import DESIGNS
+    from jaxcomp.experiments._report import FILES
     from jaxcomp.experiments._tables import records, write_csv
 
     started, every = time.perf_counter(), experiment == "all"
@@ -72,10 +74,11 @@ def simulate(
         raise ValueError("--add is for experiment 2b. Give other experiments --stimuli.")
     settings = options.read_design(settings)
     real = [*filter(None, [None if every else settings["stimuli"]]), *map(_series, added)]
-    if out:
-        out.mkdir(parents=True, exist_ok=True)  # Fail before the fits, and not after.
-    studies, found = [], []
-    for name in options.EXPERIMENTS if every else [experiment]:
+    studies, found, names = [], [], options.EXPERIMENTS if every else [experiment]
+    if out:  # Fail before the fits, and not after.
+        refuse_to_replace(out / name / file for name in names for file in FILES)
+        out.mkdir(parents=True, exist_ok=True)
+    for name in names:
         click.echo(f"Simulating experiment {name}.", err=True)
         own = dict(settings)
         own["lists"] = 1 if every and not DESIGNS[name].has_lists else lists
@@ -91,7 +94,8 @@ def simulate(
         if out:
             study.save(out / name)
             if rivals:
-                write_csv(rivals.table, out / name / "discrimination.csv")
+                with replacing_own(path := out / name / "discrimination.csv"):
+                    write_csv(rivals.table, path)
             click.echo(f"Wrote {out / name}.", err=True)
     if as_json:
         click.echo(json.dumps(found if every else found[0]))

@@ -1,5 +1,6 @@
 """The options that say which data a command fits, and how to read them."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -52,8 +53,11 @@ options = stacked(
 )
 
 
-def dataset(given: dict[str, Any]) -> Dataset:
-    """The data that `options` name. What was read is stated on standard error."""
+def dataset(given: dict[str, Any], like: Labels | None = None) -> Dataset:
+    """The data that `options` name, read by default as those were that they are `like`.
+
+    What was read is stated on standard error.
+    """
     if (given["file"] is None) == (given["example"] is None):
         raise click.UsageError("Give either a FILE (- for standard input) or --example airline.")
     if name := given["example"]:
@@ -65,6 +69,9 @@ def dataset(given: dict[str, Any]) -> Dataset:
     keywords: dict[str, Any] = {keyword: given[keyword] for keyword in _KEYWORDS} | {
         "covariates": names
     }
+    for keyword, earlier in json.loads(like.reading if like else "{}").items():
+        if keyword in keywords and keywords[keyword] in (None, (), []):
+            keywords[keyword] = earlier
     data = read(given["file"], **keywords)
     for text in data.notes:
         note(text)

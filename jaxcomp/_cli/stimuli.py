@@ -9,6 +9,7 @@ import numpy as np
 
 import jaxcomp as jc
 from jaxcomp._cli import study_options as options
+from jaxcomp._support.files import refuse_to_replace, replacing_own
 
 _points = click.option(
     "--points", type=click.IntRange(4, 1000), default=100, show_default=True, help="On x = 0 to 10."
@@ -38,6 +39,7 @@ def stimuli(
     """
     from jaxcomp import experiments
 
+    refuse_to_replace(files)
     x, prior = np.linspace(0, 10, points), options.read_prior(prior)
     if source.lower() == "matched":
         drawn = experiments.matched_set(x, count, prior=prior, seed=seed)
@@ -45,7 +47,8 @@ def stimuli(
         drawn = experiments.draw(_kernels(source), x, count, prior, seed=seed)
     click.echo(drawn.balance().round(3).to_string(), err=True)
     for path in files:
-        drawn.save(path)
+        with replacing_own(path):
+            drawn.save(path)
         click.echo(f"Wrote {len(drawn)} functions to {path}.", err=True)
 
 

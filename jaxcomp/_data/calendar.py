@@ -43,7 +43,7 @@ class Calendar:
             index = (index if index.tz else index.tz_localize(self.zone)).tz_convert("UTC")
         elif self.zone and index.tz:
             # A file's last offset says nothing of the clock in another season; the date's own does.
-            own = self.local and self.zone[0] in "+-" and str(index.tz) != "UTC"
+            own = self.zone[0] in "+-" and str(index.tz) != "UTC"
             index = index if own else index.tz_convert(self.zone)
         return self._count(_naive(index)).reshape(np.shape(dates))
 
@@ -157,12 +157,13 @@ class Calendar:
 
 
 def encode(
-    dates: Any, y: np.ndarray | None = None, clock: Any = None, rows: Any = ...
+    dates: Any, y: np.ndarray | None = None, clock: Any = None, rows: Any = ..., series: Any = 0
 ) -> tuple[Calendar, Any]:
     """The coarsest calendar on which all the dates fall, and their x.
 
     Where the dates allow two, `y` (series, n), which is at `dates[rows]`, shows which one its
-    values repeat on. `clock` is the local time of each date, if one zone cannot tell it.
+    values repeat on. `clock` is the local time of each date, if one zone cannot tell it. In a
+    long table, `series` numbers each row's.
     """
     codes, index = _as_index(dates).factorize(sort=True)
     zone, local = _zone_name(index), _naive(index)
@@ -176,6 +177,8 @@ def encode(
             sums = np.bincount(at, np.where(known, row, 0)) / np.bincount(at, known)
         means = means + sums if known.any() else means
     if calendar := _of_days(local):
+        if calendar.unit == "weekday" and y is not None and _all_weekly(local[at], y, series):
+            calendar = dataclasses.replace(calendar, unit="day", anchor="")
         x = calendar._count(local)
         if calendar.unit == "day" and 90 <= len(x) > 0.7 * np.ptp(x):
             months = Calendar("year", calendar.origin, " ".join(map(str, range(1, 32))))
@@ -284,6 +287,14 @@ def _working_week(days: np.ndarray) -> str:
         return ""
     week = " ".join(_WEEKDAYS[day] for day in used)
     return week if len(days) >= 0.7 * np.busday_count(days[0], days[-1] + _DAY, week) else ""
+
+
+def _all_weekly(stamps: np.ndarray, y: np.ndarray, series: Any) -> bool:
+    """Whether each series keeps to one day of the week, so that none has a working week."""
+    row, point = np.nonzero(np.isfinite(y))
+    owners = row + np.broadcast_to(series, len(stamps))[point]
+    days = stamps[point].astype("datetime64[D]").astype(int) % 7
+    return len(np.unique(7 * owners + days)) == len(np.unique(owners))
 
 
 def _in_use(place: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -1,17 +1,16 @@
 """Other columns that may drive y, as numbers: encoded, checked, and looked up by x."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcomp._data import holidays
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._data.labels import Driver, Labels
 from jaxcomp._data.series import Data
 from jaxcomp._data.validation import MAX_COLUMNS, numbers
-from jaxcomp._support.options import option
 from jaxcomp._support.phrases import listing
 
 MAX_LEVELS = 60
@@ -63,18 +62,11 @@ def attach(
         )
     x, values = data.x[..., 0], np.broadcast_to(values, (*data.y.shape, values.shape[-1]))
     if country is not None:
-        name = "public holiday" if "holiday" in (d.name for d in labels.drivers) else "holiday"
-        driver = Driver(name, country=country, reach=_reach(data, labels))
-        labels = dataclasses.replace(labels, drivers=(*labels.drivers, driver))
-        values = np.dstack([values, _holidays(driver, labels, x)])
-    seen = ~np.isnan(data.y)
-    refuse_gaps(labels, x, np.isnan(values) & seen[..., None], "Fill it in, or leave y empty too.")
-    for driver, column in zip(labels.drivers, np.moveaxis(values, -1, 0), strict=True):
-        new = np.setdiff1d(column[~np.isnan(column) & bool(driver.levels)], column[seen])
-        if len(new) or np.ptp(column[seen]) == 0:
-            what = f"is never {driver.levels[int(new[0])]!r}" if len(new) else "never changes"
-            text = f"{driver.name!r} {what} where {labels.y} is known, so that has no effect."
-            warnings.warn(text, stacklevel=4)
+        added = holidays.drivers_of(country, data, labels)
+        labels = dataclasses.replace(labels, drivers=(*labels.drivers, *added))
+        values = np.dstack([values, *(holidays.count(driver, labels, x) for driver in added)])
+    gaps = np.isnan(values) & ~np.isnan(data.y)[..., None]
+    refuse_gaps(labels, x, gaps, "Fill it in, or leave y empty too.")
     return labels, values
 
 
@@ -96,7 +88,7 @@ def look_up(table: Covariates, labels: Labels, x: np.ndarray) -> np.ndarray:
             found[row, :, column] = np.where(np.isnan(own), found[row, :, column], own)
     for column, driver in enumerate(labels.drivers):
         if driver.country:
-            found[..., column] = _holidays(driver, labels, x)
+            found[..., column] = holidays.count(driver, labels, x)
     return found
 
 
@@ -159,41 +151,3 @@ def _encode(name: str, column: Any, known: Driver | None) -> tuple[Driver, np.nd
 
 def _as_level(cell: Any) -> str:
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
-
-
-def _reach(data: Data, labels: Labels) -> float:
-    """The stretch of x that each point stands for, or 0 if that is a day or less."""
-    if labels.calendar is None:
-        raise ValueError(
-            f"Holidays need dates as x. Give dates, or leave out {option('holidays')}."
-        )
-    x = data.x[~np.isnan(data.y)][:10_000, 0]
-    step = labels.calendar.step(x)
-    days = np.ptp(labels.calendar.to_stamps([x[0], x[0] + step])) / np.timedelta64(1, "D")
-    return 0.0 if days < 5 else step
-
-
-def _holidays(driver: Driver, labels: Labels, x: np.ndarray) -> np.ndarray:
-    """How many public holidays each point has in it."""
-    import holidays
-
-    assert labels.calendar is not None
-    places, back = np.unique(np.where(np.isnan(x), np.nanmin(x), x), return_inverse=True)
-    first, last = (
-        labels.calendar.to_dates(at).tz_localize(None).to_numpy().astype("datetime64[D]")
-        for at in (places, places + driver.reach)
-    )
-    if driver.reach and labels.calendar.unit == "year":  # A month counts whole, on whichever day.
-        first, last = (a.astype("datetime64[M]").astype(a.dtype) for a in (first, last))
-    country, _, region = driver.country.upper().replace("_", "-").partition("-")
-    years = range(first.min().item().year, last.max().item().year + 1)
-    try:
-        named = holidays.country_holidays(country, region or None, years=years)
-    except NotImplementedError:
-        raise ValueError(
-            f"There are no holidays for {driver.country!r}. Give an ISO code, as in "
-            f"{option('holidays', 'US')} or {option('holidays', 'DE-BY')}."
-        ) from None
-    days = np.array(sorted(named), "datetime64[D]")
-    counts = days.searchsorted(np.maximum(last, first + 1)) - days.searchsorted(first)
-    return counts[back].reshape(x.shape).astype(float)

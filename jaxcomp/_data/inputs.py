@@ -11,7 +11,16 @@ import numpy as np
 
 from jaxcomp._data import covariates as drivers
 from jaxcomp._data.calendar import encode
-from jaxcomp._data.labels import YEARS, Dataset, Labels, dtype_kind, guess_unit, is_dates
+from jaxcomp._data.grid import grid_of
+from jaxcomp._data.labels import (
+    YEARS,
+    Alteration,
+    Dataset,
+    Labels,
+    dtype_kind,
+    guess_unit,
+    is_dates,
+)
 from jaxcomp._data.series import Data
 from jaxcomp._data.validation import check_data, find_stray, numbers
 
@@ -71,12 +80,10 @@ def gather(x: Inputs, y: Any, y_error: Any = None, covariates: Any = None) -> Da
         given = x
     elif not _is_pandas(x):
         raise ValueError("Give both x and y, or a pandas object, or the result of `read`.")
-    elif np.ndim(y_error) and not x.index.is_monotonic_increasing:
-        raise ValueError("With y_error, sort the rows first, or pass x and y apart.")
-    elif covariates is None or named:
-        return read(x, y=y, covariates=covariates)
     else:
-        return _joined(x, y, covariates)
+        return _of_a_table(x, y, y_error, covariates, named)
+    if y_error is not None:
+        given = dataclasses.replace(given, y_error=_values(y_error))
     if covariates is None or (named and not covariates):
         return given
     if given.labels.drivers or isinstance(x, Dataset):
@@ -91,21 +98,27 @@ def gather(x: Inputs, y: Any, y_error: Any = None, covariates: Any = None) -> Da
 def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[Data, bool, Labels]:
     """The arguments of `search` as checked arrays, whether they are a batch, and their labels."""
     given = gather(x, y, y_error)
-    errors = given.y_error if y_error is None else _values(y_error)
-    data, batched = check_data(given.x, given.y, errors, ids=given.labels.ids)
+    data, batched = check_data(given.x, given.y, given.y_error, ids=given.labels.ids)
     labels = dataclasses.replace(given.labels, log=bool(log))
     if labels.unit is None and data.x.shape[-1] == 1:
         labels = dataclasses.replace(labels, unit=_unit_of(labels.x[0], data))
     if not given.notes and data.x.shape[-1] == 1:  # `read` has looked at the others.
         points = data.x[: None if data.x.strides[0] else 1, :, 0]
-        if stray := find_stray(points):
-            warnings.warn(
+        # Among uneven numbers, a far one may be there by design.
+        if (stray := find_stray(points)) and (labels.calendar or _is_even(points, stray)):
+            raise ValueError(
                 f"x is {labels.place(points[stray])} at position {stray[1]}"
                 f"{f' of series {stray[0]}' * (len(points) > 1)}, far from the rest. One stray x "
-                "can ruin a fit: correct it, or drop that point.",
-                stacklevel=4,
+                "ruins a fit: correct it, or drop that point."
             )
     return _to_log(data, batched, labels) if log else data, batched, labels
+
+
+def _is_even(points: np.ndarray, stray: tuple[int, int]) -> bool:
+    """Whether the rest of that series nearly fills a grid."""
+    rest = np.delete(points[stray[0]], stray[1])
+    grid = grid_of(rest[~np.isnan(rest)])
+    return bool(grid.found and grid.cells[-1] < 1.2 * len(grid.cells))
 
 
 def _unit_of(name: str, data: Data) -> str | None:
@@ -142,6 +155,32 @@ def _holds_dates(column: Any) -> bool:
     return hasattr(first, "year")
 
 
+def _of_a_table(table: Any, y: str | None, y_error: Any, covariates: Any, named: bool) -> Dataset:
+    """Reading puts the rows in order, and the error bars follow theirs."""
+    if (name := getattr(y_error, "name", None)) in getattr(table, "columns", ()) and name != y:
+        table = table.drop(columns=name) if table[name].equals(y_error) else table
+    if covariates is None or named:
+        given = read(table, y=y, covariates=covariates)
+    else:
+        given = _joined(table, y, covariates)
+    for note in given.notes:
+        if isinstance(note, Alteration):
+            warnings.warn(note, stacklevel=5)
+    if np.ndim(y_error):
+        if (
+            _is_pandas(y_error)
+            and y_error.index.is_unique
+            and table.index.isin(y_error.index).all()
+        ):
+            y_error = y_error.loc[table.index]
+        y_error = np.asarray(_values(y_error))
+        if y_error.shape[-1] != len(table):
+            raise ValueError(f"y_error needs a value for each of the {len(table):,} rows.")
+        # Rows that only covariates have come last, and need none.
+        y_error = y_error.take(given.rows, -1, mode="clip")
+    return dataclasses.replace(given, y_error=y_error)
+
+
 def _joined(data: Any, y: str | None, covariates: Any) -> Dataset:
     """A pandas object with covariates beside it. Those that have an index may reach further."""
     import pandas as pd
@@ -151,7 +190,7 @@ def _joined(data: Any, y: str | None, covariates: Any) -> Dataset:
     if not _is_pandas(covariates) and any(np.shape(c) != (len(frame),) for c in columns.values()):
         raise ValueError(f"Each covariate needs a value for each of the {len(frame):,} rows.")
     others = pd.DataFrame(columns, None if _is_pandas(covariates) else frame.index)
-    both = pd.concat([frame, others], axis=1).rename_axis(frame.index.names)
+    both = pd.concat([frame, others], axis=1, sort=False).rename_axis(frame.index.names)
     return read(both, y=y, covariates=list(columns))
 
 

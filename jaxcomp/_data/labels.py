@@ -1,12 +1,14 @@
 """What the numbers of a fit stand for: names, dates and units. The engine never sees these."""
 
+import contextlib
 import dataclasses
+import datetime
 import re
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jaxcomp._data.calendar import Calendar
+from jaxcomp._data.calendar import Calendar, encode
 from jaxcomp._data.grid import spacing_of
 from jaxcomp._support.text import number
 
@@ -33,7 +35,8 @@ class Driver:
     name: str
     levels: tuple[str, ...] = ()  # Of a category, with the commonest first.
     country: str = ""  # Whose holidays it counts,
-    reach: float = 0.0  # over this stretch of x from each point, or else on its day.
+    reach: float = 0.0  # over this stretch of x from each point (back, if negative), or on its day,
+    feast: str = ""  # and of those, the only one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Labels:
     unit: str | None = None  # Of x: the calendar's, "year" for decimal years, or "second".
     log: bool = False
     drivers: tuple[Driver, ...] = ()
+    reading: str = dataclasses.field(default="{}", compare=False)  # `read`'s options, as JSON
 
     @property
     def fitted(self) -> str:
@@ -90,11 +94,42 @@ class Labels:
         """The engine's x as the user knows it: dates if dates came in."""
         return self.calendar.to_dates(x) if self.calendar else x
 
+    def places(self, other: "Dataset") -> np.ndarray:
+        """The x that other dated data have on this calendar."""
+        assert other.labels.calendar is not None
+        dates = other.labels.calendar.to_dates(np.ravel(other.x))
+        if other.clock is not None and self.calendar and not self.calendar.elapsed:
+            dates = other.clock.ravel()
+        return np.reshape(self.to_numbers(dates), np.shape(other.x))
+
+    def step(self, x: np.ndarray) -> float:
+        """The usual distance between one series' x."""
+        return self.calendar.step(x) if self.calendar else spacing_of(x)
+
     def future(self, x: np.ndarray, horizon: int) -> np.ndarray:
         """The next `horizon` inputs after one series' x."""
-        if self.calendar:
-            return self.calendar.future(x, horizon)
-        return x.max() + spacing_of(x) * np.arange(1, horizon + 1)
+        if not self.calendar:
+            return x.max() + spacing_of(x) * np.arange(1, horizon + 1)
+        if self.calendar.unit != "year" and len(x) > 2 and self.days(self.step(x)) >= 28:
+            own, places = encode(self.calendar.to_dates(x))  # Months, in a batch of days.
+            if own.unit == "year":
+                return self.calendar.to_numbers(own.to_dates(own.future(places, horizon)))
+        return self.calendar.future(x, horizon)
+
+    def length(self, given: Any) -> float:
+        """A distance along x, from a number, a duration or text such as "12 months"; else NaN."""
+        if isinstance(given, np.timedelta64 | datetime.timedelta):
+            given = f"{np.timedelta64(given) / np.timedelta64(1, 's')} seconds"
+        with contextlib.suppress(ValueError, TypeError):
+            return float(given)
+        if not (match := re.fullmatch(r"(\d+\.?\d*)? ?([a-z]+?)s?", str(given).strip().lower())):
+            return np.nan
+        seconds = float(match[1] or 1) * (_SECONDS | {"quarter": _SECONDS["year"] / 4}).get(
+            match[2], np.nan
+        )
+        if self.unit is None and not np.isnan(seconds):
+            raise ValueError(f"x is not dates, so {given!r} has no length. Give a number.")
+        return float(f"{seconds / _SECONDS['day'] / self.days(1):.7g}") if self.unit else np.nan
 
     def natural_periods(self) -> tuple[float, ...]:
         """The lengths in x of a day, week, month and year, where the calendar can show them."""
@@ -173,6 +208,13 @@ class Dataset:
     y_error: Any = None
     notes: tuple[str, ...] = ()
     covariates: Any = None  # (..., n, drivers)
+    bounds: Any = None  # see `Data`
+    rows: Any = None  # of the table, for each point
+    clock: Any = None  # each point's local time, where the table had offsets from UTC
+
+
+class Alteration(str):
+    """A note on something that reading has changed in the data."""
 
 
 def dtype_kind(x: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from jaxcomp._data import transform
 from jaxcomp._data.grid import Grid, find_grid
 from jaxcomp._support.numerics import A, largest
 
@@ -19,18 +20,33 @@ class Data(NamedTuple):
     x: np.ndarray  # (batch, n, columns)
     y: np.ndarray  # (batch, n)
     y_error: np.ndarray | None = None
+    bounds: np.ndarray | None = None  # (batch, 2): the least and the most that y can be, or NaN
+    basis: np.ndarray | None = None  # (batch, n, p): see `Design`
 
     def rows(self, index: np.ndarray | slice | int) -> "Data":
-        errors = None if self.y_error is None else self.y_error[index]
-        return Data(self.x[index], self.y[index], errors)
+        return Data._make(None if part is None else part[index] for part in self)
 
-    def read_as(self, shift: np.ndarray, odd: np.ndarray | bool = False) -> "Data":
-        """Without the odd points, and as log(y + shift) in each series whose shift is not NaN."""
-        y, logs = np.where(odd, np.nan, self.y), ~np.isnan(shift)[:, None]
-        moved = np.where(logs, y + shift[:, None], 1)
-        # Error bars follow to first order.
-        errors = None if self.y_error is None else self.y_error / np.nan_to_num(moved, nan=1)
-        return Data(self.x, np.where(logs, np.log(moved), y), errors)
+    def without(self, points: np.ndarray) -> "Data":
+        return self._replace(y=np.where(points, np.nan, self.y)) if points.any() else self
+
+    def read_as(self, edges: np.ndarray) -> "Data":
+        """Under each series' transform. Error bars follow to first order."""
+        if np.isnan(edges).all():
+            return self
+        errors = None if self.y_error is None else self.y_error * transform.jacobian(edges, self.y)
+        return self._replace(y=transform.forward(edges, self.y), y_error=errors, bounds=None)
+
+    def before_launch(self) -> np.ndarray:
+        """The zeros that open a series, if later ones are too rare to explain them."""
+        x, zero, above = self.x[..., 0], self.y == 0, self.y > 0
+        if not zero.any() or self.x.shape[-1] > 1:
+            return np.zeros_like(zero)
+        idle = zero & (x < np.min(x, 1, where=above, initial=np.inf, keepdims=True))
+        count, later, rests = idle.sum(1), above.sum(1), (zero & ~idle).sum(1)
+        chance = ((rests + 1) / (later + rests + 2)) ** count
+        varies = np.min(self.y, 1, where=above, initial=np.inf) < np.fmax.reduce(self.y, 1)
+        enough = (count >= 3) & (later >= 8) & varies & ~(self.y < 0).any(1)
+        return np.asarray(idle & (enough & (chance < 1e-3))[:, None])
 
 
 class Frame(NamedTuple, Generic[A]):
@@ -49,6 +65,7 @@ class Series(NamedTuple, Generic[A]):
     grid: Grid[A]
     frame: Frame[A]
     level: A  # 1 if the mean is unknown and integrated out, else 0
+    basis: A | None = None  # (p, n): columns whose coefficients are integrated out
 
 
 class Heights(NamedTuple, Generic[A]):

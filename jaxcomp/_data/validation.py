@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
+from jaxcomp._support.options import option
 
 MAX_POINTS = 200_000
 MAX_SERIES = 10_000_000
@@ -86,6 +88,28 @@ def check_data(
     errors = None if y_error is None else _check_errors(y_error, values)
     points = np.broadcast_to(points.copy(), (batch, n, points.shape[-1]))
     return Data(points, values, errors), batched
+
+
+def check_bounds(data: Data, bounds: Any, labels: Labels) -> Data:
+    """With bounds (2,) or (batch, 2), of which either end may be None."""
+    if bounds is None:
+        return data
+    try:
+        ends = np.broadcast_to(np.array(bounds, float, ndmin=1), (len(data.y), 2))
+    except (TypeError, ValueError):
+        ends = None
+    if ends is None or np.shape(bounds)[-1:] != (2,) or (ends[:, 0] >= ends[:, 1]).any():
+        raise ValueError(f"bounds is (low, high), of which either may be None; got {bounds!r}.")
+    y = np.exp(data.y) if labels.log else data.y
+    slack = 1e-12 * abs(y) * labels.log  # For the way through a logarithm and back.
+    if (beyond := (y + slack < ends[:, :1]) | (y - slack > ends[:, 1:])).any():
+        row, i = np.argwhere(beyond)[0]
+        raise ValueError(
+            f"{labels.ids[row] if labels.ids else labels.y} is {y[row, i]:g} at "
+            f"{labels.place(data.x[row, i, 0])}, which is beyond its bounds. Correct it, or fit "
+            f"with wider {option('bounds')}"
+        )
+    return data._replace(bounds=np.where(np.isinf(ends), np.nan, ends))
 
 
 def check_new_points(x_new: ArrayLike, data: Data, batched: bool) -> np.ndarray:

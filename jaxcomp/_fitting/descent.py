@@ -1,5 +1,7 @@
 """One lane's descent, as a pure init and step pair for any optax optimiser."""
 
+import hashlib
+import re
 from functools import partial
 from typing import Generic, NamedTuple
 
@@ -90,6 +92,22 @@ def slowness(optimizer: optax.GradientTransformation | None) -> int:
         return 1
     state = jax.eval_shape(optimizer.init, jax.ShapeDtypeStruct((1,), jnp.float32))
     return 1 if _newton_states(state) else 15
+
+
+def signature(optimizer: optax.GradientTransformation | None) -> str:
+    """A digest of the program that one of its updates is, settings and all."""
+    if optimizer is None:
+        return ""
+    update, one = optax.with_extra_args_support(optimizer).update, jnp.ones(2, jnp.float32)
+
+    def first(theta: Array) -> object:
+        state, extra = optimizer.init(theta), {"grad": theta, "value_fn": jnp.sum}
+        if _newton_states(state):
+            extra = {"curvature": jnp.diag(theta), "lower": -one, "upper": one, "max_step": one}
+        return update(theta, state, theta, value=theta.sum(), **extra)
+
+    text = re.sub(r"0x[0-9a-f]+", "", str(jax.make_jaxpr(first)(one)))  # Without addresses.
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _newton_states(state: optax.OptState) -> list[NewtonState]:

@@ -108,9 +108,9 @@ def _subsample(series: Series) -> Series:
     spare = jnp.maximum(jnp.sum(~jnp.isnan(series.y)) - SUBSAMPLE, 0)
     picks = np.arange(SUBSAMPLE) + jnp.rint(spare * (ends / ends[-1])).astype(int)
     x, y, known_noise, cells = (a[picks] for a in (*series[:3], series.grid.cells))
-    return series._replace(
-        x=x, y=y, known_noise=known_noise, grid=series.grid._replace(cells=cells)
-    )
+    basis = None if series.basis is None else series.basis[:, picks]
+    grid = series.grid._replace(cells=cells)
+    return series._replace(x=x, y=y, known_noise=known_noise, grid=grid, basis=basis)
 
 
 @dataclass(frozen=True, init=False)

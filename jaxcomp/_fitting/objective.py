@@ -65,7 +65,8 @@ class Objective(NamedTuple):
     @property
     def points(self) -> Points:
         x, y, known_noise, grid = self.series[:4]
-        points = Points.of(self.inputs(x), y, known_noise)._replace(live=self.live)
+        points = Points.of(self.inputs(x), y, known_noise)
+        points = points._replace(live=self.live, basis=self.series.basis)
         if not self.solver.needs_grid:
             return points
         spacing = grid.spacing[0] * (1 if self.frame is None else self.frame.scale[0])
@@ -171,7 +172,10 @@ class Objective(NamedTuple):
             jnp.where(scaled & (limits.lower > OFF + 1), limits.lower - theta, -jnp.inf)
         )
         shift = jnp.clip(shift, floor, jnp.min(jnp.where(scaled, limits.upper - theta, jnp.inf)))
-        shift = jnp.where(jnp.any(self.series.known_noise > 0) | (n == 0), 0, shift)
+        # Error bars and basis columns are parts of C that do not scale.
+        basis = self.series.basis
+        fixed = jnp.any(self.series.known_noise > 0) | (False if basis is None else basis.any())
+        shift = jnp.where(fixed | (n == 0), 0, shift)
         theta = jnp.where(scaled, theta + shift, theta)
         moved = Score(score.quadratic * jnp.exp(-shift), score.log_det + n * shift)
         log_likelihood = moved.log_likelihood(n)

@@ -185,6 +185,7 @@ def condition(
     y_error: ArrayLike | None,
     level: float | None = None,
     mean: Mean = None,
+    basis: Array | None = None,
 ) -> Conditioned:
     """With a `level`, the mean is unknown, and has that variance."""
     inputs, values, errors = as_series(x, y, y_error)
@@ -196,7 +197,7 @@ def condition(
     # A search's fits, which come with a level, are read by the solver that made them.
     exact = n <= EXACT_UP_TO and level is None
     case = Case(tree, covariance.layout, n, 0, float32, even_noise=False, whitens=True, exact=exact)
-    return choose(case).condition(covariance, points)
+    return choose(case).condition(covariance, points._replace(basis=basis))
 
 
 def as_new_points(x_new: ArrayLike, x: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, ScalarFormatter
 
 from jaxcomp._analysis import forecast
 from jaxcomp._data.grid import grid_of
@@ -96,6 +97,8 @@ def finish(ax: Axes, fits: Fits) -> None:
 def tidy(ax: Axes, labels: Labels | None = None, ticks: int = 9) -> None:
     """A plain frame. With labels, the horizontal axis is x."""
     ax.spines[["top", "right"]].set_visible(False)
+    if isinstance(ax.yaxis.get_major_formatter(), ScalarFormatter):
+        ax.yaxis.set_major_formatter(FuncFormatter(_tick))
     if labels and labels.calendar:
         zone = ax.xaxis.get_units() if labels.calendar.zone else None
         locator = dates.AutoDateLocator(zone, minticks=2 if ticks < 9 else 4, maxticks=ticks)
@@ -103,6 +106,14 @@ def tidy(ax: Axes, labels: Labels | None = None, ticks: int = 9) -> None:
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
     elif labels:
         ax.locator_params("x", nbins=ticks - 1)
+        ax.ticklabel_format(axis="x", useOffset=False, scilimits=(-6, 12))
+
+
+def _tick(value: float, _: object) -> str:
+    """In full, with no factor or offset in a corner to be overlooked."""
+    sizes = (1e9, " billion"), (1e6, " million")
+    size, word = next((own for own in sizes if own[0] <= abs(value) < 1e12), (1, ""))
+    return f"{value / size + 0:,.10g}{word}".replace("-", "−")
 
 
 def along(labels: Labels, x: np.ndarray) -> np.ndarray:
@@ -118,7 +129,7 @@ def points(ax: Axes, fits: Fits, size: float = 10, **style: Any) -> None:
     ax.scatter(along(labels, x[:, 0]), shown, size / (1 + 2 * many), INK, **style)
     if (odd := fits.odd[0]).any():
         heights = np.exp(fits.data.y[0, odd]) if labels.log else fits.data.y[0, odd]
-        name = "odd, and left out" if "label" in style else None
+        name = "left out" if "label" in style else None
         places = along(labels, fits.data.x[0, odd, 0])
         ax.scatter(places, heights, 6 * size, "none", edgecolors=AHEAD, label=name)
 

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from jaxcomp._analysis.backtest import Backtest
 from jaxcomp._analysis.checks import check
-from jaxcomp._analysis.driven import predict_each
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.forecast import check_level, default_horizon, mixture, reach, tails, z_score
 from jaxcomp._analysis.parts import decompose
+from jaxcomp._analysis.prediction import predict_each
 from jaxcomp._present import drawing as draw
 from jaxcomp._present.drawing import AHEAD, FAINT, FIT, INK
 from jaxcomp._present.ranking import MEASURES, percent
@@ -91,7 +91,7 @@ def completions(fits: Fits, horizon: int | None, level: float, ax: Axes | None) 
     each = predict_each(fits, np.concatenate([past, ahead])[None, :, None], wanted)
     curves = each.mean[0, slots] + z * each.std[0, slots] * np.array([0, -1, 1])[:, None, None]
     # The scale follows the data and the winner, so that one wild rival does not flatten the rest.
-    seen = fits.modelled.y[0] + fits.offsets[0]
+    seen = fits.modelled.y[0]
     seen = np.concatenate([seen[~np.isnan(seen)], curves[:, 0].ravel()])
     curves, seen = fits.to_y(curves[None])[0], fits.to_y(seen[None])[0]
     columns = _columns(fits)

@@ -50,8 +50,8 @@ def _reasons(fits: Fits) -> dict[str, float]:
         date = words.dates(fits, change).get("date") or fits.labels.place(change.at)
         kind = _KINDS.get(change.kind) or f"{change.kind} {'up' if change.size > 0 else 'down'}"
         found[f"{kind} from {date}"] = 1 + (change.at - x[0]) / np.ptp(x)
-    if count := int(fits.odd.sum()):
-        latest = fits.data.x[0, fits.odd[0], 0].max()
+    if count := int((odd := fits.odd[0] & ~fits.idle[0]).sum()):
+        latest = fits.data.x[0, odd, 0].max()
         text = (
             "the last point is odd" if latest == x[-1] else f"{count} odd point{'s' * (count > 1)}"
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcomp._analysis.changes import odd_runs
+from jaxcomp._analysis.odd import odd_runs
 from jaxcomp._analysis.terms import factors_of, summarise
 from jaxcomp._grammar.trees import is_spectral
 from jaxcomp._records.fits import Fits
@@ -80,16 +80,21 @@ def weighting(fits: Fits) -> list[str]:
 
 
 def odd_points(fits: Fits, row: int = 0) -> list[str]:
-    """A sentence that names the points which were left out, if any were."""
-    x, odd = fits.data.x[row, :, 0], np.flatnonzero(fits.odd[row])
-    if not len(odd):
-        return []
+    """Sentences that name the points which were left out, if any were."""
+    x, idle, lines = fits.data.x[row, :, 0], fits.idle[row], []
+    if idle.any():
+        last = fits.labels.place(x[idle].max())
+        lines.append(
+            f"It had not begun by {last}, so its first {idle.sum():,} zeros were left out."
+        )
+    if not len(odd := np.flatnonzero(fits.odd[row] & ~idle)):
+        return lines
     places = [f"number {i + 1}" for i in odd if fits.columns > 1]
     for run in odd_runs(fits, row) if fits.columns == 1 else ():
         named = list(map(fits.labels.place, x[run]))
         places += named if len(run) <= _NAMED else [f"{named[0]} to {named[-1]}"]
     noun, verb = ("point", "is odd, and was") if len(odd) == 1 else ("points", "are odd, and were")
-    return [f"The {noun} at {listing(places)} {verb} left out of the fit."]
+    return [*lines, f"The {noun} at {listing(places)} {verb} left out of the fit."]
 
 
 def cut_short(fits: Fits) -> list[str]:

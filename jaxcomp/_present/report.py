@@ -24,6 +24,7 @@ from jaxcomp._support.phrases import to_digits
 from jaxcomp._support.text import number
 
 DETAILED = 10  # Series of a batch that get sections of their own.
+_POOR = 0.15  # By so much a backtest may fall short in coverage, or exceed a naive error.
 _ROWS = 1000  # Of any table.
 _WIDE, _NARROW = 9.0, 4.2  # Inches. A picture that has the second form shows it on a phone.
 
@@ -74,7 +75,7 @@ def write_report(
                 "row": row,
                 "name": fits.names[row] if batched else labels.y,
                 "extent": _extent(one),
-                "warnings": [*ranking.cut_short(one), *checks.warnings],
+                "warnings": [*_doubts(own), *ranking.cut_short(one), *checks.warnings],
                 "findings": [s for s in words.describe(one) if s not in ranking.cut_short(one)],
                 "sections": sections,
                 "method": [_checks(one, checks), *_candidates(one, horizon, level)],
@@ -159,11 +160,10 @@ def _findings(fits: Fits) -> list[Section]:
     picture = _pictures(findings.changes, fits) if changed or fits.odd.any() else ()
     if changed:
         sections.append(Section("Changes", [words.of_change(fits, c) for c in changed], picture))
-    if fits.odd.any():
-        odd = np.flatnonzero(fits.odd[0])
+    if len(odd := np.flatnonzero(fits.odd[0] & ~fits.idle[0])):
         odd = odd[np.argsort(fits.data.x[0, odd, 0], kind="stable")]
         x, y = fits.data.x[:, odd], fits.data.y[0, odd]
-        usual = forecast.mixture(fits, x, forecast.tails(0.95))[:, 0].T
+        usual = forecast.mixture(fits, x, forecast.tails(0.95), outliers=False)[:, 0].T
         rows = [
             (fits.labels.place(at), f"{seen:,.10g}", *to_digits(*own))
             for at, seen, own in zip(
@@ -171,7 +171,7 @@ def _findings(fits: Fits) -> list[Section]:
             )
         ]
         table = (fits.labels.x[0], "value", "usual", "lower", "upper"), rows
-        text = [*ranking.odd_points(fits), "The forecast does not allow for more like these."]
+        text = [*ranking.odd_points(fits), "Intervals allow for more, but for no long episode."]
         caption = "Each beside its usual value" * (len(rows) > 8)
         sections.append(Section("Odd points", text, () if changed else picture, table, caption))
     return sections
@@ -192,6 +192,24 @@ def _checks(fits: Fits, checks: Checks) -> Section:
             f"p {p_value}). Leave-one-out residuals are correlated even under a true model."
         )
     return Section("Checks", lines, _pictures(figures.residuals, fits, level, narrow=False))
+
+
+def _doubts(test: Backtest | None) -> list[str]:
+    """What a poor backtest says of the forecast."""
+    if test is None or test.table.empty:
+        return []
+    found, naive = [], min(test.naive_mae, test.seasonal_naive_mae)
+    if test.coverage < test.level - _POOR:
+        found.append(
+            f"In the backtest, the {100 * test.level:g}% intervals held only {test.coverage:.0%} "
+            "of what happened. Expect larger errors than they show."
+        )
+    if test.mae > (1 + _POOR) * naive:
+        found.append(
+            f"In the backtest, repeating past values did better than the forecast: a mean error of "
+            f"{number(naive)} against {number(test.mae)}."
+        )
+    return found
 
 
 def _test(fits: Fits, test: Backtest | None) -> list[Section]:

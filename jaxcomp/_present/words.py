@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcomp._analysis.changes import Change, changes
 from jaxcomp._analysis.cycles import Cycle
-from jaxcomp._analysis.effects import ASSERTED, curves, effects
+from jaxcomp._analysis.effects import ASSERTED, curves, effects, spikes
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.parts import decompose
 from jaxcomp._analysis.shape import Course, Profile, course, has_shape, profiles
@@ -22,13 +22,14 @@ from jaxcomp._support.phrases import measured, to_digits
 from jaxcomp._support.text import number
 
 _SURE = 0.95  # Below this, a sentence gives its probability.
+_STEPS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30.4, "quarter": 91.3, "year": 365.25}
 BRACKETS = "Ranges in brackets are 95% intervals."
 
 
 def describe(fits: Fits) -> list[str]:
     """The trend, the cycles, the changes, the drivers and the noise of a single series."""
     fitted, labels = Fitted.of(fits), fits.fitted_labels
-    if np.ptp(fitted.y) == 0 and not fits.offsets.any():
+    if np.ptp(fitted.y) == 0:
         height = fits.to_y(fitted.y[:1] + fitted.mean)[0]
         return [f"{labels.y} is constant, at {number(height)}.", *odd_points(fits)]
     driven, notes = of_effects(fits), [*odd_points(fits), *cut_short(fits)]
@@ -36,7 +37,7 @@ def describe(fits: Fits) -> list[str]:
         return [*_listing(fits, fitted), *driven, *evidence(fits), *notes]
     slow, cycles, changed = course(fits), profiles(fits), changes(fits)
     lines = [of_cycle(fits, cycle) for cycle in cycles] + [of_change(fits, c) for c in changed]
-    lines += driven
+    lines += [_of_spike(fits, *spike) for spike in spikes(fits)] + driven
     if slow.wandering >= ASSERTED:
         span = np.ptp(fitted.x)
         pace = "slowly" if slow.length > span else f"over about {labels.roughly(slow.length)}"
@@ -59,7 +60,7 @@ def of_cycle(fits: Fits, profile: Profile) -> str:
         trough = seasons.when(labels, profile.x[profile.heights[0].argmin()], cycle.period)
         flat = np.mean(profile.heights[1] < profile.heights[2].min()) > 0.45
         text += f", peaking {peak}" + f" and lowest {trough}" * (trough != peak and not flat)
-    text += f"{_chance(cycle.probability)}. From trough to peak it "
+    text += f"{_chance(cycle.probability)}. From trough to peak, {_named(fits)} "
     first, last = profile.first_swing, profile.swing
     apart = abs(last.value - first.value)
     if apart > max(0.15 * last.value, np.hypot(last.high - last.low, first.high - first.low) / 2):
@@ -67,6 +68,15 @@ def of_cycle(fits: Fits, profile: Profile) -> str:
         return f"{text}has {verb} from {_amount(fits, first)} to {_amount(fits, last)}."
     drift = ", and its shape drifts" * (profile.drifting >= ASSERTED)
     return f"{text}spans {_amount(fits, last)}{drift}."
+
+
+def _of_spike(fits: Fits, at: float, period: float, size: Size) -> str:
+    x, labels = fits.observed(0)[0][:, 0], fits.labels
+    return (
+        f"Every {labels.duration(period)}, as at {labels.place(x[abs(x - at).argmin()])}, "
+        f"{_named(fits)} has a {'spike' if size.value > 0 else 'dip'} of "
+        f"{measured(*size.mapped(lambda own: own * np.sign(size.value)))}."
+    )
 
 
 def period_of(labels: Labels, cycle: Cycle) -> str:
@@ -91,23 +101,30 @@ def of_change(fits: Fits, change: Change) -> str:
     amount = size.mapped(lambda x: x if up else -x)
     if change.kind == "episode":
         side = "above" if up else "below"
-        return f"In an episode {when} it ran {measured(*amount)} {side} its usual course{chance}."
+        typical = f" in the average {step}" if (step := _step(fits)) else " on average"
+        return (
+            f"In an episode {when}, {labels.y} ran {measured(*amount)} {side} its usual "
+            f"course{typical}{chance}."
+        )
     if change.kind == "step":
-        return f"It stepped {'up' if up else 'down'} by {measured(*amount)} {when}{chance}."
+        return (
+            f"The level of {_named(fits)} stepped {'up' if up else 'down'} by {measured(*amount)} "
+            f"{when}{chance}."
+        )
     if change.kind == "slope":
         per, length = labels.rate_unit(np.ptp(fits.observed(0)[0]))
         rate = measured(*amount.mapped(lambda x: x * length), f" per {per}")
-        return f"Its slope turned {'up' if up else 'down'} by {rate} {when}{chance}."
+        return f"The slope of {labels.y} turned {'up' if up else 'down'} by {rate} {when}{chance}."
     if change.kind == "noise":
         return (
-            f"It was {'noisier' if up else 'calmer'} {when}: the standard deviation "
-            f"{'rose' if up else 'fell'} by {measured(*amount)}{chance}."
+            f"It was {'noisier' if up else 'calmer'} {when}: the standard deviation of "
+            f"{_named(fits)} {'rose' if up else 'fell'} by {measured(*amount)}{chance}."
         )
     return f"Its pattern changed {when}{chance}."
 
 
 def of_effects(fits: Fits) -> list[str]:
-    lines, y, found = [], fits.labels.y, effects(fits)
+    lines, y, found = [], _named(fits), effects(fits)
     for i, driver in enumerate(fits.labels.drivers):
         flag = np.isin(fits.covariates[0, ~np.isnan(fits.data.y[0]), i], (0, 1)).all()
         for level in driver.levels[1:] if driver.levels else [None]:
@@ -117,6 +134,8 @@ def of_effects(fits: Fits) -> list[str]:
                 where = f"where {driver.name} is {level} and not {effect.against}"
             else:
                 where = f"with {driver.name}" if flag else f"for each unit of {driver.name}"
+            if driver.feast and not size.clear:
+                continue
             if math.isnan(size.value):
                 lines.append(f"The data have no contrast to show what {y} does {where}.")
             elif effect.curved >= ASSERTED:
@@ -127,7 +146,9 @@ def of_effects(fits: Fits) -> list[str]:
             elif size.clear:
                 amount = measured(*size.mapped(np.abs))
                 side = "higher" if size.value > 0 else "lower"
-                lines.append(f"{y} is {amount} {side} {where}{chance}.")
+                subject = y if y == fits.labels.y else y[0].upper() + y[1:]
+                besides = ", beyond the effect of any holiday" * bool(driver.feast)
+                lines.append(f"{subject} is {amount} {side} {where}{besides}{chance}.")
             else:
                 _, low, high = to_digits(*size)
                 lines.append(f"The data show no clear effect {where} ({low} to {high}).")
@@ -142,15 +163,31 @@ def dates(fits: Fits, change: Change) -> dict[str, str]:
     return {"date": fits.labels.place(_first(fits, change.at))} | last
 
 
+def _step(fits: Fits) -> str | None:
+    """The period of the calendar that each point stands for, if there is one."""
+    labels = fits.labels
+    if labels.calendar is None:
+        return None
+    step = labels.step(fits.observed(0)[0][:, 0])
+    days = 1 if labels.unit == "weekday" and step == 1 else labels.days(step)
+    return next((name for name, length in _STEPS.items() if abs(days / length - 1) < 0.05), None)
+
+
+def _named(fits: Fits) -> str:
+    """What a size is of, as in "monthly sales"."""
+    step = _step(fits)
+    return f"{step.replace('day', 'dai')}ly {fits.labels.y}" if step else fits.labels.y
+
+
 def _turn(fits: Fits, driver: int) -> str:
     """Where a curved effect clearly turns round, if it does."""
     curve = curves(fits)[driver]
-    mean, lower, upper = curve.effect
-    turns = {"highest": (lower.max() > upper[[0, -1]].max(), mean.argmax())}
-    turns["lowest"] = upper.min() < lower[[0, -1]].min(), mean.argmin()
-    for word, (clear, place) in turns.items():
-        if clear:
-            at, reach = curve.values[place], np.ptp(curve.values) / 8
+    _, lower, upper = curve.effect
+    for word, side in ("highest", 1), ("lowest", -1):
+        worst, best = np.sort([side * lower, side * upper], 0)
+        if worst.max() > best[[0, -1]].max():
+            # The top is flat, so this is the middle of where it could be.
+            at, reach = np.median(curve.values[best >= worst.max()]), np.ptp(curve.values) / 8
             return f", and {word} at about {to_digits(at, at - reach, at + reach)[0]}"
     return ""
 
@@ -190,7 +227,7 @@ def _noise(fits: Fits, slow: Course) -> str:
     first, last = (number(float(f"{size:.2g}")) + mark for size in sizes)
     size = f"of {last}" if np.ptp(sizes) < 0.2 * sizes.max() else f"going from {first} to {last}"
     size += " beyond the error bars" * (fits.data.y_error is not None)
-    return f"The noise has a standard deviation {size}."
+    return f"The noise in {_named(fits)} has a standard deviation {size}."
 
 
 def _amount(fits: Fits, size: Size) -> str:
@@ -199,11 +236,11 @@ def _amount(fits: Fits, size: Size) -> str:
 
 
 def relative(fits: Fits, sizes: np.ndarray) -> tuple[np.ndarray, str]:
-    """Differences of logarithms as percentages or, with a shift, as those of y at its mean."""
+    """Differences of logarithms as percentages, and any others as y's on average."""
     if not fits.logs[0]:
         return sizes, ""
-    if fits.shift[0] > 0:
-        return sizes * (np.nanmean(fits.data.y) + fits.shift[0]), ""
+    if not fits.relative:
+        return sizes * fits.slope(fits.observed(0, modelled=True)[1]).mean(), ""
     return 100 * np.expm1(np.minimum(sizes, 600)), "%"
 
 

@@ -30,10 +30,11 @@ class Checkpoint:
         data: Data,
         trees: Sequence[Kernel],
         settings: Settings,
+        optimizer: str,
     ) -> None:
         self.folder, self.data, self.settings = Path(folder), data, settings
         self.folder.mkdir(parents=True, exist_ok=True)
-        job = describe(data, trees, settings)
+        job = describe(data, trees, settings) | {"optimizer": optimizer}
         manifest = self.folder / "job.json"
         if not manifest.exists():
             write_atomically(manifest, json.dumps({"format": FORMAT, "job": job}).encode())

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxcomp._data import returns, transform
 from jaxcomp._data.covariates import Covariates
-from jaxcomp._data.design import Design
+from jaxcomp._data.design import Design, columns_of
 from jaxcomp._data.labels import Labels
-from jaxcomp._data.series import Data
+from jaxcomp._data.series import Data, scale_heights
 from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.params import Params, index_of
 from jaxcomp._kernels.prior import NO_PRIOR, Stated, free_parameters
@@ -30,7 +31,10 @@ ARRAYS = {
     "odd": 2,
     "cut_short": 2,
     "effective_draws": 3,
+    "ceiling": 3,
+    "spikes": 3,
 }
+BY_SLOT = "tree_index", "values", "log_likelihood", "status", "log_evidence", "effective_draws"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +52,7 @@ class Settings:
     max_depth: int = 0  # discover
     stated: Stated = NO_PRIOR
     robust: bool = False  # whether odd points are left out
-    weighs_log: bool = False  # whether each series may be read as its logarithm
+    weighs_log: bool = False  # whether each series may be read under a transform
     nonnegative: bool | None = False  # whether forecasts stop at 0; None is for counts alone
     tempered: bool = False  # whether it has the weights of a `discover` of format 1
 
@@ -81,12 +85,12 @@ class Fits:
     status: np.ndarray  # (batch, slots)
     log_evidence: np.ndarray  # (batch, slots); NaN unless that is the criterion
     effective_draws: np.ndarray  # (batch, slots); NaN where the evidence is not from draws
-    shift: np.ndarray  # (batch,): where it is not NaN, the fits are of log(y + shift)
+    shift: np.ndarray  # (batch,): the fits are of log(y + shift) − log(ceiling − y), without the
+    ceiling: np.ndarray  # term of one that is NaN, or with neither of y: see `transform`
     odd: np.ndarray  # (batch, n): the points that were left out
+    spikes: np.ndarray  # (batch, MOST, 3): those that come round: see `returns`
     cut_short: np.ndarray  # (batch,): whether time or an interrupt ended the search
     covariates: np.ndarray  # (batch, n, drivers)
-    # (batch, p): the trees were fitted to y less these times the columns of the drivers' `Design`.
-    coefficients: np.ndarray
     ahead: Covariates | None = None  # more of their values, which were given for one prediction
     settings: Settings = field(default_factory=Settings)
     paths: tuple[tuple[tuple[str, float], ...], ...] = ()  # discover: (tree, BIC) at each depth
@@ -109,10 +113,11 @@ class Fits:
             log_evidence=np.full(shape, -np.inf if evidence else np.nan),
             effective_draws=np.full(shape, np.nan, np.float32),
             shift=np.full(len(data.y), np.nan),
+            ceiling=np.full(len(data.y), np.nan),
             odd=np.zeros(data.y.shape, bool),
+            spikes=np.full((len(data.y), returns.MOST, 3), np.nan),
             cut_short=np.zeros(len(data.y), bool),
             covariates=np.zeros((*data.y.shape, 0)),
-            coefficients=np.zeros((len(data.y), 0)),
             settings=settings,
         )
 
@@ -188,14 +193,29 @@ class Fits:
     @cached_property
     def modelled(self) -> Data:
         """The data as the trees were fitted to them."""
-        data = self.undriven
-        return data._replace(y=np.where(self.odd, np.nan, data.y)) if self.odd.any() else data
+        return self.transformed.without(self.odd)
 
     @cached_property
-    def undriven(self) -> Data:
-        """The same, but with the odd points."""
-        data = self.data if np.isnan(self.shift).all() else self.data.read_as(self.shift)
-        return data._replace(y=data.y - self.offsets) if self.driven else data
+    def transformed(self) -> Data:
+        """The same, but with the outliers."""
+        data = self.data.without(self.idle).read_as(np.column_stack([-self.shift, self.ceiling]))
+        basis = self.basis_at(data.x, self.covariates)
+        return data if basis is None else data._replace(basis=basis)
+
+    def basis_at(self, x: np.ndarray, covariates: np.ndarray) -> np.ndarray | None:
+        """The columns (batch, m, p) of the drivers at their values, and then of any spikes."""
+        driven = columns_of(self.designs, covariates) if self.driven else None
+        return returns.with_spikes(driven, self.spikes, x)
+
+    @cached_property
+    def idle(self) -> np.ndarray:
+        """Those of the odd points that are zeros before a launch."""
+        return self.odd & self.data.before_launch() if self.odd.any() else self.odd
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """Of each modelled series: the unit of its basis columns' coefficients."""
+        return scale_heights(self.modelled.y, np.zeros(1), self.settings.center)[2].scale
 
     @property
     def driven(self) -> bool:
@@ -208,21 +228,20 @@ class Fits:
         drivers = self.labels.drivers
         return [Design(drivers, z[s] if s.any() else np.zeros_like(z[:1])) for z, s in each]
 
-    def columns_of(self, row: int) -> np.ndarray:
-        """One series' design at its own points, (n, p)."""
-        return np.nan_to_num(self.designs[row](self.covariates[row]))
-
     @cached_property
-    def offsets(self) -> np.ndarray:
-        """What was taken from y for the drivers, (batch, n)."""
-        if not self.driven:
-            return np.zeros(self.data.y.shape)
-        return np.array([self.columns_of(row) @ own for row, own in enumerate(self.coefficients)])
+    def edges(self) -> np.ndarray:
+        """Of each series' transform, which is the user's logarithm or the search's own."""
+        return np.column_stack([np.where(self.labels.log, 0, -self.shift), self.ceiling])
 
     @property
     def logs(self) -> np.ndarray:
-        """Which series' fits are of a logarithm, the user's or the search's own."""
-        return self.labels.log | ~np.isnan(self.shift)
+        """Which series have one."""
+        return np.asarray(~np.isnan(self.edges).all(1))
+
+    @property
+    def relative(self) -> bool:
+        """Whether a single series' is the plain logarithm, whose differences are percentages."""
+        return bool(self.edges[0, 0] == 0 and np.isnan(self.ceiling[0]))
 
     @property
     def fitted_labels(self) -> Labels:
@@ -231,9 +250,16 @@ class Fits:
 
     def to_y(self, values: np.ndarray) -> np.ndarray:
         """Modelled values (batch, ...) in the user's units."""
-        each = (slice(None), *[None] * (values.ndim - 1))
-        raised = np.exp(np.minimum(values, 700)) - np.nan_to_num(self.shift)[each]
-        return np.where(self.logs[each], raised, values)
+        return transform.inverse(self.edges, values)
+
+    def slope(self, heights: np.ndarray) -> np.ndarray:
+        """Of a single series' y, at some modelled heights."""
+        return np.asarray(1 / transform.jacobian(self.edges, self.to_y(heights[None]))[0])
+
+    def rise(self, heights: np.ndarray, by: ArrayLike) -> np.ndarray:
+        """What its y gains on average, if those all move by some amounts."""
+        raised = self.to_y(np.add.outer(by, heights)[None])[0]
+        return np.asarray((raised - self.to_y(heights[None])[0]).mean(-1))
 
     def tree(self, row: int, slot: int) -> Kernel:
         return self.trees[self.tree_index[row, slot]]
@@ -250,10 +276,15 @@ class Fits:
         self, row: int, modelled: bool = False
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """x (n, columns), y and the error bars of one series, in order, with no missing point."""
-        x, y, errors = (self.modelled if modelled else self.data).rows(row)
-        seen = np.flatnonzero(~np.isnan(y))
-        seen = seen[np.argsort(x[seen, 0], kind="stable")] if self.columns == 1 else seen
+        x, y, errors, *_ = (self.modelled if modelled else self.data).rows(row)
+        seen = self.order(row, modelled)
         return x[seen], y[seen], np.zeros(len(seen)) if errors is None else errors[seen]
+
+    def order(self, row: int, modelled: bool = False) -> np.ndarray:
+        """Where those points are in the data."""
+        x, y, *_ = (self.modelled if modelled else self.data).rows(row)
+        seen = np.flatnonzero(~np.isnan(y))
+        return seen[np.argsort(x[seen, 0], kind="stable")] if self.columns == 1 else seen
 
     def rows(self, index: np.ndarray | slice | int) -> "Fits":
         """Some of the series, with only the trees that they use. An integer gives no batch."""
@@ -271,7 +302,6 @@ class Fits:
             data=self.data.rows(rows),
             covariates=self.covariates[rows],
             ahead=self.ahead and self.ahead.rows(rows),
-            coefficients=self.coefficients[rows],
             paths=tuple(self.paths[i] for i in rows) if self.paths else (),
             labels=self.labels.select(chosen),
             batched=self.batched and chosen.ndim > 0,
@@ -295,7 +325,7 @@ def merge(data: Data, parts: Sequence[Share], trees: Sequence[Kernel], settings:
         renumber = np.array([*(number[tree] for tree in part.trees), -1])
         width = whole.values.shape[-1]
         for name, array in (part.arrays | {"tree_index": renumber[part.tree_index]}).items():
-            array = array[:, :, :width] if array.ndim > 2 else array
+            array = array[:, :, :width] if name == "values" else array
             whole.arrays[name][np.ix_(rows, *map(np.arange, array.shape[1:]))] = array
         paths |= dict(zip(rows.tolist(), part.paths, strict=False))
     listed = tuple(paths.get(row, ()) for row in range(len(whole))) if any(paths.values()) else ()

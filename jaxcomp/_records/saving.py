@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from jaxcomp._data.calendar import Calendar
-from jaxcomp._data.design import width
 from jaxcomp._data.labels import Driver, Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
@@ -22,16 +21,16 @@ from jaxcomp._support.files import write_atomically
 from jaxcomp._support.status import Status
 
 FORMAT, VERSION = "jaxcomp-result", 3
-_DRIVEN = ("covariates", "coefficients")
 _DAMAGE = (ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, MemoryError)
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError, OSError)
 
 
 def save(path: str | os.PathLike[str], fits: Fits) -> None:
-    x, y, y_error = fits.data
+    x, y, y_error, bounds, _ = fits.data
     arrays: dict[str, Any] = fits.arrays | {"x": x[:1] if (x == x[:1]).all() else x, "y": y}
     arrays |= {} if y_error is None else {"y_error": y_error}
-    arrays |= {name: getattr(fits, name) for name in _DRIVEN if fits.driven}
+    arrays |= {} if bounds is None else {"bounds": bounds}
+    arrays |= {"covariates": fits.covariates} if fits.driven else {}
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -87,23 +86,24 @@ def load(path: str | os.PathLike[str]) -> Fits:
 def _assemble(
     header: dict[str, Any], trees: tuple[Kernel, ...], arrays: dict[str, np.ndarray]
 ) -> Fits:
-    y, y_error = arrays["y"], arrays.get("y_error")
+    y, y_error, bounds = arrays["y"], arrays.get("y_error"), arrays.get("bounds")
     x = np.broadcast_to(arrays["x"], (*y.shape, arrays["x"].shape[2]))
     calendar = header["labels"]["calendar"] and _record(Calendar, header["labels"]["calendar"])
     drivers = [_record(Driver, driver) for driver in header["labels"].get("drivers", ())]
     labels = _record(Labels, header["labels"] | {"calendar": calendar, "drivers": drivers})
     fits = dataclasses.replace(
-        Fits.stored(Data(x, y, y_error), trees, Settings.from_json(header["settings"]), arrays),
+        Fits.stored(
+            Data(x, y, y_error, bounds), trees, Settings.from_json(header["settings"]), arrays
+        ),
         paths=tuple(tuple((tree, bic) for tree, bic in path) for path in header["paths"]),
         labels=labels,
         batched=bool(header["batched"]),
     )
     batch = len(y)
     if drivers:
-        covariates, coefficients = (arrays[name] for name in _DRIVEN)
-        _require(covariates.shape == (*y.shape, len(drivers)))
-        _require(coefficients.shape == (batch, width(drivers)))
-        fits = dataclasses.replace(fits, covariates=covariates, coefficients=coefficients)
+        _require(arrays["covariates"].shape == (*y.shape, len(drivers)))
+        fits = dataclasses.replace(fits, covariates=arrays["covariates"])
+    _require(bounds is None or bounds.shape == (batch, 2))
     _require(all(array.dtype.kind in "fib" for array in arrays.values()))
     _require(y.ndim == 2 and (y_error is None or y_error.shape == y.shape))
     _require(all(name in arrays for name, since in ARRAYS.items() if since <= header["version"]))

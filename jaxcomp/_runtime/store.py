@@ -94,8 +94,21 @@ def folder() -> Path | None:
         # Loading a program runs its code. Windows gives each user's cache folder to them alone.
         private = os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
         if private and os.access(place, os.W_OK):
+            if os.name != "nt" and status.st_mode & 0o077:  # Others could reach its files.
+                for path in place.iterdir():
+                    if path.lstat().st_mode & 0o022 or path.lstat().st_uid != os.getuid():
+                        path.unlink()
+                place.chmod(0o700)
             return place
     return None
+
+
+def discard(name: str) -> bool:
+    """Remove what JAX keeps here under a program's name, and say whether there was any."""
+    found = list(place.glob(f"{name}-*-cache")) if (place := folder()) else []
+    for path in found:
+        path.unlink(missing_ok=True)
+    return bool(found)
 
 
 def _limit() -> float:

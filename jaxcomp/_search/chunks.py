@@ -21,6 +21,7 @@ from jaxcomp._data.series import (
     sorting,
     standardise,
 )
+from jaxcomp._data.transform import no_edges
 from jaxcomp._fitting import coordinates, periods
 from jaxcomp._fitting.limits import Limits, PriorTable, Rule
 from jaxcomp._fitting.model import WHOLE, Problem
@@ -111,7 +112,7 @@ class Chunk:
     heights: Heights[np.ndarray]
     shape: Shape
     capacity: int  # the number of series that programs take
-    shift: np.ndarray  # With `outliers`, how `series` reads the data: see `Data.read_as`.
+    edges: np.ndarray  # With `outliers`, how `series` reads the data: see `Data.read_as`.
     outliers: np.ndarray
     fast: np.ndarray  # which series have a cycle below their usual gap
     clock: Clock = field(default_factory=Clock)
@@ -195,10 +196,10 @@ class Chunk:
             lambda a: a[rows].astype(dtype if a.dtype.kind == "f" else a.dtype), arrays
         )
 
-    def revised(self, rows: np.ndarray, shift: np.ndarray, outliers: np.ndarray) -> "Chunk":
+    def revised(self, rows: np.ndarray, edges: np.ndarray, outliers: np.ndarray) -> "Chunk":
         """Some of its series, read another way. Outliers leave holes, so the shape stays."""
         data, n = self.data.rows(rows), self.shape.n
-        _, y, errors = data.read_as(shift, outliers)
+        _, y, errors = data.read_as(edges).without(outliers)[:3]
         errors = np.where(np.isnan(y), 0, 0 if errors is None else errors)
         y, errors = (np.take_along_axis(a, sorting(data.x, data.y), 1) for a in (y, errors))
         y, known_noise, heights = scale_heights(y, errors, self.settings.center)
@@ -210,10 +211,18 @@ class Chunk:
             data=data,
             series=series,
             heights=heights,
-            shift=shift,
+            edges=edges,
             outliers=outliers,
             fast=self.fast[rows],
         )
+
+    def with_basis(self, basis: np.ndarray | None) -> "Chunk":
+        """These columns are (series, n, p), in the order of the data."""
+        if basis is None:
+            return self
+        ordered = np.take_along_axis(basis, sorting(*self.data[:2])[..., None], 1).mT
+        series = self.series._replace(basis=ordered.take(range(self.shape.n), 2, mode="clip"))
+        return replace(self, data=self.data._replace(basis=basis), series=series)
 
     def under(self, settings: Settings) -> "Chunk":
         series = self.series._replace(level=np.full(len(self.places), _level(settings)))
@@ -267,7 +276,7 @@ def survey(data: Data, grids: bool = True) -> dict[Shape, np.ndarray]:
     """The rows of each shape. Series with no points have none."""
     counts, stretches = [], []
     for part in slices(len(data.y), max(1, _SURVEYED // data.y.shape[1])):
-        series, (_, _, count) = standardise(*data.rows(part), center=False)
+        series, (_, _, count) = standardise(*data.rows(part)[:3], center=False)
         grid = series.grid
         stretch = np.where(
             grid.full, 1, 2 << np.digitize(grid.cells[:, -1] / count.clip(1), (2, 4))
@@ -310,8 +319,9 @@ def portions(
 
 
 def chunk_of(job: Job, data: Data, shape: Shape, capacity: int, rows: np.ndarray) -> Chunk:
+    own = data.rows(rows)
     series, heights = standardise(
-        *(own := data.rows(rows)), job.settings.center, job.priors.frame()
+        own.x, own.y, own.y_error, job.settings.center, job.priors.frame()
     )
     return Chunk(
         job=job,
@@ -321,10 +331,10 @@ def chunk_of(job: Job, data: Data, shape: Shape, capacity: int, rows: np.ndarray
         heights=heights,
         shape=shape,
         capacity=capacity,
-        shift=np.full(len(rows), np.nan),
+        edges=no_edges(len(rows)),
         outliers=np.zeros(own.y.shape, bool),
         fast=np.zeros(len(rows), bool),
-    )
+    ).with_basis(own.basis)
 
 
 def cut(job: Job, data: Data, grids: bool = True) -> Iterator[Chunk]:

@@ -76,20 +76,21 @@ def _errors(
     odd: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float, int]]:
     """The arguments of `densities` for each window of points, from a fit that lacks them."""
-    hidden, shift = odd.copy(), chunk.shift[rows]
+    hidden, edges = odd.copy(), chunk.edges[rows]
     for mask, window in zip(hidden, windows, strict=True):
         mask[window] = True
-    without, probes = chunk.revised(rows, shift, hidden), []
-    x, y, bars = without.data.read_as(shift)
+    without, probes = chunk.revised(rows, edges, hidden), []
+    x, y, bars, _, basis = without.data.read_as(edges)
     for i, ((tree, values), window) in enumerate(zip(models, windows, strict=True)):
         theta = without.to_theta(tree, np.array([i]), values[None])[0]
-        probes.append(Probe(tree, i, theta, x[i, window, 0]))
+        columns = None if basis is None else basis[i, window]
+        probes.append(Probe(tree, i, theta, x[i, window, 0], None, columns))
     joint: Joint
     for i, (joint, window) in enumerate(zip(probe(without, probes), windows, strict=True)):
         noise = joint.noise + (0 if bars is None else bars[i, window] ** 2)
         mean, _, n = (part[i] for part in without.heights)
         errors = y[i, window] - mean - joint.mean
-        yield errors, joint.covariance + np.diag(noise), joint.gram[0, 0], int(n)
+        yield errors, joint.covariance + np.diag(noise), joint.quadratic, int(n)
 
 
 def _densities(

@@ -15,6 +15,7 @@ import optax
 from tqdm import tqdm
 
 from jaxcomp._data.series import Data
+from jaxcomp._fitting.descent import signature
 from jaxcomp._records.checkpoint import Checkpoint, describe, from_bytes, to_bytes
 from jaxcomp._records.fits import Fits, Share, merge
 from jaxcomp._runtime import devices, hosts
@@ -66,10 +67,13 @@ def run(job: Job, data: Data, options: Options, fit: Fitter) -> Fits:
             "whole batch: jaxcomp shares it out."
         )
     devices.refuse_a_fork()
-    groups = chunks.survey(data)
+    idle = data.before_launch() if settings.robust else np.zeros(data.y.shape, bool)
+    groups = chunks.survey(data.without(idle))
     todo = hosts.is_mine(len(data.y)) if shared else np.ones(len(data.y), bool)
     room = _room(job, groups)
-    saved = Checkpoint(options.checkpoint, data, trees, settings) if options.checkpoint else None
+    saved = None
+    if options.checkpoint:
+        saved = Checkpoint(options.checkpoint, data, trees, settings, signature(job.optimizer))
     parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
     for rows, _ in parts:
         todo[rows] = False
@@ -77,7 +81,12 @@ def run(job: Job, data: Data, options: Options, fit: Fitter) -> Fits:
         chunks.portions(job, {shape: rows[todo[rows]] for shape, rows in groups.items()})
     )
     workers = min(room, devices.workers())
-    parts += _fitted(job, data, portions, workers, options, fit, saved)
+
+    def marked(chunk: Chunk, progress: Progress) -> Fits | None:
+        found = fit(chunk, progress)
+        return found and replace(found, odd=found.odd | idle[chunk.places])
+
+    parts += _fitted(job, data.without(idle), portions, workers, options, marked, saved)
     if shared:
         parts = [
             from_bytes(own, data, settings) for own in hosts.gather(list(map(to_bytes, parts)))

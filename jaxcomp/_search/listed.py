@@ -15,6 +15,7 @@ from jaxcomp._search import draws, jobs, readings
 from jaxcomp._search.chunks import Chunk, Job
 from jaxcomp._search.jobs import Options, Progress
 from jaxcomp._search.placing import Placed, as_tasks, record
+from jaxcomp._search.reach import known_periods
 from jaxcomp._search.stepping import Search
 from jaxcomp._search.tasks import Task
 
@@ -24,8 +25,10 @@ def search(data: Data, trees: Sequence[Kernel], settings: Settings, options: Opt
     for tree in trees:
         check_columns(tree, job.columns)
 
+    known = known_periods(trees, settings.stated) | set(options.natural_periods)
+
     def read(chunk: Chunk, progress: Progress) -> Fits | None:
-        return readings.read(chunk, trees, lambda own: _fit(own, options.warm, progress))
+        return readings.read(chunk, trees, known, lambda own: _fit(own, options.warm, progress))
 
     return jobs.run(job, data, options, read)
 

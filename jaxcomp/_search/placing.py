@@ -32,7 +32,8 @@ def record(
     """The chunk's fits in the data's units. Given a way to `descend`, they may change peaks."""
     fits = Fits.blank(chunk.data, list(placed), slots, chunk.settings)
     evidence = chunk.settings.criterion == "evidence"
-    fits.mean[:], fits.shift[:], fits.odd[:] = chunk.heights.mean, chunk.shift, chunk.outliers
+    fits.mean[:], fits.odd[:] = chunk.heights.mean, chunk.outliers
+    fits.shift[:], fits.ceiling[:] = 0 - chunk.edges[:, 0], chunk.edges[:, 1]
     modes = {tree: (rows, fit) for tree, (rows, _, fit) in placed.items()}
     scores = scores_of(chunk, modes, peaks.DRAWS) if evidence else {}
     if scores and descend:

@@ -1,19 +1,18 @@
-"""How to read a messy series: as y or as its logarithm, and without which outliers.
+"""How to read a messy series: as y or under a transform, and without which outliers.
 
 A few plain trees are fitted to each reading, and the one with the most evidence is searched.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcomp._data.grid import spacing_of
+from jaxcomp._data import returns, transform
 from jaxcomp._fitting.model import WHOLE
 from jaxcomp._fitting.objective import Objective
-from jaxcomp._fitting.outliers import LONGEST, Outliers, pursue
+from jaxcomp._fitting.outliers import Outliers, pursue
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._records.fits import Fits, merge
 from jaxcomp._search import episodes, evidence
@@ -22,8 +21,6 @@ from jaxcomp._search.refits import quickly
 from jaxcomp._search.tasks import Lane, Task, run
 
 _FEWEST = 12  # With fewer points, a series is taken as it is.
-_RETURNS = 3  # Times that an outlier must come round, to be a cycle.
-_PAIRED = 12  # The first so many outliers suggest its period.
 _SHORTEST = 32  # With fewer, it has no long episode.
 _JUDGES = 4  # The trees of a series under which outliers are sought.
 _LOOKS = 3  # At a long episode, each with a fit that lacks what the last look found.
@@ -42,50 +39,51 @@ class Reading(NamedTuple):
         return {tree: own[rows] for tree, own in self.values.items()}
 
 
-def read(chunk: Chunk, trees: Sequence[Kernel], fit: Callable[[Chunk], Fits | None]) -> Fits | None:
-    """`fit` the best reading of each of the chunk's series, as judged by `trees`."""
-    settings, y = chunk.settings, chunk.data.y
-    n = chunk.heights.n
+def read(
+    chunk: Chunk,
+    trees: Sequence[Kernel],
+    periods: Collection[float],
+    fit: Callable[[Chunk], Fits | None],
+) -> Fits | None:
+    """`fit` the best reading of each series, as judged by `trees`. The `periods` are known."""
+    settings, n, (x, y, _, bounds, _) = chunk.settings, chunk.heights.n, chunk.data
     # Where half of the values are one number, such as 0, the others are not outliers.
     rows = np.flatnonzero((n >= _FEWEST) & (2 * (y == np.nanmedian(y, 1)[:, None]).sum(1) < n))
     if not (settings.robust or settings.weighs_log) or not len(rows) or not trees:
         return fit(chunk)
     judge = chunk.under(replace(settings, criterion="evidence", prior=True))
-    shift, odd = np.full(len(y), np.nan), np.zeros(y.shape, bool)
-    plain = _judge(judge.revised(rows, shift[rows], odd[rows]), trees)
-    odd[rows], added = plain.odd, log_shifts(y[rows])
-    if settings.weighs_log and (positive := ~np.isnan(added)).any():
-        rows, added = rows[positive], added[positive]
-        logs = _judge(judge.revised(rows, added, np.zeros_like(odd[rows])), trees)
+    edges, odd = transform.no_edges(len(y)), np.zeros(y.shape, bool)
+    plain = _judge(judge.revised(rows, edges[rows], odd[rows]), trees)
+    odd[rows], tried = plain.odd, transform.edges_for(y, bounds)[rows]
+    if settings.weighs_log and (bounded := ~np.isnan(tried).all(1)).any():
+        rows, tried = rows[bounded], tried[bounded]
+        bent = _judge(judge.revised(rows, tried, np.zeros_like(odd[rows])), trees)
         # A wild point is odd on either scale, and is no evidence for the one that tames it more.
-        both, scores = odd[rows] & logs.odd, np.array([plain.score[positive], logs.score])
+        both, scores = odd[rows] & bent.odd, np.array([plain.score[bounded], bent.score])
         if len(some := np.flatnonzero(both.any(1))):
-            starts = plain.warm(np.flatnonzero(positive)[some]), logs.warm(some)
-            for score, own, warm in zip(scores, (shift[rows], added), starts, strict=True):
+            starts = plain.warm(np.flatnonzero(bounded)[some]), bent.warm(some)
+            for score, own, warm in zip(scores, (edges[rows], tried), starts, strict=True):
                 clean = judge.revised(rows[some], own[some], both[some])
                 score[some] = _pursue(clean, clean, clean.rows, trees, warm).score
-        jacobian = -np.nansum(np.log(y[rows] + added[:, None]) * ~both, 1)
+        jacobian = np.nansum(np.log(transform.jacobian(tried, y[rows])) * ~both, 1)
         wins = scores[1] + jacobian > scores[0]
-        shift[rows[wins]], odd[rows[wins]] = added[wins], logs.odd[wins]
-    for row in np.flatnonzero((odd.sum(1) >= _RETURNS) & (chunk.columns == 1)):
+        edges[rows[wins]], odd[rows[wins]] = tried[wins], bent.odd[wins]
+    spikes = np.full((len(y), returns.MOST, 3), np.nan)
+    for row in np.flatnonzero((odd.sum(1) > 1) & (chunk.columns == 1)):
         seen = ~np.isnan(y[row])
-        odd[row, seen] &= ~_on_schedule(chunk.data.x[row, seen, 0], odd[row, seen])
-    # Series with outliers cannot take the Toeplitz solver, so they are fitted apart.
-    groups = filter(len, (np.flatnonzero(odd.any(1) == flag) for flag in (False, True)))
-    shares = [(rows, fit(chunk.revised(rows, shift[rows], odd[rows]))) for rows in groups]
-    done = [(rows, fits) for rows, fits in shares if fits]
+        due, spikes[row] = returns.on_schedule(x[row, seen, 0], odd[row, seen], periods)
+        odd[row, seen] &= ~due
+    # Series with outliers or spikes need other programs, so they are fitted apart.
+    kinds, done = odd.any(1) + 2 * ~np.isnan(spikes[:, 0, 0]), []
+    for rows in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
+        own = chunk.revised(rows, edges[rows], odd[rows])
+        if fits := fit(own.with_basis(returns.with_spikes(own.data.basis, spikes[rows], x[rows]))):
+            done.append((rows, replace(fits, spikes=spikes[rows])))
     listed = done[0][1].trees if done and settings.method == "search" else ()
     return merge(chunk.data, done, listed, settings) if done else None
 
 
-def log_shifts(y: np.ndarray) -> np.ndarray:
-    """For each series, the s with which it may be read as log(y + s), or NaN."""
-    least, mean = np.fmin.reduce(y, 1), np.nansum(y, 1) / np.sum(~np.isnan(y), 1).clip(1)
-    # With zeros it is log(y + half the mean), which is about as curved as a square root.
-    return np.where(least > 0, 0, np.where((least == 0) & (mean > 0), mean / 2, np.nan))
-
-
-def outliers(chunk: Chunk, tasks: Sequence[Task]) -> list[Outliers]:
+def _pursued(chunk: Chunk, tasks: Sequence[Task]) -> list[Outliers]:
     blank = Outliers._make([-np.inf, np.zeros(chunk.shape.n, bool), -1.0])
     return run(_outliers, chunk, tasks, blank)
 
@@ -95,24 +93,11 @@ def _outliers(objective: Objective, lane: Lane) -> Outliers:
     return pursue(known.solution, known.points)
 
 
-def _on_schedule(x: np.ndarray, odd: np.ndarray) -> np.ndarray:
-    """Which outliers come round at a steady interval all through the series, as month ends do."""
-    places, step, found = np.unique(x[odd]), spacing_of(x), np.zeros_like(odd)
-    for first, second in combinations(places[:_PAIRED], 2):
-        turns = (x - first) / (second - first)
-        due = abs(turns - turns.round()) * (second - first) < step / 2
-        # A few may be evenly spaced by chance, unless they are all that there are.
-        enough = _RETURNS + (odd & ~due).any()
-        if second - first > LONGEST * step and (odd & due).sum() >= max(enough, 0.75 * due.sum()):
-            found |= due
-    return found
-
-
 def _judge(chunk: Chunk, trees: Sequence[Kernel]) -> Reading:
     found = _pursue(chunk, chunk, chunk.rows, trees)
     if len(rows := np.flatnonzero(found.odd.any(1))):
         # Outliers spoil the fit that finds them, so look again with a fit that lacks them.
-        clean = chunk.revised(rows, chunk.shift[rows], found.odd[rows])
+        clean = chunk.revised(rows, chunk.edges[rows], found.odd[rows])
         again = _pursue(clean, chunk, rows, trees)
         found.score[rows], found.odd[rows] = again.score, again.odd
         for tree, values in again.values.items():
@@ -134,9 +119,9 @@ def _look_for_episodes(
         masks = episodes.propose(chunk, rows, models, found.abrupt[rows], odd)
         if not (new := masks.any(1) & (masks != tried).any(1)).any():
             return
-        rows, tried, shift = rows[new], masks[new], chunk.shift[rows[new]]
-        clean = chunk.revised(rows, shift, tried | odd[new])
-        whole = chunk.revised(rows, shift, tried)
+        rows, tried, edges = rows[new], masks[new], chunk.edges[rows[new]]
+        clean = chunk.revised(rows, edges, tried | odd[new])
+        whole = chunk.revised(rows, edges, tried)
         score, odd, _, models, _ = _pursue(clean, whole, clean.rows, trees, found.warm(rows))
         score += episodes.weigh(chunk, rows, models, tried, odd)
         wins = score > found.score[rows]
@@ -168,7 +153,7 @@ def _pursue(
         t._replace(theta=np.where(own[:, None, None], t.theta, np.nan))
         for t, own in zip(moved, hopeful, strict=True)
     ]
-    found = outliers(whole, moved)
+    found = _pursued(whole, moved)
     with np.errstate(invalid="ignore"):
         scores += [
             new.score[:, 0] - fit.log_likelihood

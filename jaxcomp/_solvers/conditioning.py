@@ -33,14 +33,17 @@ class Posterior(NamedTuple):
 
 
 class Conditioned(NamedTuple):
-    """The observations, factorised once for any number of questions about points (m, columns)."""
+    """The observations, factorised once for any number of questions about points (m, columns).
+
+    A `basis` (p, m) has the basis columns at those points. Without one they are taken as 0.
+    """
 
     covariance: Covariance
     points: Points
     solution: Solution
 
-    def predict(self, new: Array) -> Posterior:
-        mean, variance = self._function(new)
+    def predict(self, new: Array, basis: Array | None = None) -> Posterior:
+        mean, variance = self._function(new, basis)
         return Posterior(mean, variance, variance + self.covariance.noise(new))
 
     def parts(self, new: Array) -> tuple[Array, Array]:
@@ -57,13 +60,16 @@ class Conditioned(NamedTuple):
         """The posterior mean of the unknown mean."""
         return self.covariance.level * self.solution.alpha.sum()
 
-    def joint(self, new: Array) -> tuple[Array, Array]:
+    def joint(self, new: Array, basis: Array | None = None) -> tuple[Array, Array]:
         """The mean and the covariance of the function."""
-        cross, prior = self._cross(new), self.covariance.signal(new[:, None], new[None])
+        cross, prior = self._cross(new, basis), self.covariance.signal(new[:, None], new[None])
+        prior += 0 if basis is None else matmul(basis.T, basis)
         return matmul(cross, self.solution.alpha), prior - self.solution.information(cross)
 
-    def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:
-        mean, spread = self.joint(new)
+    def sample(
+        self, key: Array, new: Array, count: int, noisy: bool, basis: Array | None = None
+    ) -> Array:
+        mean, spread = self.joint(new, basis)
         return mean + draw(key, self.covariance, new, spread, count, noisy)
 
     def leave_one_out(self) -> Posterior:
@@ -79,11 +85,14 @@ class Conditioned(NamedTuple):
         y = self.points.y
         return jnp.sum(self.solution.whiten(jnp.eye(len(y), dtype=y.dtype)) ** 2, 1)
 
-    def _function(self, new: Array) -> tuple[Array, Array]:
-        return self._marginals(self._cross(new), self.covariance.signal(new, new))
+    def _function(self, new: Array, basis: Array | None = None) -> tuple[Array, Array]:
+        prior = self.covariance.signal(new, new) + (0 if basis is None else jnp.sum(basis**2, 0))
+        return self._marginals(self._cross(new, basis), prior)
 
-    def _cross(self, new: Array) -> Array:
+    def _cross(self, new: Array, basis: Array | None) -> Array:
         cross = self.covariance.signal(self.points.x[None], new[:, None])
+        if basis is not None and self.points.basis is not None:
+            cross += matmul(basis.T, self.points.basis)
         return jnp.where(self.points.seen, cross, 0)
 
     def _marginals(self, cross: Array, prior: Array) -> tuple[Array, Array]:

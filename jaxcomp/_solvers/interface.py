@@ -42,6 +42,7 @@ class Points(NamedTuple):
     lags: Array | None = None  # (cells,): on a grid, the distance of each cell from the first
     cells: Array | None = None  # (n,): each point's cell, unless the grid is full
     live: Array | bool = True  # If not, nothing will be made of the answer, and it may be skipped.
+    basis: Array | None = None  # (p, n): B, whose product BᵀB is a part of C
 
     @classmethod
     def of(cls, x: Array, y: Array, known_noise: Array) -> "Points":

@@ -18,7 +18,7 @@ from jaxcomp._solvers.dense import Dense
 from jaxcomp._solvers.interface import Case, Cost, Evaluated, Lags, Phase, Points, Score
 from jaxcomp._solvers.solver import Solver
 from jaxcomp._support.compiler import matmul
-from jaxcomp._support.numerics import Pytree
+from jaxcomp._support.numerics import Either, Pytree
 
 _LONGEST = 1024  # Past this LAPACK's Cholesky factorisation is the faster.
 _MOST_PRODUCTS = 64  # That a term may become, since a line is a sum over the columns of x.
@@ -97,6 +97,9 @@ class Native(Solver):
         return Conditioned(covariance, points, _Deferred(self, covariance, points))
 
     def call(self, covariance: Covariance, points: Points, request: call.Request) -> call.Results:
+        if points.basis is not None and request.directions is not None:
+            still = [(0, 0), (0, len(points.basis))]
+            request = request._replace(directions=jnp.pad(request.directions, still))
         return call.evaluate(lane_of(covariance, points), request, self.fastest)
 
     def on_a_cpu(
@@ -162,7 +165,10 @@ def lane_of(covariance: Covariance, points: Points) -> call.Lane:
         columns = jnp.where(leaves[:, 1] < 0, -1, covariance.structure.columns)
         leaves = jnp.asarray(leaves).at[:, 1].set(columns.astype(jnp.int32))
     # An unknown mean is a basis column of ones.
-    basis = np.ones((len(values) - len(layout.index), len(points.y)), values.dtype)
+    basis: Either = np.ones((len(values) - len(layout.index), len(points.y)), values.dtype)
+    if points.basis is not None:  # Spare columns get no variance, and so cost nothing.
+        basis = jnp.vstack([basis, points.basis])
+        values = jnp.append(values, points.basis.any(1).astype(values.dtype))
     return call.Lane(points.live, leaves, covariance.structure.factors, values, *points[:4], basis)
 
 

@@ -1,13 +1,14 @@
 """What the solvers in JAX share: an evaluation in four phases."""
 
 from abc import abstractmethod
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcomp._kernels.covariance import Covariance
+from jaxcomp._solvers.basis import Regressed, Regression, with_alpha
 from jaxcomp._solvers.conditioning import Conditioned
 from jaxcomp._solvers.interface import Evaluated, Lags, Phase, Points, Score, Solution
 from jaxcomp._solvers.solver import Solver
@@ -33,6 +34,8 @@ Solved = TypeVar("Solved", bound=Summable)
 
 
 class Phased(Solver, Generic[Gram, Factor, Solved]):
+    conditioned: ClassVar[type[Conditioned]] = Conditioned
+
     @abstractmethod
     def gram(self, covariance: Covariance, points: Points, directions: Array | None) -> Gram:
         """C in the solver's own form, with what it needs for derivatives along `directions`."""
@@ -47,7 +50,7 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
     def differentiate(self, gram: Gram, solution: Solved, points: Points) -> Derivatives: ...
 
     def score(self, gram: Gram, points: Points) -> Score:
-        return self.substitute(gram, self.factorise(gram, points), points).score
+        return self._solved(gram, points).score
 
     def evaluate(
         self,
@@ -60,20 +63,28 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
     ) -> Evaluated:
         with jax.named_scope("gram"):
             gram = self.gram(covariance, points, directions)
-        if directions is None and lags is None:
+        if directions is None and lags is None and points.basis is None:
             return Evaluated(self.score(gram, points))
         with jax.named_scope("cholesky"):
             factor = self.factorise(gram, points)
         with jax.named_scope("solves"):
-            solution = self.substitute(gram, factor, points)
+            plain = self.substitute(gram, factor, points)
+            solution = self._conditioned(covariance, gram, plain, points).solution
         found = Evaluated(solution.score, solution.alpha)
-        if lags is not None:
-            found = found._replace(lag_sums=solution.lag_sums(*lags))
+        if lags is not None:  # These only rank starts, and leave any basis out.
+            found = found._replace(lag_sums=plain.lag_sums(*lags))
         if directions is None:
             return found
+
+        def along(alpha: Array) -> Derivatives:
+            return self.differentiate(gram, with_alpha(plain, alpha), points)
+
         with jax.named_scope("gradient"):
-            gradient, rows = self.differentiate(gram, solution, points)
+            gradient, rows = along(solution.alpha)
             rows = jnp.where(points.seen, rows, 0)
+            if isinstance(solution, Regression):  # Its pulls come off the inverse in the trace.
+                moved = jax.vmap(along)(solution.pulls).rows
+                gradient += 0.5 * jnp.sum(moved * solution.pulls[:, None], (0, 2))
         with jax.named_scope("curvature"):
             information = solution.information(rows) if curvature else None
         pull = matmul(rows, solution.alpha)
@@ -92,5 +103,20 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
 
     def condition(self, covariance: Covariance, points: Points) -> Conditioned:
         gram = self.gram(covariance, points, None)
-        solution = self.substitute(gram, self.factorise(gram, points), points)
-        return Conditioned(covariance, points, solution)
+        return self._conditioned(covariance, gram, self._solved(gram, points), points)
+
+    def _solved(self, gram: Gram, points: Points) -> Solved:
+        return self.substitute(gram, self.factorise(gram, points), points)
+
+    def _conditioned(
+        self, covariance: Covariance, gram: Gram, solution: Solved, points: Points
+    ) -> Conditioned:
+        """With any basis columns on top of a solution that has none."""
+        plain = self.conditioned(covariance, points._replace(basis=None), solution)
+        if points.basis is None:
+            return plain
+
+        def solve(row: Array) -> Array:
+            return self._solved(gram, points._replace(y=row)).alpha
+
+        return Regressed(covariance, points, Regression.of(plain, points.basis, solve))

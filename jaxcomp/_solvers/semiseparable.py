@@ -32,6 +32,7 @@ _LENGTHS = (24, 64, 128)
 class Semiseparable(Phased[Listed, Swept, Swept]):
     name = "semiseparable"
     linear = True
+    conditioned = Smoothed
     lengths: tuple[int, ...] = _LENGTHS
     tolerance: float = 1e-5
 
@@ -94,9 +95,6 @@ class Semiseparable(Phased[Listed, Swept, Swept]):
         )
         rows = _rows(gram, moves, alpha)
         return Derivatives(0.5 * (matmul(rows, alpha) - traces), rows)
-
-    def condition(self, covariance: Covariance, points: Points) -> Smoothed:
-        return Smoothed(*super().condition(covariance, points))
 
     def draw(self, key: Array, covariance: Covariance, x: Array, count: int, noisy: bool) -> Array:
         nothing = Points.of(x[:0], x[:0, 0], x[:0, 0])

@@ -88,7 +88,7 @@ class Joined(NamedTuple):
 
 
 class Smoothed(Conditioned):
-    """A conditioned process that answers with no array of n × m numbers."""
+    """A conditioned process that answers with no array of n × m numbers. It has no basis."""
 
     solution: Swept
 
@@ -102,7 +102,9 @@ class Smoothed(Conditioned):
         )
         return means[:, 0], jnp.where(covariance.is_signal[:, None], variances, prior)
 
-    def sample(self, key: Array, new: Array, count: int, noisy: bool) -> Array:
+    def sample(
+        self, key: Array, new: Array, count: int, noisy: bool, basis: Array | None = None
+    ) -> Array:
         # A draw from the prior, moved by the posterior mean of what it misses of y.
         joined = self._joined(new)
         old, fresh = jnp.split(joined.draw(key, count, noisy), [joined.n], 1)
@@ -111,7 +113,7 @@ class Smoothed(Conditioned):
     def _precisions(self) -> Array:
         return self.solution.precisions()
 
-    def _function(self, new: Array) -> tuple[Array, Array]:
+    def _function(self, new: Array, basis: Array | None = None) -> tuple[Array, Array]:
         means, variance = self._joined(new).marginals(self.points.y[None])
         return means[0], variance
 

@@ -5,7 +5,7 @@ import re
 
 def number(value: float) -> str:
     """Three significant digits, without an exponent for everyday sizes."""
-    return f"{float(f'{value:.3g}'):,.0f}" if 1e3 <= abs(value) + 0.5 < 1e9 else f"{value:.3g}"
+    return f"{float(f'{value:.3g}'):,.0f}" if 1e3 <= abs(value) + 0.5 < 1e13 else f"{value:.3g}"
 
 
 def printable(text: str) -> str:

@@ -124,7 +124,7 @@ class Observers:
         few = dots.max() <= FEW
         bayesian = self.inference == "bayes" or (self.inference == "auto" and few)
         result = self._search(x, y, bayesian and (self._prior(x, y) if few else self.bias))
-        settings = bayesian, len(set(self.compositions)), self.baseline, self.memory_noise
+        settings = bayesian, len(set(self.compositions)), self.baseline
         return Percept(*settings, result, self._families)
 
     def predict_trials(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:
@@ -303,6 +303,7 @@ class Observers:
             candidates=self._families.trees,
             criterion="evidence" if prior else "lml",
             center=False,
+            nonnegative=False,
             y_error=np.full(y[first].shape, self.memory_noise) if self.memory_noise else None,
             prior=prior,
             effort=self.effort,

@@ -23,7 +23,6 @@ class Percept:
     bayesian: bool
     compositions: int
     baseline: float
-    memory_noise: float
     result: Result  # the search of the displays, with the compositions first
     _families: Families
 
@@ -76,7 +75,7 @@ class Percept:
             raise ValueError(
                 f"completions must be ({len(mean)}, k, {mean.shape[2]}), not {completions.shape}."
             )
-        return favour(completions, mean, variance + self.memory_noise**2)
+        return favour(completions, mean, variance)
 
     def generalisation_error(self, x_new: ArrayLike, y_new: ArrayLike | None = None) -> np.ndarray:
         """Each family's mean squared error at `x_new`: (batch, families).

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from jaxcomp._support.files import write_atomically
+from jaxcomp._support.files import replacing_own, write_atomically
 from jaxcomp._support.text import printable
 from jaxcomp.experiments import _findings, _pages
 from jaxcomp.experiments._comparison import Comparison
@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TIE = 1e-9  # Nats a trial.
+
+FILES = (
+    *("trials.csv", "stimuli.csv", "completions.csv", "participants.csv"),
+    *("summary.txt", "summary.json", "plan.json", "figure.png"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -256,6 +261,8 @@ class Study:
     def save(self, folder: str | Path) -> None:
         """Write the tables as CSV, the summary as text and JSON, the figure and any plan.
 
+        It replaces only files that it wrote, and that have not changed since.
+
         Examples:
             >>> import os
             >>> study.save("run")
@@ -270,16 +277,16 @@ class Study:
             "completions": self.completions,
             "participants": self.comparison and self.comparison.participants,
         }
-        for name, table in tables.items():
-            if table is not None:
-                write_csv(table, folder / f"{name}.csv")
-        write_atomically(folder / "summary.txt", f"{self}\n".encode())
-        write_atomically(
-            folder / "summary.json", json.dumps(self.to_dict(False), indent=1).encode()
-        )
-        if self.simulated:
-            self.export(folder / "plan.json")
-        self.plot().savefig(folder / "figure.png")
+        with replacing_own(*(folder / name for name in FILES)):
+            for name, table in tables.items():
+                if table is not None:
+                    write_csv(table, folder / f"{name}.csv")
+            write_atomically(folder / "summary.txt", f"{self}\n".encode())
+            summary = json.dumps(self.to_dict(False), indent=1)
+            write_atomically(folder / "summary.json", summary.encode())
+            if self.simulated:
+                self.export(folder / "plan.json")
+            self.plot().savefig(folder / "figure.png")
 
     @property
     def _source(self) -> str:

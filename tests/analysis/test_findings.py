@@ -17,11 +17,11 @@ from jaxcomp._analysis.forecast import planned_horizon
 from jaxcomp._analysis.shape import profiles
 from jaxcomp._cli import main
 from jaxcomp._data.labels import Driver
+from jaxcomp._data.returns import on_schedule, with_spikes
 from jaxcomp._fitting.outliers import pursue
 from jaxcomp._gp.posterior import condition
 from jaxcomp._search import episodes
 from jaxcomp._search.discover.changes import _scan
-from jaxcomp._search.readings import _on_schedule
 from jaxcomp._support.phrases import measured
 
 X = np.arange(120.0)
@@ -66,11 +66,9 @@ def test_a_driver_is_integrated_out_as_in_a_dense_gaussian():
     flag, new = 1.0 * (np.arange(123) % 5 == 0), np.arange(120.0, 123)
     y = 0.05 * X + 4 * flag[:120] + NOISE[1]
     fits = with_parameters(X, y, {"LIN": ([1, 0.0025, 59.5], 0)})._fits
-    # Whatever coefficient the tree was fitted under, the answer is the exact one.
-    removed = np.array([[3.0, 0, 0, 0, 0, 0]])
     labels = replace(fits.labels, drivers=(Driver("flag"),))
     values = flag[None, :120, None]
-    result = jc.Result(replace(fits, labels=labels, covariates=values, coefficients=removed))
+    result = jc.Result(replace(fits, labels=labels, covariates=values))
 
     h, at = flag - flag[:120].mean(), np.arange(123) - 59.5
     prior = y.var() / flag[:120].var()
@@ -80,9 +78,35 @@ def test_a_driver_is_integrated_out_as_in_a_dense_gaussian():
     predicted, effect = result.predict(new, covariates=flag[120:]), result.effects["flag"]
     np.testing.assert_allclose([*predicted.mean - y.mean(), effect.size], means, atol=1e-6)
     variances = np.diag(k[120:, 120:] - gain[:3] @ k[:120, 120:])
-    np.testing.assert_allclose(predicted.variance, variances, rtol=0.01)
+    np.testing.assert_allclose(predicted.variance, variances, rtol=1e-6)
     sd = np.sqrt(prior - prior * gain[3] @ h[:120])
-    assert np.ptp(effect.interval) == pytest.approx(2 * 1.96 * sd, rel=0.1)
+    assert np.ptp(effect.interval) == pytest.approx(2 * 1.96 * sd, rel=1e-3)
+
+
+def test_a_drivers_probability_is_that_of_the_two_evidences():
+    flag = 1.0 * (X % 5 == 0)
+    y = 0.6 * flag + NOISE[1]
+    fits = with_parameters(X, y, {"LIN": ([1, 1e-4, 59.5], 0)})._fits
+    labels = replace(fits.labels, drivers=(Driver("flag"),))
+    effect = jc.Result(replace(fits, labels=labels, covariates=flag[None, :, None])).effects["flag"]
+    h, without = (
+        (flag - flag.mean()) / flag.std(),
+        1e-4 * np.outer(X - 59.5, X - 59.5) + np.eye(120),
+    )
+    both = [without, without + y.var() * np.outer(h, h)]
+    absent, present = (stats.multivariate_normal(cov=own).pdf(y - y.mean()) for own in both)
+    assert effect.probability == pytest.approx(present / (absent + present), abs=1e-5)
+    assert 0.05 < effect.probability < 0.95
+
+
+def test_a_level_that_was_never_seen_has_the_uncertainty_of_its_prior():
+    y = np.r_[NOISE[1], np.nan, np.nan]
+    fits = with_parameters(np.arange(122), y, {"WN": ([0.5, 0.5], 0)})._fits
+    labels = replace(fits.labels, drivers=(Driver("sky", ("sun", "snow")),))
+    result = jc.Result(replace(fits, labels=labels, covariates=np.eye(122)[None, :, 121:]))
+    np.testing.assert_allclose(
+        result.predict([120, 121]).variance, [1, 1 + 4 * NOISE[1].var()], 1e-6
+    )
 
 
 def test_an_episodes_density_is_that_of_a_jump_and_a_walk(monkeypatch):
@@ -131,8 +155,19 @@ def test_a_long_series_is_lumped_without_losing_its_odd_points(x64):
 
 def test_oddities_that_keep_a_schedule_are_a_cycle():
     ends = X % 30 == 29
-    np.testing.assert_array_equal(_on_schedule(X, ends | (X == 40)), ends)
-    assert not _on_schedule(X, np.isin(X, [10, 20, 30, 31, 32, 77])).any()
+    np.testing.assert_array_equal(on_schedule(X, ends | (X == 40))[0], ends)
+    assert not on_schedule(X, np.isin(X, [10, 20, 30, 31, 32, 77]))[0].any()
+    twice = np.isin(X, [20, 72])
+    np.testing.assert_array_equal(on_schedule(X, twice | (X == 40), [365.25 / 7])[0], twice)
+    assert not on_schedule(X, twice)[0].any() and not on_schedule(X, twice, [4])[0].any()
+
+
+def test_a_spike_on_one_day_of_the_year_keeps_its_date_over_leap_years():
+    days = pd.date_range("2017-01-01", "2028-12-31")
+    x, christmas = np.arange(len(days)) * 1.0, days.strftime("%m-%d") == "12-25"
+    spikes = on_schedule(x[:1500], christmas[:1500], [7, 365.25])[1]
+    columns = with_spikes(None, spikes[None], x[None, :, None])[0]
+    np.testing.assert_array_equal(columns.any(1), christmas)
 
 
 @pytest.mark.slow

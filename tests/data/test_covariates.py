@@ -2,6 +2,7 @@
 
 import io
 
+import holidays
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,7 +29,6 @@ TABLE = pd.DataFrame(
 )
 NAMES = ["price", "offer", "sky"]
 DATED = TABLE.set_index("day")
-pytestmark = pytest.mark.filterwarnings("ignore:'sky' is never 'none'")
 
 
 def prepared(x, y=None, covariates=None, holidays=None):
@@ -69,8 +69,32 @@ def test_holidays_mark_their_day_and_count_in_their_month():
     _, values, _, labels = prepared(DATED["sold"], holidays="us")
     assert labels.drivers[0].name == "holiday" and values.ravel().tolist() == [0, 1, 0, 0]
     months = pd.date_range("2023-01-01", periods=12, freq="ME")
-    counts = prepared(months, np.arange(12), holidays="DE-BY")[1].ravel()
+    counts = prepared(months, np.arange(12), holidays="DE-BY")[1][0, :, 0]
     assert counts[:7].tolist() == [2, 0, 0, 2, 3, 1, 0] and counts[11] == 2
+
+
+@pytest.mark.parametrize("freq", ["W", "W-FRI", "QE", "QS", "YE", "ME"])
+def test_holidays_count_in_the_period_that_pandas_has_put_them_in(freq):
+    days = pd.date_range("2010-01-01", "2023-12-31")
+    marks = pd.Series([*map(holidays.country_holidays("DE").__contains__, days)], days)
+    expected = marks.resample(freq).sum()[1:-1]
+    counts = prepared(expected.index, np.ones(len(expected)), holidays="DE")[1]
+    np.testing.assert_array_equal(counts[0, :, 0], expected)
+
+
+def test_the_data_show_that_their_weeks_start_on_sunday():
+    sundays = pd.date_range("2020-01-05", periods=150, freq="W")
+    known = holidays.country_holidays("US")
+    ahead = np.array([sum(day in known for day in pd.date_range(s, periods=7)) for s in sundays])
+    y = 5 * ahead + np.random.default_rng(0).normal(size=150)
+    np.testing.assert_array_equal(prepared(sundays, y, holidays="US")[1][0, :, 0], ahead)
+
+
+def test_easter_has_an_effect_of_its_own_in_the_month_of_its_sunday():
+    months = pd.date_range("2018-01-01", "2024-12-01", freq="MS")
+    _, values, _, labels = prepared(months, np.ones(len(months)), holidays="DE")
+    easter = values[0, :, [driver.name for driver in labels.drivers].index("Easter")]
+    assert months[easter > 0].month.tolist() == [4] * 6 + [3]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +113,7 @@ def test_holidays_mark_their_day_and_count_in_their_month():
         ((np.eye(4), np.ones(4), range(4)), "x is one column"),
         ((range(99), np.ones(99), {"id": [f"n{i}" for i in range(99)]}), "99 different values"),
         ((range(4), np.ones(4), None, "US"), "need dates"),
+        ((pd.date_range("1980", periods=9), np.ones(9), None, "DE"), "known from 1991"),
         ((DATED["sold"], None, None, "Atlantis"), "no holidays for 'Atlantis'"),
     ],
 )
@@ -97,13 +122,10 @@ def test_refusals(given, message):
         prepared(*given)
 
 
-def test_a_column_that_never_changes_draws_a_warning():
-    with pytest.warns(UserWarning, match="'z1' never changes"):
-        prepared(range(4), [1, 2, 3, np.nan], [0, 0, 0, 1])
-
-
 def test_bends_leave_the_average_slope_to_the_first_column():
     z = np.random.default_rng(0).exponential(size=(50, 1))
     design, y = Design([Driver("z")], z), np.sin(z[:, 0])
-    assert np.linalg.lstsq(design(z), y)[0][0] == pytest.approx(np.polyfit(z[:, 0], y, 1)[0])
+    assert np.linalg.lstsq(design(z), y)[0][0] * design.units[0] == pytest.approx(
+        np.polyfit(z[:, 0], y, 1)[0]
+    )
     assert not np.diff(design(np.array([[20.0], [30.0]]))[:, 1:], axis=0).any()

@@ -52,8 +52,8 @@ def test_a_series_of_tiny_values_is_named_and_fails_alone():
     np.testing.assert_array_equal(data.y, [X, X * np.nan])
 
 
-def test_one_stray_x_draws_a_warning(recwarn):
+def test_one_stray_x_is_refused(recwarn):
     prepare(2.0**X, X)
     assert not recwarn
-    with pytest.warns(UserWarning, match=r"x is -1e\+07 at position 4 of series 1"):
+    with pytest.raises(ValueError, match=r"x is -1e\+07 at position 4 of series 1"):
         prepare([X, np.where(X == 4, -1e7, X)], [X, X])

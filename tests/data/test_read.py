@@ -138,10 +138,11 @@ def test_missing_values_are_counted(gap):
     assert "1 value is missing." in data.notes
 
 
-def test_a_code_for_missing_is_flagged_until_named():
+def test_a_code_for_missing_is_taken_as_such_unless_others_are_named():
     content = with_line(5, "1968-06-01,-99.99")
-    with pytest.warns(UserWarning, match="line 5.*missing=-99.99"):
-        assert read(content).y[3] == -99.99
+    data = read(content)
+    assert np.isnan(data.y[3]) and any("line 5), taken as missing" in note for note in data.notes)
+    assert read(content, missing="NA").y[3] == -99.99
     assert np.isnan(read(content, missing=-99.99).y[3])
 
 
@@ -168,9 +169,10 @@ def test_wide_and_long_files_are_batches():
     np.testing.assert_array_equal(long.x, [[1, 2, 3], [1, 4, 4]])
 
 
-def test_ids_that_differ_only_in_spelling_draw_a_warning():
-    with pytest.warns(UserWarning, match="'North' and 'north.'"):
-        data = read("s,x,y\nNorth,1,1\nnorth.,2,1\nSüd,1,1\nSu\u0308d,2,1\n", id="s")
+def test_ids_that_differ_only_in_spelling_are_refused_if_they_could_be_one_series():
+    with pytest.raises(ValueError, match=r"'North' and 'north.'"):
+        read("s,x,y\nNorth,1,1\nnorth.,2,1\n", id="s")
+    data = read("s,x,y\nNorth,1,1\nnorth.,1,1\nSüd,1,1\nSu\u0308d,2,1\n", id="s")
     assert data.labels.ids == ("North", "north.", "Süd")
 
 
@@ -272,8 +274,8 @@ def test_mixed_frequencies_are_named(others):
         read(rows([*others, *MONTHS.strftime("%Y-%m")], range(29)))
 
 
-def test_a_mistyped_year_draws_a_warning():
-    with pytest.warns(UserWarning, match="Line 5 has '1986-06-01'.* far from"):
+def test_a_mistyped_year_is_refused():
+    with pytest.raises(ValueError, match=r"Line 5 has '1986-06-01'.* far from"):
         read(with_line(5, "1986-06-01,7"))
 
 
@@ -286,8 +288,8 @@ def test_copied_rows_count_once_and_repeated_measurements_twice():
 
 def test_a_year_beside_the_date_and_error_bars_are_not_series():
     assert read(rows(MONTHS.year, MONTHS.date, SALES, head="Year,Label,v\n")).labels.y == "v"
-    with pytest.warns(UserWarning, match="y_error='magerr'"):
-        assert read("t,mag,magerr\n1,7,3\n2,2,4\n3,3,9\n").y.tolist() == [7, 2, 3]
+    data = read("t,mag,magerr\n1,7,3\n2,2,4\n3,3,9\n")
+    assert data.y.tolist() == [7, 2, 3] and any("y_error='magerr'" in note for note in data.notes)
 
 
 def test_rows_of_series_with_flags_or_without_values():

@@ -45,9 +45,9 @@ print([part.tolist() for part in jaxcomp.load(sys.argv[1]).predict([2020.0, 2021
 
 
 @pytest.mark.slow
-def test_a_second_value_at_a_known_date_is_kept_with_a_warning():
-    with pytest.warns(UserWarning, match="1 of these points give another value"):
-        assert sales_result().update(ALL_SALES[119:123] + 1).n == 124
+def test_a_second_value_at_a_known_date_replaces_the_first():
+    with pytest.warns(UserWarning, match="1 of these points replace the value"):
+        assert sales_result().update(ALL_SALES[119:123] + 1).n == 123
 
 
 def test_version_1_still_loads_and_predicts_as_its_numbers_imply(tmp_path):

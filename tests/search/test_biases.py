@@ -130,14 +130,14 @@ def test_a_faulty_statement_is_refused(call, message):
 @pytest.mark.parametrize(
     ("dated", "tree", "options", "message"),
     [
-        (True, PER(period=12), {}, "12 is longer than the series.* in years"),
-        (True, PER, {"period_range": (11, 14)}, "11 is longer than the series"),
+        (True, PER(period=12), {}, "12 is in years here, and not 1 year"),
+        (True, PER, {"period_range": (11, 14)}, "11 is in years here. The series spans"),
         (False, PER, {"periods": [1]}, "1 cannot be seen at steps of 2"),
     ],
 )
-def test_a_period_in_the_wrong_unit_gets_a_warning(dated, tree, options, message):
+def test_a_period_in_the_wrong_unit_is_refused(dated, tree, options, message):
     x = pd.date_range("2010", periods=len(X), freq="MS") if dated else X
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(ValueError, match=message):
         jc.search(x, Y, tree, **options)
 
 

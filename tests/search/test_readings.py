@@ -1,9 +1,12 @@
 """Messy series: odd points, logarithms, counts and zeros."""
 
+import re
+
 import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import jaxcomp as jc
 
@@ -74,6 +77,42 @@ def test_counts_get_no_negative_bound_and_mostly_zeros_keep_an_interval():
     assert (table.iloc[:, 2:] >= 0).all(axis=None)
     lower, upper = (table[end].to_numpy().reshape(3, 12) for end in ("lower", "upper"))
     assert np.mean((lower <= y[:, 120:]) & (y[:, 120:] <= upper)) > 0.85 and upper[2].min() > 0.5
+
+
+def test_what_has_not_repeated_is_no_cycle_and_zeros_before_a_launch_are_no_data():
+    spike, launched = 100 + 8 * NOISE[1], np.where(K[:120] < 70, 0, CLEAN)
+    spike[-2:] = 410, 380
+    result = jc.discover(DATES, np.array([spike, launched]))
+    assert result[0].cycles == () and [cycle.period for cycle in result[1].cycles] == [1]
+    np.testing.assert_array_equal(result.odd[1], K[:120] < 70)
+    assert abs(result[1].forecast(12)["mean"] - TRUTH[120:]).mean() < 6
+    assert "first 70 zeros" in result[1].describe() and result[1].changes == ()
+
+
+def test_a_peak_that_came_in_both_years_is_forecast_for_the_third():
+    weeks = pd.date_range("2019-08-04", periods=120, freq="W")
+    y = 500 + 50 * np.sin(2 * np.pi * K[:120] / 52.18) + 12 * NOISE[2] + 500 * (K[:120] % 52 == 20)
+    result = jc.discover(weeks, y)
+    assert not result.odd.any() and [cycle.period for cycle in result.cycles] == [365.25]
+    assert result.forecast(5)["mean"].iloc[-1] == pytest.approx(1035, abs=30)
+    said = re.search(
+        r"as at 2019-12-22, weekly y has a spike of \d+ \((\d+) to (\d+)", result.describe()
+    )
+    assert 400 < int(said[1]) <= 500 <= int(said[2]) < 600
+
+
+def test_shares_are_read_on_the_scale_of_their_bounds(tmp_path):
+    logit = -3 + K / 20 + 0.6 * np.sin(2 * np.pi * K / 12)
+    y = 100 * expit(logit[:120] + 0.1 * NOISE[0])
+    jc.discover(DATES, y, bounds=(0, 100)).save(tmp_path / "result.npz")
+    result = jc.load(tmp_path / "result.npz")
+    assert result.to_dict()["ceiling"] == 100
+    oracle.assert_likelihoods(result, 2001 + K[:120] / 12, np.log(y / (100 - y)))
+    table = result.forecast(12, samples=50)
+    np.testing.assert_allclose(table["mean"], 100 * expit(logit[120:]), atol=0.5)
+    assert (table.iloc[:, 1:] < 100).all(axis=None)
+    with pytest.raises(ValueError, match="is 101 at 2011-01, which is beyond its bounds"):
+        result.update(["2011-01-01"], [101])
 
 
 def test_a_forecast_that_leaves_the_sign_warns_unless_it_is_told_to_stop():

@@ -1,7 +1,7 @@
 """From a file or a DataFrame to arrays and labels. Importing this loads pandas."""
 
 import dataclasses
-import warnings
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxcomp._data import covariates as drivers
 from jaxcomp._data.calendar import encode
-from jaxcomp._data.labels import Dataset, Labels, guess_unit
+from jaxcomp._data.labels import Alteration, Dataset, Labels, guess_unit
 from jaxcomp._data.reader import cells, dates, values
 from jaxcomp._data.reader.columns import MONTHS, Roles, Table, choose
 from jaxcomp._data.reader.layout import find_table
@@ -40,7 +40,8 @@ def read_data(
         raise ValueError(f"{option('decimal')} takes '.' or ',' and not {decimal!r}.")
     notes: list[str] = []
     index: list[int]
-    if not isinstance(source, pd.Series | pd.DataFrame):
+    typed = isinstance(source, pd.Series | pd.DataFrame)
+    if not typed:
         source = cells.load(source, notes, sep, decimal, encoding, sheet, row_per_point=not id)
     if isinstance(source, cells.Cells):
         verbatim = [*_listed(id), *((_listed(x) or ["1"]) if date_format else [])]
@@ -64,19 +65,26 @@ def read_data(
     stamps = calendar = None
     if len(inputs) == 1:  # A long file repeats each date once for every series.
         codes, firsts = _distinct(inputs[0])
-        stamps = dates.to_dates(firsts, table.kinds[roles.x[0]], dayfirst, date_format, notes)
+        kind = table.kinds[roles.x[0]]
+        stamps = dates.to_dates(firsts, kind, dayfirst, date_format, notes, serial=not typed)
     numeric = [*(roles.x if stamps is None else []), *roles.y, *roles.y_error]
     numeric += [i for i in roles.covariates if table.kinds[i] == "number"]
     mark = decimal or values.decimal_mark([table.columns[i] for i in numeric], separator, notes)
     measured = [table.columns[i] for i in roles.y]
     ys = np.array([values.to_numbers(c, mark, _listed(missing), measured) for c in measured])
-    for column, row in zip(measured, ys, strict=True):
-        values.warn_of_codes(column, row)
+    for column, row in zip(measured, ys, strict=True) if not _listed(missing) else ():
+        values.drop_codes(column, row, notes)
     if np.isnan(ys).all():
         raise ValueError(f"There are no values in {table.list_names(roles.y)}.")
     errors = [values.to_numbers(table.columns[i], mark, _listed(missing)) for i in roles.y_error]
+    series, ids = (
+        np.zeros(ys.shape[1], int),
+        tuple(map(table.name, roles.y)) if len(ys) > 1 else None,
+    )
+    if roles.id:
+        series, ids = _ids(table.columns[roles.id[0]], inputs[0])
     if stamps:
-        calendar, places = encode(stamps[0], ys, stamps[1], codes)
+        calendar, places = encode(stamps[0], ys, stamps[1], codes, series)
         xs = places[codes]
     else:
         xs = np.column_stack([values.to_numbers(column, mark) for column in inputs])
@@ -84,10 +92,10 @@ def read_data(
 
     names = tuple(map(table.name, roles.x))
     unit = calendar.unit if calendar else inputs[0].attrs.get("unit") or guess_unit(names[0], xs)
-    series, ids = np.zeros(len(xs), int), tuple(map(table.name, roles.y)) if len(ys) > 1 else None
-    if roles.id:
-        series, ids = _ids(table.columns[roles.id[0]])
     labels = Labels(names, table.name(roles.y[0]) if len(ys) == 1 else "y", ids, calendar, unit)
+    forms = {"dayfirst": dayfirst, "date_format": date_format, "sep": sep, "decimal": decimal}
+    told = named | forms | {"missing": _listed(missing), "encoding": encoding, "sheet": sheet}
+    labels = dataclasses.replace(labels, reading=json.dumps(told, default=_listed))
     others = np.empty((len(xs), 0))
     if roles.covariates:
         own = {table.name(i): _covariate(table, i, mark, missing) for i in roles.covariates}
@@ -101,14 +109,17 @@ def read_data(
         notes.append("1 value is missing." if count == 1 else f"{count:,} values are missing.")
     if len(inputs) == 1 and (stray := find_stray((places if stamps else xs[order])[None])):
         cell = values.where(*((firsts, stray[1]) if stamps else (inputs[0], order[stray[1]])))
-        warnings.warn(f"{cell}, far from the other rows. Correct it, or drop it.", stacklevel=3)
+        raise ValueError(f"{cell}, far from the other rows. Correct it, or drop that row.")
     notes.insert(0, _summary(labels, len(xs), places, len(ys) > 1))
     order = _padded(series, order) if roles.id else order
     y_all = ys[:, order] if len(ys) > 1 else ys[0, order]
     if roles.id:  # A series shorter than the longest repeats its last row, marked missing.
         y_all[:, 1:][np.diff(order) == 0] = np.nan
     bars, beside = errors[0][order] if errors else None, others[order] if others.size else None
-    return Dataset(xs[order], y_all, labels, bars, tuple(notes), beside)
+    clock = None if not stamps or stamps[1] is None else stamps[1].to_numpy()[codes[order]]
+    ends = np.array([values.bounds_of(*own) for own in zip(measured, ys, strict=True)])
+    bounds = None if np.isnan(ends).all() else ends
+    return Dataset(xs[order], y_all, labels, bars, tuple(notes), beside, bounds, order, clock)
 
 
 def _covariate(table: Table, i: int, mark: str, missing: Any) -> Any:
@@ -174,16 +185,21 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     return codes, column[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0]
 
 
-def _ids(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+def _ids(column: pd.Series, x: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each row's series, and the ids as they first appear."""
     codes, firsts = _distinct(column)
     text = firsts.astype(str).str.strip().str.replace("\u00a0", " ").str.normalize("NFC")
     values.refuse_blank(firsts, (firsts.isna() | text.eq("")).to_numpy(), "an id")
     merged, ids = pd.factorize(text)
     spelling = ids.str.normalize("NFKC").str.casefold().str.strip(". ")
-    if spelling.has_duplicates:
-        alike = " and ".join(map(repr, ids[spelling == spelling[spelling.duplicated()][0]][:2]))
-        warnings.warn(f"The ids {alike} look alike, but are read as two series.", stacklevel=2)
+    for name in spelling[spelling.duplicated()][:20]:
+        one, other = np.flatnonzero(spelling == name)[:2]
+        # Two series would have some x in common.
+        if not x[merged[codes] == one].isin(x[merged[codes] == other]).any():
+            raise ValueError(
+                f"The ids {ids[one]!r} and {ids[other]!r} could be one series or two. Spell them "
+                "the same, or less alike."
+            )
     return merged[codes], tuple(ids)
 
 
@@ -197,7 +213,8 @@ def _order(x: np.ndarray, series: np.ndarray, y: list[np.ndarray], notes: list[s
     again = (np.diff(series[order]) == 0) & ~np.diff(points[order], axis=0).any(1)
     later, earlier = order[1:][again], order[:-1][again]
     if len(later) and all(np.array_equal(v[later], v[earlier], equal_nan=True) for v in y):
-        notes.append(f"Left out {len(later):,} of the rows: each repeats another's x and values.")
+        text = f"Left out {len(later):,} of the rows: each repeats another's x and values."
+        notes.append(Alteration(text))
         order = order[np.r_[True, ~again]]
     elif len(later):
         notes.append(f"x repeats in {len(later):,} of the rows; each counts as an observation.")

@@ -3,12 +3,12 @@
 import calendar
 import dataclasses
 import re
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from jaxcomp._data.labels import Alteration
 from jaxcomp._data.reader.layout import column_kind
 from jaxcomp._data.reader.values import TIME, as_text
 from jaxcomp._support.options import option
@@ -124,7 +124,7 @@ def choose(table: Table, given: Roles, notes: list[str]) -> Roles:
     if len(x) > 1 and len(dated := [i for i in x if table.kinds[i] == "date"]) == 1:
         x, covariates = dated, [*(i for i in x if i not in dated), *covariates]
     if not given.id:
-        _check_pooling(table, x, free, explicit=bool(given.x and given.y))
+        _check_pooling(table, x, free)
     # A year beside a date is no series.
     series = [i for i in free if not _PIECE_NAME.fullmatch(table.name(i))]
     beside = table.kinds[x[0]] == "date" and any(table.kinds[i] == "number" for i in series)
@@ -225,9 +225,9 @@ def _check_no_input_is_lost(table: Table, free: list[int]) -> None:
         if table.kinds[i] == "text" or (table.kinds[i] == "missing" and table.name(i)):
             raise ValueError(
                 f"{column.index.name} {column.index[0]} has {column.iloc[0]!r} in column "
-                f"{column.name!r}, which is neither a number nor a date. For dates, pass "
-                f"{option('x', column.name)} and {option('date_format')}; to number the rows, "
-                f"pass {option('x', 'row')}"
+                f"{column.name!r}, which is neither a number nor a date. To number the rows, pass "
+                f"{option('x', 'row')}. For dates, pass {option('x', column.name)} and their "
+                f"format, as in {option('date_format', '%y-%m')}"
             )
 
 
@@ -249,8 +249,8 @@ def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
         advice = f"Pass {option('y_error', name)}, or name the series with {option('y')}"
         if len(numbers) != 1:
             raise ValueError(f"Column {name!r} looks like error bars. {advice}")
-        warnings.warn(
-            f"Column {name!r} looks like error bars, and is not used. {advice}", stacklevel=5
+        notes.append(
+            Alteration(f"Column {name!r} looks like error bars, and is not used. {advice}")
         )
     if empty := [i for i in free if table.kinds[i] == "missing" and table.name(i)]:
         notes.append(f"Columns with no values: {table.list_names(empty)}.")
@@ -258,7 +258,7 @@ def _infer_y(table: Table, free: list[int], notes: list[str]) -> list[int]:
     return sorted(numbers + empty) if len(numbers) > 1 else numbers
 
 
-def _check_pooling(table: Table, x: list[int], free: list[int], explicit: bool) -> None:
+def _check_pooling(table: Table, x: list[int], free: list[int]) -> None:
     """A long file read without an id would mix its series into one."""
     inputs = pd.DataFrame({i: table.columns[i].to_numpy() for i in x})
     if inputs.duplicated().mean() < 0.2:
@@ -267,11 +267,8 @@ def _check_pooling(table: Table, x: list[int], free: list[int], explicit: bool) 
         column = table.columns[i]
         groups = column.nunique()
         if groups <= len(column) / 3 and not inputs.assign(id=column.to_numpy()).duplicated().any():
-            message = (
+            raise ValueError(
                 f"x repeats, and column {column.name!r} splits the rows into {groups} series. "
-                f"Pass {option('id', column.name)} to fit each"
+                f"Pass {option('id', column.name)} to fit each, or "
+                f"{option('covariates', column.name)} to fit them as one."
             )
-            if not explicit:
-                raise ValueError(f"{message}, or {option('x')} and {option('y')} to pool them.")
-            warnings.warn(f"{message}; all rows are now fitted as one.", stacklevel=2)
-            return

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._data.calendar import encode
+from jaxcomp._data.labels import Alteration
 from jaxcomp._data.reader.values import TIME, WEEKDAY, ZONE, as_text, refuse_blank, where
 from jaxcomp._support.options import option
 
@@ -43,8 +44,8 @@ _FREQUENCIES = {
 _DATE_NAMES = re.compile(r"date|datum|fecha|month|week|\bday\b", re.IGNORECASE)
 
 
-def _undisguise(column: pd.Series, notes: list[str]) -> pd.Series:
-    """Write out dates such as 20150131, 2015.01 or a spreadsheet's 42035. Leave other numbers."""
+def _undisguise(column: pd.Series, notes: list[str], serial: bool) -> pd.Series:
+    """Write out dates such as 20150131, 2015.01 or, if `serial`, a spreadsheet's 42035."""
     if not re.fullmatch(r"\d{5,}(\.\d+)?|\d+\.\d{1,4}", str(column.iloc[0]).strip()):
         return column
     text = as_text(column)
@@ -65,9 +66,10 @@ def _undisguise(column: pd.Series, notes: list[str]) -> pd.Series:
             if dates.str[:4].nunique() > 1 or written.count("-") > 1:
                 if dates.str[5:].nunique() == 1 and "." in text.iloc[0]:
                     continue  # 1990.1, 1991.1, ... are decimal years.
-                notes.append(f"{text.iloc[0]} is read as {dates.iloc[0]}.")
+                notes.append(Alteration(f"{text.iloc[0]} is read as {dates.iloc[0]}."))
                 return dates
-    if _DATE_NAMES.search(str(column.name)) and text.str.fullmatch(r"[1-5]\d{4}(\.\d+)?").all():
+    named = serial and _DATE_NAMES.search(str(column.name))
+    if named and text.str.fullmatch(r"[1-5]\d{4}(\.\d+)?").all():
         days = pd.to_datetime(text.astype(float), unit="D", origin="1899-12-30").dt.round("s")
         notes.append(f"{text.iloc[0]} is read as a spreadsheet's date, {days.iloc[0]:%Y-%m-%d}.")
         return days
@@ -75,10 +77,15 @@ def _undisguise(column: pd.Series, notes: list[str]) -> pd.Series:
 
 
 def to_dates(
-    column: pd.Series, kind: str, dayfirst: bool | None, date_format: str | None, notes: list[str]
+    column: pd.Series,
+    kind: str,
+    dayfirst: bool | None,
+    date_format: str | None,
+    notes: list[str],
+    serial: bool,
 ) -> Stamps | None:
     """A column's dates, or None if it holds numbers. An error gives the line and the remedy."""
-    written = _undisguise(column, notes) if kind == "number" and not date_format else column
+    written = _undisguise(column, notes, serial) if kind == "number" and not date_format else column
     if written is column and kind == "number" and not date_format:
         return None
     refuse_blank(column, (column.isna() | column.eq("")).to_numpy(), "an x")
@@ -113,6 +120,8 @@ def _as_told(text: pd.Series, given: str, notes: list[str]) -> Stamps:
     if re.search("%[VWU]", form) and not re.search("%[uwaA]", form):
         form = form.replace("%Y", "%G") if "%V" in form else form
         form, written = form + " %u", text + (" 7" if "%U" in form else " 1")
+    if "%y" in form:  # A count of years may have one digit.
+        written = written.str.replace(r"^(?=\d\D)", "0", regex=True)
     dates = pd.DatetimeIndex(pd.to_datetime(written, format=form, errors="coerce", utc=zoned))
     good = dates.month <= (4 if "%q" in given else 12)
     _require(text, good, f"does not match {option('date_format', given)}")

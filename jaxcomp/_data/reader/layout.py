@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcomp._data.reader.cells import ENDS, Cells, Row
-from jaxcomp._data.reader.values import MISSING, decimal_mark, kind_of
+from jaxcomp._data.reader.values import MISSING, TIME, decimal_mark, kind_of
 from jaxcomp._support.options import option
 
 _SUMMARY = re.compile(r"\W*(grand |sub)?(total|sum|average|mean|source|note)", re.IGNORECASE)
@@ -109,7 +109,13 @@ def _walk(cells: Cells, notes: list[str]) -> pd.DataFrame:
         """A row at the table's edge that has values, and a key that is nearly one."""
         text = cell(row, key)
         digits = sum(map(str.isdigit, text))
-        return has_values(row) and 3 * digits >= len(text) > 0 and not _SUMMARY.match(text)
+        nearly = 3 * digits >= len(text) > 0 and not _SUMMARY.match(text) and not is_timed(row)
+        return has_values(row) and nearly
+
+    def is_timed(row: list[str]) -> bool:
+        """The latest quote of a list of days often has only a time."""
+        timed = re.fullmatch(rf"{TIME}( ?[a-z]{{1,4}})?", cell(row, key), re.IGNORECASE)
+        return kinds[key] == "date" and bool(timed)
 
     def belongs(i: int) -> bool:
         return not is_comment(rows[i][1]) and is_data(rows[i][1])
@@ -121,7 +127,7 @@ def _walk(cells: Cells, notes: list[str]) -> pd.DataFrame:
         first += 1
     while first > 1 and not is_comment(row := rows[first - 1][1]):
         under_header = numbers and has_values(row) and _is_header(rows[first - 2][1], len(row))
-        if not under_header and not is_mistyped(row):
+        if is_timed(row) or not (under_header or is_mistyped(row)):
             break
         first -= 1
     while (
@@ -132,7 +138,7 @@ def _walk(cells: Cells, notes: list[str]) -> pd.DataFrame:
         last += 1
     body = [(line, row) for line, row in rows[first : last + 1] if not is_comment(row)]
     width = Counter(len(row) for _, row in body).most_common(1)[0][0]
-    headers = _headers(rows[:first], body, width, cells)
+    headers = _headers([own for own in rows[:first] if not is_timed(own[1])], body, width, cells)
     if headers:
         width = max(width if cells.spaced else 0, len(headers[0][1]))
         body = [(line, row) for line, row in body if row != headers[0][1]]

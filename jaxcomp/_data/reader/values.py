@@ -2,12 +2,12 @@
 
 import functools
 import re
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from jaxcomp._data.labels import Alteration
 from jaxcomp._support.options import option
 
 MISSING = frozenset(
@@ -132,21 +132,31 @@ def to_numbers(
     return values
 
 
-def warn_of_codes(column: pd.Series, values: np.ndarray) -> None:
-    """Warn of values such as -99.99 or 9999 that lie far from the rest."""
+def drop_codes(column: pd.Series, values: np.ndarray, notes: list[str]) -> None:
+    """Make missing such values as -99.99 or 9999, if they lie far from the rest."""
     known = values[~np.isnan(values)]
-    for code in {known.min(initial=0), known.max(initial=0)}:
-        nines = re.fullmatch(r"-?9{2,}(\.9+)?", f"{code:.10g}")
+    for code in sorted({known.min(initial=0), known.max(initial=0)}):
+        nines = re.fullmatch(r"(-|9)9{2,}(\.9+)?|99\.9+", f"{code:.10g}")
         if not nines or len(rest := known[known != code]) < 3:
             continue
         if code < 0 <= rest.min() or abs(rest - code).min() > np.ptp(rest):
             lines = column.index[values == code]
-            warnings.warn(
+            values[values == code] = np.nan
+            text = (
                 f"Column {column.name!r} has {len(lines)} value{'s' * (len(lines) > 1)} of "
-                f"{code:.10g}, far from the rest (first on {column.index.name.lower()} {lines[0]})."
-                f" If that stands for a missing value, pass {option('missing', float(code))}",
-                stacklevel=2,
+                f"{code:.10g}, far from the rest (first on {column.index.name.lower()} {lines[0]})"
+                f", taken as missing. To keep such values, read with {option('missing', 'NA')}"
             )
+            notes.append(Alteration(text))
+
+
+def bounds_of(column: pd.Series, values: np.ndarray) -> tuple[float, float]:
+    """Percentages that stay within 0 to 100 are shares, and have that ceiling."""
+    known = np.flatnonzero(~np.isnan(values))
+    written = len(known) and "%" in str(column.iloc[known[0]])
+    return np.nan, 100 if written and 0 <= values[known].min() <= values[
+        known
+    ].max() <= 100 else np.nan
 
 
 def _bare(cell: str) -> str:

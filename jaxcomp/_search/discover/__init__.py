@@ -21,6 +21,7 @@ from jaxcomp._search.discover.beam import BREADTHS, KEPT, Beam, Node
 from jaxcomp._search.discover.defaults import out_of_reach
 from jaxcomp._search.jobs import Options, Progress
 from jaxcomp._search.placing import Placed, as_tasks, record
+from jaxcomp._search.reach import known_periods
 from jaxcomp._search.refits import refitted
 from jaxcomp._search.space import Space, judges, space_of
 from jaxcomp._search.tasks import Task
@@ -34,14 +35,14 @@ def discover(data: Data, settings: Settings, options: Options) -> Fits:
 
     def by_space(chunk: Chunk, progress: Progress) -> Fits | None:
         """Each series is searched with those of the calendar's cycles that it could show."""
-        groups, (x, y, _) = defaultdict(list), chunk.data
+        groups, (x, y, *_) = defaultdict(list), chunk.data
         for row in chunk.rows:
             groups[out_of_reach(x[row, ~np.isnan(y[row]), 0], options.natural_periods)].append(row)
         now, shares = chunk.clock.now(), []
         budget = _Budget(now + (end - now) * progress.share, len(chunk.rows))
         for absent, rows in groups.items():
             space = whole._replace(bases=tuple(base for base in whole.bases if base not in absent))
-            own = chunk.revised(np.array(rows), chunk.shift[rows], chunk.outliers[rows])
+            own = chunk.revised(np.array(rows), chunk.edges[rows], chunk.outliers[rows])
             if fits := _read_and_search(own, space, options.warm, budget, progress):
                 shares.append((np.array(rows), fits))
         return merge(chunk.data, shares, (), settings) if shares else None
@@ -77,8 +78,9 @@ def _read_and_search(
         return replace(_record(beam), cut_short=np.full(len(own.rows), own.clock.hurried))
 
     chunk.clock.deadline = budget.deadline(chunk, _READING)
+    known = known_periods(space.bases, chunk.settings.stated)
     try:
-        return readings.read(chunk, judges(space), search)
+        return readings.read(chunk, judges(space), known, search)
     except Stopped:
         return search(chunk)
 

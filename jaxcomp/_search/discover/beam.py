@@ -90,7 +90,7 @@ class Beam:
         self.nodes: list[dict[Kernel, Node]] = [{} for _ in chunk.rows]
         self.aliases: list[list[Node]] = [[] for _ in chunk.rows]  # other modes of the best trees
         self.pool = Peaks.none(chunk.padded(chunk.series.y), chunk.capacity, chunk.columns)
-        self.changes = changes.changepoints(chunk.series.x, chunk.series.y)
+        self.changes = changes.changepoints(chunk)
 
     def ranked(self, row: int) -> list[Node]:
         return sorted(self.nodes[row].values(), key=lambda node: node.cost)
@@ -255,6 +255,9 @@ class Beam:
     def _record(self, found: Iterable[_Found]) -> None:
         """Keep the fits that are news. Where they name no origin, that is the best parent."""
         found = [own for own in found if own[2].loss < np.inf]
+        if self.chunk.columns == 1:
+            x = self.chunk.series.x
+            found = [own for own in found if changes.repeats(own[1], own[2].theta, x[own[0]])]
         for (row, tree, fit, origin), cost in zip(found, self._costs_of(found), strict=True):
             nodes = self.nodes[row]
             origin, old = origin or _best_parent(nodes, tree), nodes.get(tree)

@@ -1,16 +1,18 @@
 """Where a changepoint is worth trying, and in which trees."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxcomp._grammar.trees import Kernel, Leaf, Product, Sum, combine, order
 from jaxcomp._kernels.base import WN
 from jaxcomp._kernels.params import has_role, index_of
-from jaxcomp._kernels.roles import CYCLIC, LENGTH, LOCATION, OFFSET, WIDTH
+from jaxcomp._kernels.roles import CYCLIC, LENGTH, LOCATION, OFFSET, PERIOD, WIDTH
 from jaxcomp._search.chunks import Chunk
+from jaxcomp._search.reach import FEWEST_TURNS
 from jaxcomp._search.space import Space, allowed
 
 NOISES = 2  # White and red, in each of which a change is sought.
@@ -19,33 +21,20 @@ _HARMONICS = 6
 _FEWEST = 12
 
 
-def changepoints(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Places (series, 4, columns): the largest jump, two shifts of level, and one of roughness."""
-    places = [
-        [_along(column, values) for column in points.T] for points, values in zip(x, y, strict=True)
-    ]
-    return np.array(places).transpose(0, 2, 1)
+def changepoints(chunk: Chunk) -> np.ndarray:
+    """Places (series, 4, columns): of two steps, a bend, and a change in the noise."""
+    found = [[_along(chunk, row, column) for column in range(chunk.columns)] for row in chunk.rows]
+    return np.array(found)[:, :, [0, 0, 1, 2], [0, 1, 0, 1], 1].transpose(0, 2, 1)
 
 
-def _along(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    kept = np.argsort(np.where(np.isnan(y), np.inf, x))[: np.sum(~np.isnan(y))]
-    x, y, n = x[kept], y[kept], len(kept)
-    if n < 6:
-        return np.full(4, 0.5)
-    left = np.arange(1, n)  # The points before each gap.
-    sums = np.concatenate([[0], np.cumsum(y)])
-
-    def shift(window: int) -> np.ndarray:
-        a, b = np.minimum(left, window), np.minimum(n - left, window)
-        change = (sums[left + b] - sums[left]) / b - (sums[left] - sums[left - a]) / a
-        return np.asarray(np.abs(change) / np.sqrt(1 / a + 1 / b))
-
-    squares = np.cumsum(np.diff(y) ** 2 + 1e-12)
-    before, after = squares / left, (squares[-1] - squares + 1e-12) / (n - left)
-    roughness = -left * np.log(before) - (n - left) * np.log(after)
-    evidence = np.stack([shift(2), shift(max(3, n // 10)), shift(n), roughness])
-    gap = evidence[:, 2:-2].argmax(1) + 2
-    return np.asarray((x[gap] + x[gap + 1]) / 2)
+def _along(
+    chunk: Chunk, row: int, column: int, frequencies: ArrayLike = (), known: ArrayLike = ()
+) -> np.ndarray:
+    x, y, basis = chunk.series.x[row, :, column], chunk.series.y[row], chunk.series.basis
+    order = np.flatnonzero(~np.isnan(y))
+    order = order[np.argsort(x[order], kind="stable")]
+    beside = () if basis is None else basis[row][:, order]
+    return _scan(x[order], y[order], np.asarray(frequencies), np.asarray(known), beside)
 
 
 class Change(NamedTuple):
@@ -86,8 +75,8 @@ def starts(
     """For each change, θ in each of the `NOISES`, or NaN where least squares gains little."""
     if not changes:
         return
-    index, (x, y, _, grid) = index_of(tree, 1), chunk.series[:4]
-    found = _scan(x[row, :, 0], y[row], theta[index.of(*CYCLIC)], theta[index.of(LOCATION)])
+    index, grid = index_of(tree, 1), chunk.series.grid
+    found = _along(chunk, row, 0, theta[index.of(*CYCLIC)], theta[index.of(LOCATION)])
     for child, new, bends in changes:
         own = index_of(child, 1)
         for gain, place, size in found[int(bends)]:
@@ -102,6 +91,19 @@ def starts(
             if not bends:  # A bend looks much the same at any width.
                 start[own.of(WIDTH, leaves=leaves)] = np.log(grid.spacing[row, 0]) - 1.5
             yield start
+
+
+def repeats(tree: Kernel, theta: np.ndarray, x: np.ndarray) -> bool:
+    """Whether each of a fit's cycles comes round between the changepoints that switch it."""
+    index = index_of(tree, 1)
+    for term in tree.terms:
+        sides = [(tree.leaves[i].kind.name, theta[index.of(LOCATION, leaves=[i])]) for i in term]
+        start = max([x.min(), *(at[0] for name, at in sides if name == "AFTER")])
+        end = min([x.max(), *(at[0] for name, at in sides if name == "BEFORE")])
+        turns = (end - start) * theta[index.of(PERIOD, leaves=term)]
+        if end - start < np.ptp(x) and (turns < FEWEST_TURNS).any():
+            return False
+    return True
 
 
 def _is_curve(leaf: Leaf) -> bool:
@@ -131,16 +133,26 @@ def _inherit(
     return start, fresh
 
 
-def _scan(x: np.ndarray, y: np.ndarray, frequencies: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The gain, place and size (2, 2, 3) of the best step and bend, in white and in red noise."""
-    x, y, found = x[~np.isnan(y)], y[~np.isnan(y)], np.zeros((2, 2, 3))
+def _scan(
+    x: np.ndarray,
+    y: np.ndarray,
+    frequencies: np.ndarray,
+    known: np.ndarray,
+    beside: Iterable[np.ndarray] = (),
+) -> np.ndarray:
+    """The best step, bend and change of variance, in white and in red noise, by least squares.
+
+    Each has a gain, a place and a size: (3, 2, 3). The cycles, the `known` changes and the columns
+    `beside` them are fitted too.
+    """
+    found = np.tile([0, 0.5, 0], (3, NOISES, 1))
     if (n := len(y)) < _FEWEST:
         return found
     rates = np.outer(frequencies, np.arange(1, 1 + _HARMONICS)).ravel()
     angles, past = 2 * np.pi * x[:, None] * rates[rates < 0.51 * n], x[:, None] - known
-    columns = [np.ones(n), x, np.sin(angles), np.cos(angles), past > 0, past.clip(0)]
+    columns = [np.ones(n), x, np.sin(angles), np.cos(angles), past > 0, past.clip(0), *beside]
     table, memory = np.column_stack([*columns, y]), 0.0
-    for noise in range(2):
+    for noise in range(NOISES):
         filtered, times = (a[1:] - memory * a[:-1] for a in (table, x))
         basis, sizes, _ = np.linalg.svd(filtered[:, :-1], full_matrices=False)
         basis = basis[:, sizes > 0.01 * np.sqrt(n) * (1 - memory)]
@@ -160,6 +172,12 @@ def _scan(x: np.ndarray, y: np.ndarray, frequencies: np.ndarray, known: np.ndarr
             k = share[1:-1].argmax() + 1
             size = cross[k, -1] / free[k] * (0.4 if shape else 1)
             found[shape, noise] = -0.5 * n * np.log1p(-share[k]), at[k], size
+        before, early = np.arange(1, n - 1), np.cumsum(errors[:-1] ** 2) + 1e-12 * total
+        late, after = np.maximum(total - early, 1e-12 * total), n - 1 - before
+        gains = (n - 1) * np.log(total / (n - 1)) - before * np.log(early / before)
+        gains -= after * np.log(late / after)
+        k = gains[2:-2].argmax() + 2
+        found[2, noise] = gains[k] / 2, at[k + 1], np.sqrt(late[k] / after[k])
         memory = np.clip(errors[1:] @ errors[:-1] / total, 0, 0.98)
     return found
 

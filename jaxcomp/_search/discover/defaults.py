@@ -8,7 +8,7 @@ from jaxcomp._data.grid import spacing_of
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.base import PER
 from jaxcomp._kernels.prior import Stated, bias_of
-from jaxcomp._search.reach import FEWEST_STEPS
+from jaxcomp._search.reach import FEWEST_STEPS, FEWEST_TURNS
 
 # What each base kernel multiplies a tree's probability by. "*" is any other.
 _LEAVES = {"*": 0.5, "LIN": 1.5, "MAT32": 1.0, "PER": 0.1, "BEFORE": 0.15, "AFTER": 0.15}
@@ -35,7 +35,9 @@ def natural_cycles(periods: Sequence[float], stated: Stated) -> list[Leaf]:
 
 def out_of_reach(x: np.ndarray, periods: Sequence[float]) -> frozenset[Leaf]:
     """Those of the calendar's periods that a series at x could not show."""
-    least, most = (FEWEST_STEPS * spacing_of(x), np.ptp(x) / 1.2) if len(x) > 1 else (np.inf, 0)
+    least, most = (
+        (FEWEST_STEPS * spacing_of(x), np.ptp(x) / FEWEST_TURNS) if len(x) > 1 else (np.inf, 0)
+    )
     return frozenset(_cycle(period) for period in periods if not least <= period <= most)
 
 
