@@ -89,3 +89,10 @@ def test_a_missing_extra_names_its_command(monkeypatch, name, needs):
     monkeypatch.delitem(sys.modules, f"jaxcomp.{name}")
     with pytest.raises(ImportError, match="pip install"):
         importlib.import_module(f"jaxcomp.{name}")
+
+
+def test_the_regressor_gives_the_open_search_its_criterion():
+    from jaxcomp.sklearn import CompositionalRegressor
+
+    with pytest.raises(ValueError, match=r"criterion.*lml"):
+        CompositionalRegressor("discover", criterion="lml").fit([[0], [1], [2]], [1, 2, 4])

@@ -30,7 +30,7 @@ class Checkpoint:
         data: Data,
         trees: Sequence[Kernel],
         settings: Settings,
-        optimizer: str,
+        optimizer: str = "",
     ) -> None:
         self.folder, self.data, self.settings = Path(folder), data, settings
         self.folder.mkdir(parents=True, exist_ok=True)

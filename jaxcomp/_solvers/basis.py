@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from jaxcomp._solvers.conditioning import Conditioned
 from jaxcomp._solvers.interface import Score
-from jaxcomp._solvers.triangular import inverse_root
-from jaxcomp._support.compiler import matmul, one_by_one
+from jaxcomp._solvers.triangular import inverse_root, substituted
+from jaxcomp._support.compiler import matmul
 
 
 class Regression(NamedTuple):
@@ -29,11 +28,9 @@ class Regression(NamedTuple):
     pulls: Array  # those times C⁻¹
 
     @classmethod
-    def of(cls, plain: Conditioned, basis: Array, solve: Callable[[Array], Array]) -> "Regression":
-        """`solve` gives C⁻¹ times one row."""
+    def of(cls, plain: Conditioned, basis: Array, solved: Array) -> "Regression":
+        """From the basis and that times C⁻¹."""
         points, solution = plain.points, plain.solution
-        basis = jnp.where(points.seen, basis, 0)
-        solved = jax.vmap(solve)(basis)
         root = inverse_root(jnp.eye(len(basis), dtype=basis.dtype) + matmul(basis, solved.T))
         coefficients = matmul(root, matmul(matmul(basis, solution.alpha), root))
         rest = points.y - matmul(coefficients, basis)
@@ -54,12 +51,15 @@ class Regression(NamedTuple):
         """By Andrews' (1968) square root, which is triangular but for p directions."""
         white, columns = map(self.plain.solution.whiten, (rows, self.columns))
         lower = jnp.eye(len(columns), dtype=columns.dtype) + self.root.T
-        damped = one_by_one(_substituted)(lower, columns)
+        damped = substituted(lower, columns)
         return white - matmul(matmul(white, columns.T), damped)
 
 
-def _substituted(lower: Array, columns: Array) -> Array:
-    return solve_triangular(lower, columns, lower=True)
+def score_of(products: Array, log_det: Array) -> Score:
+    """From those of `Points.sides` with C⁻¹ between them, and log |C|."""
+    root = inverse_root(jnp.eye(len(products) - 1, dtype=products.dtype) + products[1:, 1:])
+    explained = jnp.sum(matmul(products[0, 1:], root) ** 2)
+    return Score(products[0, 0] - explained, log_det - 2 * jnp.sum(jnp.log(jnp.diagonal(root))))
 
 
 def with_alpha(solution: Any, alpha: Array) -> Any:

@@ -60,6 +60,8 @@ class CholeskySolver(Phased[Gram, Array, Rooted]):
         return Rooted(score, matmul(factor, white), factor)
 
     def score(self, gram: Gram, points: Points) -> Score:
+        if points.basis is not None:
+            return super().score(gram, points)
         white, diagonal = triangular.whiten(self.matrix(gram, points), points.y)
         return Score(jnp.sum(white**2), 2 * jnp.sum(jnp.log(diagonal)))
 

@@ -14,12 +14,14 @@ from jaxcomp._solvers.toeplitz import Toeplitz
 _ORDER: tuple[Solver, ...] = (Toeplitz(), Semiseparable(), Lattice(), Dense(), Reference())
 SOLVERS = {solver.name: solver for solver in _ORDER}
 EXACT_UP_TO = 4096  # Up to here the pure functions can afford to fall back on the dense solver.
+_WORTH_COMPILING = 768  # For a layout of many trees, a linear solver takes minutes to compile.
 
 
 def choose(case: Case) -> Solver:
     """The native core where it serves, unless a solver in JAX takes linear time."""
     in_jax = choose_in_jax(case)
-    if in_jax.linear and case.care != "subsample":
+    pays = case.n > _WORTH_COMPILING or case.layout.holds_only(case.tree)
+    if in_jax.linear and case.care != "subsample" and pays:
         return in_jax
     return Native(elsewhere=in_jax).suited(case) or in_jax
 

@@ -51,6 +51,13 @@ class Points(NamedTuple):
         return cls(x, jnp.where(seen, y, 0), seen, known_noise)
 
     @property
+    def sides(self) -> Array:
+        """y and then any basis columns, as rows with 0 at the missing points."""
+        if self.basis is None:
+            return self.y[None]
+        return jnp.vstack([self.y, jnp.where(self.seen, self.basis, 0)])
+
+    @property
     def n(self) -> Array:
         return self.seen.sum(dtype=self.y.dtype)
 

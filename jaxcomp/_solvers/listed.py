@@ -98,6 +98,7 @@ class Swept(NamedTuple):
     alpha: Array
     listed: Listed
     slopes: tuple[Array, Array, Array] | None  # of log |C| in the modes, envelopes and noise
+    solved: Array  # any basis columns times C⁻¹
 
     def whiten(self, rows: Array) -> Array:
         def work(modes: Modes, blocks: Blocks) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcomp._kernels.covariance import Covariance
-from jaxcomp._solvers.basis import Regressed, Regression, with_alpha
+from jaxcomp._solvers.basis import Regressed, Regression, score_of, with_alpha
 from jaxcomp._solvers.conditioning import Conditioned
 from jaxcomp._solvers.interface import Evaluated, Lags, Phase, Points, Score, Solution
 from jaxcomp._solvers.solver import Solver
@@ -50,7 +50,14 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
     def differentiate(self, gram: Gram, solution: Solved, points: Points) -> Derivatives: ...
 
     def score(self, gram: Gram, points: Points) -> Score:
-        return self._solved(gram, points).score
+        solution = self._solved(gram, points)
+        if points.basis is None:
+            return solution.score
+        return score_of(solution.information(points.sides), solution.score.log_det)
+
+    def solve_basis(self, gram: Gram, solution: Solved, points: Points) -> Array:
+        """The basis columns times C⁻¹."""
+        return jax.vmap(lambda y: self._solved(gram, points._replace(y=y)).alpha)(points.sides[1:])
 
     def evaluate(
         self,
@@ -63,7 +70,7 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
     ) -> Evaluated:
         with jax.named_scope("gram"):
             gram = self.gram(covariance, points, directions)
-        if directions is None and lags is None and points.basis is None:
+        if directions is None and lags is None:
             return Evaluated(self.score(gram, points))
         with jax.named_scope("cholesky"):
             factor = self.factorise(gram, points)
@@ -82,7 +89,9 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
         with jax.named_scope("gradient"):
             gradient, rows = along(solution.alpha)
             rows = jnp.where(points.seen, rows, 0)
-            if isinstance(solution, Regression):  # Its pulls come off the inverse in the trace.
+            # A basis takes its pulls off the inverse in the trace. In a long series their share of
+            # the gradient is p/n, and not worth p more sweeps.
+            if isinstance(solution, Regression) and not self.linear:
                 moved = jax.vmap(along)(solution.pulls).rows
                 gradient += 0.5 * jnp.sum(moved * solution.pulls[:, None], (0, 2))
         with jax.named_scope("curvature"):
@@ -115,8 +124,5 @@ class Phased(Solver, Generic[Gram, Factor, Solved]):
         plain = self.conditioned(covariance, points._replace(basis=None), solution)
         if points.basis is None:
             return plain
-
-        def solve(row: Array) -> Array:
-            return self._solved(gram, points._replace(y=row)).alpha
-
-        return Regressed(covariance, points, Regression.of(plain, points.basis, solve))
+        solved = self.solve_basis(gram, solution, points)
+        return Regressed(covariance, points, Regression.of(plain, points.sides[1:], solved))

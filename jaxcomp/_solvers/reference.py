@@ -7,7 +7,7 @@ from jax import Array
 from jaxcomp._solvers.cholesky import Rooted
 from jaxcomp._solvers.dense import Dense, Pairs
 from jaxcomp._solvers.interface import Points, Score
-from jaxcomp._solvers.phased import Derivatives
+from jaxcomp._solvers.phased import Derivatives, Phased
 from jaxcomp._support.compiler import matmul
 
 
@@ -16,7 +16,7 @@ class Reference(Dense):
 
     def score(self, gram: Pairs, points: Points) -> Score:
         """Unlike the other solvers', this can be differentiated, to any order."""
-        return self.substitute(gram, self.factorise(gram, points), points).score
+        return Phased.score(self, gram, points)
 
     def differentiate(self, gram: Pairs, solution: Rooted, points: Points) -> Derivatives:
         def matrix(values: Array) -> Array:

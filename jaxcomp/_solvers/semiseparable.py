@@ -17,6 +17,7 @@ from jaxcomp._kernels.expansions import APPROXIMATED, can_expand
 from jaxcomp._kernels.modes import count_modes, modes_of
 from jaxcomp._kernels.params import Index
 from jaxcomp._solvers import sweeps
+from jaxcomp._solvers.basis import score_of
 from jaxcomp._solvers.interface import Case, Cost, Points, Score
 from jaxcomp._solvers.listed import Fineness, Listed, Swept, cut
 from jaxcomp._solvers.phased import Derivatives, Phased
@@ -66,16 +67,23 @@ class Semiseparable(Phased[Listed, Swept, Swept]):
         return Listed.of(self.fineness, covariance, points, directions)
 
     def score(self, gram: Listed, points: Points) -> Score:
-        def work(modes: Modes, blocks: Blocks) -> Score:
-            y = gram.blocked(points.y[None], blocks)
-            return jax.tree.map(jnp.sum, sweeps.forward(modes, blocks, y, _score))
+        def work(modes: Modes, blocks: Blocks) -> tuple[Array, ...]:
+            return _sums(
+                sweeps.forward(modes, blocks, gram.blocked(points.sides, blocks), _products)
+            )
 
-        return gram.sweep(work)
+        products, log_det = gram.sweep(work)
+        return (
+            Score(products[0, 0], log_det) if points.basis is None else score_of(products, log_det)
+        )
 
     def factorise(self, gram: Listed, points: Points) -> Swept:
         """And all else that needs the factor, whose shape depends on the length of the list."""
-        score, alpha, slopes = gram.sweep(partial(_solve, gram, points.y))
-        return Swept(score, alpha, gram, slopes)
+        score, solved, slopes = gram.sweep(partial(_solve, gram, points.sides))
+        return Swept(score, solved[0], gram, slopes, solved[1:])
+
+    def solve_basis(self, gram: Listed, solution: Swept, points: Points) -> Array:
+        return solution.solved
 
     def substitute(self, gram: Listed, factor: Swept, points: Points) -> Swept:
         return factor
@@ -111,30 +119,35 @@ class Semiseparable(Phased[Listed, Swept, Swept]):
         )
 
 
-def _score(step: Step) -> Score:
-    return Score(jnp.sum(step.white**2), step.log_det)
+def _products(step: Step) -> tuple[Array, Array]:
+    return jnp.sum(step.white[:, None] * step.white, -1), step.log_det
+
+
+def _sums(by_block: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(part.sum(0) for part in by_block)
 
 
 def _solve(
-    listed: Listed, y: Array, modes: Modes, blocks: Blocks
+    listed: Listed, sides: Array, modes: Modes, blocks: Blocks
 ) -> tuple[Score, Array, tuple[Array, Array, Array] | None]:
     def keep(step: Step) -> tuple[Score, Factor, Array, Array | None]:
-        return _score(step), Factor.of(step), step.white, listed.slopes and step.before
+        score = Score(jnp.sum(step.white[0] ** 2), step.log_det)
+        return score, Factor.of(step), step.white, listed.slopes and step.before
 
     score, factor, white, before = sweeps.forward(
-        modes, blocks, listed.blocked(y[None], blocks), keep
+        modes, blocks, listed.blocked(sides, blocks), keep
     )
     score, alpha = jax.tree.map(jnp.sum, score), factor.unwhiten(white)[0]
     if before is None:
-        return score, listed.flat(alpha)[0], None
+        return score, listed.flat(alpha), None
     of_modes, envelopes, noise = sweeps.log_det_slopes(modes, blocks, factor, before)
     spare = listed.fineness.lengths[-1] - len(modes.decay)
     slopes = (
         jnp.pad(jnp.vstack(of_modes[:3]), [(0, 0), (0, spare)]),
-        envelopes.reshape(noise.size, -1).T[1:, : len(y)],
-        noise.ravel()[: len(y)],
+        envelopes.reshape(noise.size, -1).T[1:, : sides.shape[1]],
+        noise.ravel()[: sides.shape[1]],
     )
-    return score, listed.flat(alpha)[0], slopes
+    return score, listed.flat(alpha), slopes
 
 
 def _rows(listed: Listed, moves: Array, alpha: Array) -> Array:

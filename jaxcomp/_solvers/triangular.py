@@ -33,6 +33,11 @@ def inverse_root(matrix: Array) -> Array:
     return lax.platform_dependent(matrix, cpu=looped, default=partial(_root, splits=0))
 
 
+def substituted(lower: Array, columns: Array) -> Array:
+    """L⁻¹ times a matrix."""
+    return one_by_one(_substituted)(lower, columns)
+
+
 def negative_part(matrix: Array) -> Array:
     """The least that makes a symmetric matrix positive semi-definite, when added to it."""
     sizes, axes = one_by_one(_eigenpairs)(matrix)
@@ -67,10 +72,13 @@ def _factor(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
+def _substituted(lower: Array, columns: Array) -> Array:
+    return lax.linalg.triangular_solve(lower, columns, left_side=True, lower=True)
+
+
 def _whiten(matrix: Array, y: Array) -> tuple[Array, Array]:
     lower = _factor(matrix)
-    white = lax.linalg.triangular_solve(lower, y[:, None], left_side=True, lower=True)
-    return white[:, 0], jnp.diagonal(lower)
+    return _substituted(lower, y[:, None])[:, 0], jnp.diagonal(lower)
 
 
 def _root(matrix: Array, splits: int) -> Array:

@@ -212,3 +212,31 @@ def test_bad_input_is_refused_before_any_fit(folder, compilations, arguments, me
         outcome = run(*arguments.split(), status=2)
     assert message in outcome.stderr and not outcome.stdout and not names
     assert [path.name for path in folder.iterdir()] == ["sales.csv"]
+
+
+def test_a_file_is_not_replaced_under_another_of_its_names(folder):
+    os.link("sales.csv", "linked.npz")
+    for name in "Sales.csv", "linked.npz":
+        assert "overwrite the data" in run("search", "sales.csv", "--save", name, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_pipe_gets_utf8_and_a_failed_series_shows_in_the_status(folder):
+    pd.DataFrame({"Łódź": SALES, "empty": np.nan, "other": SALES}).to_csv("shops.csv")
+    words = ["search", "shops.csv", "--candidates", "compositions"]
+    outcome = CliRunner(charset="cp1252").invoke(main, words)
+    assert outcome.exit_code == 3 and "Łódź".encode() in outcome.stdout_bytes
+    assert b"failed" in outcome.stdout_bytes and "fitted to 'empty'" in outcome.stderr
+
+
+@pytest.mark.slow
+def test_a_loaded_result_reads_its_file_as_it_did_before(folder):
+    table = pd.DataFrame({"cost": 1.5, "sales": ALL_SALES.mask(ALL_SALES.index == MONTHS[125], -1)})
+    table[:120].to_csv("sales.csv")
+    flags = "--y", "sales", "--missing", "-1", "--candidates", "compositions"
+    run("search", "sales.csv", *flags, "--save", "r.npz")
+    table.to_csv("sales.csv")
+    run("forecast", "sales.csv", "--load", "r.npz", "--save", "r.npz")
+    assert jc.load("r.npz").n == 131
+    refused = run("forecast", "sales.csv", "--y", "cost", "--load", "r.npz", status=2)
+    assert "are of 'cost'" in refused.stderr

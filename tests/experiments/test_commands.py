@@ -137,3 +137,15 @@ def test_bad_input_exits_with_2(run, tmp_path, line, message):
     (tmp_path / "ragged.csv").write_text("participant,red\n1,[3, 4]\n")
     found = run(line)
     assert found.exit_code == 2 and message in found.stderr and not found.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [("simulate 6 --quick --out out", "out/6/trials.csv"), ("stimuli LIN set.csv", "set.csv")],
+)
+def test_only_files_that_are_still_as_they_were_written_are_replaced(run, tmp_path, line, name):
+    assert run(line).exit_code == run(f"{line} --seed 1").exit_code == 0
+    (tmp_path / name).write_text("real responses")
+    outcome = run(line)
+    assert outcome.exit_code == 2 and "did not write" in outcome.stderr
+    assert (tmp_path / name).read_text() == "real responses"

@@ -18,7 +18,9 @@ from matplotlib import pyplot
 
 import jaxcomp as jc
 from jaxcomp import plot
+from jaxcomp._analysis.backtest import Backtest
 from jaxcomp._cli import main
+from jaxcomp._present.report import _doubts
 
 pytestmark = pytest.mark.slow
 
@@ -155,3 +157,18 @@ def test_a_report_on_several_input_columns_has_no_forecast(tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert re.findall("<h3>(.*)</h3>", page) == ["Checks", "Ranking", "Parameters"]
     assert "RBF on age has lengthscale 0.5" in page
+
+
+def test_a_poor_backtest_is_told_and_a_sound_one_is_not():
+    table = pd.DataFrame({"actual": [1.0, 9], "mean": 1, "lower": 0, "upper": 2, "naive": [1, 8]})
+    test = Backtest(table.assign(seasonal_naive=0), 0.95)
+    covered, erred = _doubts(test)
+    assert "held only 50%" in covered and "0.5 against 4" in erred
+    assert _doubts(Backtest(test.table.assign(actual=1), 0.95)) == []
+
+
+def test_an_axis_shows_large_numbers_in_full():
+    ax = plot.changes(with_parameters(np.arange(9), np.linspace(0, 1e8, 9), {"WN": ([1, 1], 0)}))
+    ax.figure.draw_without_rendering()
+    assert "40 million" in [tick.get_text() for tick in ax.get_yticklabels()]
+    assert not ax.yaxis.get_offset_text().get_text()

@@ -14,12 +14,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jaxcomp as jc
 from jaxcomp._analysis import prediction
 from jaxcomp._bench import workload
 from jaxcomp._data.series import Data
+from jaxcomp._fitting.descent import signature
 from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._records.checkpoint import Checkpoint
 from jaxcomp._records.fits import Settings
@@ -185,7 +187,23 @@ def test_a_damaged_chunk_is_fitted_again_and_another_job_is_refused(tmp_path, fi
         search(8, checkpoint=tmp_path)
     with pytest.raises(ValueError, match="other effort"):
         search(7, checkpoint=tmp_path, effort="low")
+    with pytest.raises(ValueError, match="other optimizer"):
+        search(7, checkpoint=tmp_path, optimizer=optax.adam(0.1))
+    with pytest.raises(ValueError, match="other data"):
+        search(7, checkpoint=tmp_path, covariates=np.arange(16) % 2)
     assert path.read_bytes() == content
+
+
+def test_an_optimiser_is_known_by_what_it_does():
+    made = optax.adam(0.1), optax.adam(0.2), optax.sgd(0.1), optax.lbfgs(), jc.damped_newton(), None
+    assert len(set(map(signature, made))) == len(made)
+    assert signature(optax.adam(0.1)) == signature(made[0])
+
+
+def test_a_search_with_covariates_resumes_with_nothing_to_fit(tmp_path, fitted):
+    options = {"checkpoint": tmp_path, "covariates": np.arange(16) % 2}
+    np.testing.assert_array_equal(search(3, **options), search(3, **options))
+    assert fitted == [3]
 
 
 def test_a_chunk_of_the_first_release_is_not_taken_for_that_of_other_data(tmp_path):

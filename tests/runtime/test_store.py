@@ -93,6 +93,33 @@ def test_a_damaged_program_is_replaced(run, folder):
         assert [run(1), run(1)] == [1, 0]
 
 
+def test_a_file_that_others_could_have_written_is_not_loaded(run, folder):
+    assert [run(), run()] == [1, 0]
+    folder.chmod(0o755)
+    next(folder.iterdir()).chmod(0o666)
+    assert [run(), run()] == [1, 0] and folder.stat().st_mode & 0o077 == 0
+
+
+def test_a_command_mends_a_damaged_file_of_jaxs_own_cache(folder):
+    script = """
+import jax, warnings
+from jaxcomp import _cli
+warnings.showwarning = _cli._show_warning
+_cli.main.callback()
+jax.jit(jax.numpy.sin)(1.0)
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+
+    def warned():
+        words = [sys.executable, "-c", script]
+        return subprocess.run(words, env=environment, capture_output=True, check=True).stderr
+
+    warned()
+    (path,) = folder.glob("jit_sin-*-cache")
+    path.write_bytes(b"damaged")
+    assert not warned() and path.read_bytes() != b"damaged"
+
+
 def test_the_least_recently_used_go_past_the_limit(run, folder, monkeypatch):
     run(0)
     (path,) = folder.iterdir()
