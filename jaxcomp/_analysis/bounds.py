@@ -19,13 +19,24 @@ def bounds(fits: Fits, x_new: np.ndarray) -> np.ndarray:
     open_to_it &= not fits.labels.log
     counts = ((fits.data.y == 0).sum(1) > 1) | (y == np.round(y)).all(1)
     low[:] = np.where((open_to_it & counts | bool(stops))[:, None], low.clip(0), low)
-    if fits.columns == 1 and stops is not False:
-        for row in np.flatnonzero((y >= 0).all(1) & (fits.n > 2)).tolist():
-            x, totals, _ = fits.observed(row)
-            totals = np.exp(totals) if fits.labels.log else totals
-            if _is_a_total(np.diff(totals)):
-                later = x_new[row, :, 0] > x[-1, 0]
-                low[row, later] = low[row, later].clip(totals[-1])
+    for row, (last, total) in totals(fits).items():
+        later = x_new[row, :, 0] > last
+        low[row, later] = low[row, later].clip(total)
+    if fits.idle.any():  # Before its launch, a series was 0.
+        until = np.max(fits.data.x[..., 0], 1, where=fits.idle, initial=-np.inf, keepdims=True)
+        found[:, x_new[..., 0] <= until] = 0
+    return found
+
+
+def totals(fits: Fits) -> dict[int, tuple[float, float]]:
+    """The last x and y of each series that is a running total."""
+    found = {}
+    if fits.columns == 1 and fits.settings.nonnegative is not False:
+        for row in np.flatnonzero(fits.n > 2).tolist():
+            x, y, _ = fits.observed(row)
+            y = np.exp(y) if fits.labels.log else y
+            if y[0] >= 0 and _is_a_total(np.diff(y)):
+                found[row] = x[-1, 0], y[-1]
     return found
 
 

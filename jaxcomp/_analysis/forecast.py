@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcomp._analysis import driven, prediction
-from jaxcomp._analysis.bounds import bounds
+from jaxcomp._analysis.bounds import bounds, totals
 from jaxcomp._analysis.drawn import predicting
 from jaxcomp._analysis.fitted import Fitted
 from jaxcomp._analysis.odd import departures
@@ -168,9 +168,9 @@ def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
     for row in np.flatnonzero(fits.weights.any(1)).tolist():
         one = fits.rows(np.array([row]))
         drawn = predicting(one, prediction.worthwhile(one, one.weights))
-        totals = drawn.weights(one.weights)[0].cumsum()
+        shares = drawn.weights(one.weights)[0].cumsum()
         picks = np.searchsorted(
-            totals, (np.arange(distinct) + random.random()) / distinct * totals[-1]
+            shares, (np.arange(distinct) + random.random()) / distinct * shares[-1]
         )
         picks = random.permutation(np.resize(random.permutation(picks), count))
         basis = driven.columns_at(one, x_new[row, None])[0]
@@ -184,6 +184,10 @@ def sample(fits: Fits, x_new: np.ndarray, count: int, seed: int) -> np.ndarray:
             paths[row] += random.choice(
                 np.pad(strays, (0, one.n[0] - len(strays))), paths[row].shape
             )
+    for row, (last, _) in totals(fits).items():  # Their paths are put in rising order.
+        order = np.argsort(x_new[row, :, 0])
+        later = order[x_new[row, order, 0] > last]
+        paths[row][:, later] = np.sort(paths[row][:, later])
     return np.clip(fits.to_y(paths), *bounds(fits, x_new)[:, :, None])
 
 

@@ -159,10 +159,11 @@ def _of_a_table(table: Any, y: str | None, y_error: Any, covariates: Any, named:
     """Reading puts the rows in order, and the error bars follow theirs."""
     if (name := getattr(y_error, "name", None)) in getattr(table, "columns", ()) and name != y:
         table = table.drop(columns=name) if table[name].equals(y_error) else table
+    column = y_error if isinstance(y_error, str) else None
     if covariates is None or named:
-        given = read(table, y=y, covariates=covariates)
+        given = read(table, y=y, y_error=column, covariates=covariates)
     else:
-        given = _joined(table, y, covariates)
+        given = _joined(table, y, column, covariates)
     for note in given.notes:
         if isinstance(note, Alteration):
             warnings.warn(note, stacklevel=5)
@@ -178,10 +179,10 @@ def _of_a_table(table: Any, y: str | None, y_error: Any, covariates: Any, named:
             raise ValueError(f"y_error needs a value for each of the {len(table):,} rows.")
         # Rows that only covariates have come last, and need none.
         y_error = y_error.take(given.rows, -1, mode="clip")
-    return dataclasses.replace(given, y_error=y_error)
+    return given if column else dataclasses.replace(given, y_error=y_error)
 
 
-def _joined(data: Any, y: str | None, covariates: Any) -> Dataset:
+def _joined(data: Any, y: str | None, y_error: str | None, covariates: Any) -> Dataset:
     """A pandas object with covariates beside it. Those that have an index may reach further."""
     import pandas as pd
 
@@ -191,7 +192,7 @@ def _joined(data: Any, y: str | None, covariates: Any) -> Dataset:
         raise ValueError(f"Each covariate needs a value for each of the {len(frame):,} rows.")
     others = pd.DataFrame(columns, None if _is_pandas(covariates) else frame.index)
     both = pd.concat([frame, others], axis=1, sort=False).rename_axis(frame.index.names)
-    return read(both, y=y, covariates=list(columns))
+    return read(both, y=y, y_error=y_error, covariates=list(columns))
 
 
 def _values(y: Any) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from jaxcomp._data.grid import spacing_of
 
 MOST = 4  # Such spikes in a series. Each has an x, a period and a width.
+_FAR, _FEW = 8, 0.05  # Times the usual step in y, and a share of the points.
 _PAIRED = 12  # The first so many outliers suggest a schedule.
 _RETURNS = 3  # Times that an outlier must come round, unless its period is known.
 _SHORTEST, _SHARP = 6, 32  # Steps in a period that is not known, and in one that PER blurs.
@@ -42,6 +43,14 @@ def on_schedule(
         if second - first > _SHORTEST * step:
             found |= due(first, second - first, _RETURNS + others)
     return found, np.array(spikes + [(np.nan,) * 3] * (MOST - len(spikes)))
+
+
+def standing_out(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The few points, if they are few, that are far from the median of their neighbours."""
+    order, found = np.argsort(x, kind="stable"), np.zeros(len(y), bool)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(y[order], 2, "reflect"), 5)
+    found[order] = abs(y[order] - np.median(windows, 1)) > _FAR * np.median(abs(np.diff(y[order])))
+    return found & (found.mean() < _FEW)
 
 
 def with_spikes(basis: np.ndarray | None, spikes: np.ndarray, x: np.ndarray) -> np.ndarray | None:

@@ -44,7 +44,8 @@ def check_data(
         x, y = _padded("x", x, lengths), _padded("y", y, lengths)
         y_error = _padded("y_error", y_error, lengths) if _lengths(y_error) else y_error
     values, points = numbers("y", y, allow_nan=True), numbers("x", x, allow_nan=True)
-    if values.shape[1:] == (1,) and points.ndim in (1, 2) and len(values) == len(points) > 1:
+    column = values.shape[1:] == (1,) and ids is None
+    if column and points.ndim in (1, 2) and len(values) == len(points) > 1:
         values = values[:, 0]  # A column is one series, not many series of one point.
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y must be (n,) or (batch, n), and not empty; got {values.shape}.")

@@ -134,6 +134,7 @@ def of_effects(fits: Fits) -> list[str]:
                 where = f"where {driver.name} is {level} and not {effect.against}"
             else:
                 where = f"with {driver.name}" if flag else f"for each unit of {driver.name}"
+                where = f"for each {driver.name}" if driver.country and not flag else where
             if driver.feast and not size.clear:
                 continue
             if math.isnan(size.value):
@@ -182,12 +183,14 @@ def _named(fits: Fits) -> str:
 def _turn(fits: Fits, driver: int) -> str:
     """Where a curved effect clearly turns round, if it does."""
     curve = curves(fits)[driver]
-    _, lower, upper = curve.effect
+    mean, lower, upper = curve.effect
     for word, side in ("highest", 1), ("lowest", -1):
         worst, best = np.sort([side * lower, side * upper], 0)
         if worst.max() > best[[0, -1]].max():
-            # The top is flat, so this is the middle of where it could be.
-            at, reach = np.median(curve.values[best >= worst.max()]), np.ptp(curve.values) / 8
+            # The very top is flat, and moves with the noise. Its shoulders place it better.
+            heights = side * mean
+            weights = (heights - (heights.max() + heights[[0, -1]].max()) / 2).clip(0)
+            at, reach = np.average(curve.values, weights=weights), np.ptp(curve.values) / 8
             return f", and {word} at about {to_digits(at, at - reach, at + reach)[0]}"
     return ""
 

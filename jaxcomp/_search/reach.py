@@ -26,7 +26,8 @@ def as_periods(given: Any, data: Data, labels: Labels) -> list[float]:
     periods = [labels.length(period) for period in listed]
     if len(periods) > MAX_PERIODS or not all(0 < period < np.inf for period in periods):
         raise ValueError(
-            f"periods is up to {MAX_PERIODS} positive numbers in the units of x; got {given!r}."
+            f"periods is up to {MAX_PERIODS} positive numbers in the units of x or, for dates, "
+            f"lengths in seconds, hours, days, weeks, months or years; got {given!r}."
         )
     for period, text in zip(periods, map(str, listed), strict=True):
         _check(period, period, data, labels, bare=not re.search("[a-df-z:]", text))
@@ -55,8 +56,8 @@ def _check(low: float, high: float, data: Data, labels: Labels, bare: bool) -> N
     step, natural = float(grid.spacing[0]), np.array(labels.natural_periods())
     if grid.found and grid.deviation < 0.01 and high < FEWEST_STEPS * step:
         raise ValueError(
-            f"A period of {high:g} cannot be seen at steps of {step:.3g}. State it in {unit}, as "
-            "two steps or more."
+            f"A period of {labels.duration(high)} cannot be seen at steps of "
+            f"{labels.duration(step)}. Give two steps or more, in {unit}."
         )
     if not (bare and labels.unit):
         return
@@ -64,6 +65,7 @@ def _check(low: float, high: float, data: Data, labels: Labels, bare: bool) -> N
     if (in_steps and not any(abs(low / natural - 1) < 0.01)) or low > 2 * np.ptp(x):
         other = f", and not {labels.duration(low * step)}" * bool(in_steps)
         raise ValueError(
-            f"A period of {low:g} is in {unit} here{other}. The series spans {np.ptp(x):.3g}. "
-            f"State it in {unit}, or with its unit, as in {option('periods', '12 months')}"
+            f"A period of {low:g} is in {unit} here{other}. The series spans "
+            f"{labels.duration(np.ptp(x))}. State it with its unit, as in "
+            f"{option('periods', '12 months')}"
         )

@@ -69,10 +69,14 @@ def read(
         wins = scores[1] + jacobian > scores[0]
         edges[rows[wins]], odd[rows[wins]] = tried[wins], bent.odd[wins]
     spikes = np.full((len(y), returns.MOST, 3), np.nan)
-    for row in np.flatnonzero((odd.sum(1) > 1) & (chunk.columns == 1)):
+    for row in np.flatnonzero((n >= _FEWEST) & (chunk.columns == 1) & settings.robust):
         seen = ~np.isnan(y[row])
-        due, spikes[row] = returns.on_schedule(x[row, seen, 0], odd[row, seen], periods)
-        odd[row, seen] &= ~due
+        places, suspects = x[row, seen, 0], odd[row, seen]
+        if periods:  # A judge's own cycle can have an alias that passes through the spikes.
+            suspects |= returns.standing_out(places, y[row, seen])
+        if suspects.sum() > 1:
+            due, spikes[row] = returns.on_schedule(places, suspects, periods)
+            odd[row, seen] &= ~due
     # Series with outliers or spikes need other programs, so they are fitted apart.
     kinds, done = odd.any(1) + 2 * ~np.isnan(spikes[:, 0, 0]), []
     for rows in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):

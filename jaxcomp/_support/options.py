@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 _AS_FLAGS = contextvars.ContextVar("as_flags", default=False)
+_FLAGS = {"periods": "period"}
 _OPPOSITES = {"dayfirst": "monthfirst"}
 
 
@@ -26,6 +27,6 @@ def option(keyword: str, *values: object) -> str:
         return f"{keyword}={shown}"
     if values and values[0] is False:
         keyword = _OPPOSITES.get(keyword, f"no_{keyword}")
-    flag = "--" + keyword.replace("_", "-")
+    flag = "--" + _FLAGS.get(keyword, keyword).replace("_", "-")
     typed = [shlex.quote(str(value)) for value in values if not isinstance(value, bool)]
     return " ".join(f"{flag} {value}" for value in typed) or flag

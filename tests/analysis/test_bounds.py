@@ -49,8 +49,17 @@ def test_predictions_forecasts_and_paths_are_censored_alike(side):
 def test_a_running_total_is_not_forecast_to_fall_and_a_smooth_rise_may():
     total = np.cumsum(np.random.default_rng(1).exponential(size=120))
     assert noise_about(total).forecast(2)["lower"].tolist() == [total[-1]] * 2
+    wide = with_parameters(X, total, {"WN": ([1e4, 1e4], 0)})._fits
+    wide = jc.Result(replace(wide, settings=replace(wide.settings, nonnegative=None)))
+    steps = np.diff(wide.forecast(3, samples=9).filter(like="sample"), axis=0)
+    assert steps.min() == 0 < steps.max()
     assert noise_about(total).predict([50]).mean == pytest.approx(total.mean())
     assert noise_about(10 + np.sin(X / 80)).forecast(1)["lower"][0] < 10
+
+
+def test_a_series_was_zero_before_its_launch():
+    result = noise_about(np.where(X < 30, 0, 50 + NOISE), odd=X[:30])
+    np.testing.assert_allclose(result.predict([29, 30]).mean, [0, 50], atol=0.3)
 
 
 def test_a_new_observation_has_a_typical_error_bar():

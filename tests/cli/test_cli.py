@@ -84,7 +84,7 @@ def test_a_long_file_is_a_batch_whose_ids_stay_text(folder):
     pd.concat(shops, names=["shop"]).to_csv("long.csv")
     assert "--id shop" in run("search", "long.csv", status=2).stderr
     common = ["long.csv", "--id", "SHOP"]
-    outcome = run("forecast", *common, "--horizon=1", "--compositions")
+    outcome = run("forecast", *common, "--horizon=1", "--compositions", status=3)
     assert [line.split(",")[0] for line in outcome.stdout.splitlines()] == [
         "id",
         "'=1+1",
@@ -92,11 +92,10 @@ def test_a_long_file_is_a_batch_whose_ids_stay_text(folder):
         " [2Jshut",
     ]
     assert "Nothing could be fitted" in outcome.stderr and "\x1b" not in outcome.output
-    rows = run("search", *common, "--candidates=compositions").stdout.splitlines()
+    rows = run("search", *common, "--candidates=compositions", status=3).stdout.splitlines()
     assert "1 year (12 months)" in rows[2] and "failed" in rows[3]
-    series = json.loads(run("search", *common, "--candidates=compositions", "--json").stdout)[
-        "series"
-    ]
+    printed = run("search", *common, "--candidates=compositions", "--json", status=3).stdout
+    series = json.loads(printed)["series"]
     assert [(one["id"], one["n"]) for one in series] == list(zip(shops, [120, 120, 0], strict=True))
 
 
@@ -166,7 +165,7 @@ def test_trouble_with_a_stream_loses_no_result(folder, capsys, name, stream, sta
     assert exit.value.code == status and said in capsys.readouterr().err
     assert len(jc.load("s.npz")) == 2
     if Path("out.txt").exists():
-        assert all(name in Path("out.txt").read_text("latin-1") for name in ("\\u6771", "Köln"))
+        assert all(name in Path("out.txt").read_text("utf-8") for name in ("東京", "Köln"))
 
 
 def test_a_result_is_saved_before_it_is_shown_and_shown_if_it_cannot_be_saved(folder, monkeypatch):

@@ -70,7 +70,7 @@ def test_percentages_have_a_ceiling_unless_they_pass_it():
 
 
 @pytest.mark.parametrize(
-    "form", [lambda e: e, lambda e: e.to_numpy(), lambda e: e[::-1].rename(None)]
+    "form", [lambda e: e.name, lambda e: e, lambda e: e.to_numpy(), lambda e: e[::-1].rename(None)]
 )
 def test_error_bars_follow_their_rows(form):
     frame = pd.DataFrame({"date": pd.date_range("2020", periods=5)[::-1], "v": [5.0, 4, 3, 2, 1]})
@@ -121,6 +121,22 @@ def test_an_update_corrects_a_value_unless_the_series_repeats_its_x():
     with pytest.warns(UserWarning, match="1 of these points replace"):
         np.testing.assert_array_equal(updated(once, [1], [7.0])[0].y, [[1, np.nan, 3, 7]])
     np.testing.assert_array_equal(updated(twice, [1], [7.0])[0].y, [[1, 2, 3, 7]])
+
+
+def test_a_batch_takes_one_new_row_for_each_series():
+    days = pd.date_range("2024-04-20", periods=11)
+    data, _ = updated(
+        unfitted(long_table(a=days[:10], b=days[:10])), long_table(a=days[10:], b=days[10:]), None
+    )
+    np.testing.assert_array_equal(data.x[..., 0], [range(11)] * 2)
+
+
+def test_every_code_is_found_and_so_is_one_in_a_covariate():
+    table = pd.DataFrame(
+        {"t": range(6), "y": [20, -999, 21, -9999, 19, 22], "z": [1, 2, 999.9, 4, 5, 6]}
+    )
+    data = read(table, x="t", y="y", covariates="z")
+    assert np.flatnonzero(np.isnan(data.y)).tolist() == [1, 3] and np.isnan(data.covariates[2, 0])
 
 
 def test_an_update_of_another_quantity_is_refused():

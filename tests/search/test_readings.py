@@ -101,6 +101,18 @@ def test_a_peak_that_came_in_both_years_is_forecast_for_the_third():
     assert 400 < int(said[1]) <= 500 <= int(said[2]) < 600
 
 
+def test_two_christmases_53_weeks_apart_are_one_spike():
+    weeks = pd.date_range("2021-06-06", periods=130, freq="W")
+    y = (
+        500
+        + np.resize(10 * NOISE, 130)
+        + 500 * weeks.isin(pd.to_datetime(["2021-12-19", "2022-12-25"]))
+    )
+    result = jc.discover(weeks, y)
+    assert result.cycles == result.changes == ()
+    np.testing.assert_allclose(result.forecast(5)["mean"], [500, 500, 500, 1000, 500], atol=25)
+
+
 def test_shares_are_read_on_the_scale_of_their_bounds(tmp_path):
     logit = -3 + K / 20 + 0.6 * np.sin(2 * np.pi * K / 12)
     y = 100 * expit(logit[:120] + 0.1 * NOISE[0])

@@ -98,7 +98,7 @@ def read_data(
     labels = dataclasses.replace(labels, reading=json.dumps(told, default=_listed))
     others = np.empty((len(xs), 0))
     if roles.covariates:
-        own = {table.name(i): _covariate(table, i, mark, missing) for i in roles.covariates}
+        own = {table.name(i): _covariate(table, i, mark, missing, notes) for i in roles.covariates}
         found, others = drivers.encode(own)
         labels = dataclasses.replace(labels, drivers=found)
     order = _order(xs, series, [*ys, *errors, *others.T], notes)
@@ -122,13 +122,16 @@ def read_data(
     return Dataset(xs[order], y_all, labels, bars, tuple(notes), beside, bounds, order, clock)
 
 
-def _covariate(table: Table, i: int, mark: str, missing: Any) -> Any:
+def _covariate(table: Table, i: int, mark: str, missing: Any, notes: list[str]) -> Any:
     """Numbers, or else the cells as they are. "None" may well be the name of a category."""
     column = table.columns[i]
     if table.kinds[i] == "date":
         raise ValueError(f"Column {column.name!r} holds dates, and cannot be a covariate.")
     if table.kinds[i] == "number" and not column.attrs.get("category"):
-        return values.to_numbers(column, mark, _listed(missing))
+        numbers = values.to_numbers(column, mark, _listed(missing))
+        if not _listed(missing):
+            values.drop_codes(column, numbers, notes)
+        return numbers
     text = values.as_text(column)
     codes = (values.MISSING - {"none"}) | {code.casefold() for code in _listed(missing)}
     return text.mask(text.str.casefold().isin(codes)).astype(object)

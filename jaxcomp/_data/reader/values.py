@@ -1,6 +1,7 @@
 """Cells as numbers, however the locale wrote them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -14,6 +15,11 @@ MISSING = frozenset(
     ("", ".", "..", "...", "…", "-", "--", "–", "—", ":", "?", "na", "n/a", "n.a.", "#n/a", "<na>")
 ) | {"nan", "nat", "null", "none"}
 _SIGNS = re.compile(r"\s*([$€£¥₹%])\s*")
+_NINES = [
+    sign * float(f"{'9' * whole}.{'9' * decimals}")
+    for sign, whole, decimals in itertools.product((1, -1), range(2, 10), range(5))
+    if (sign, whole, decimals) != (1, 2, 0)
+]
 _GAPS = " \u00a0\u202f\u2009'’"
 
 
@@ -134,11 +140,9 @@ def to_numbers(
 
 def drop_codes(column: pd.Series, values: np.ndarray, notes: list[str]) -> None:
     """Make missing such values as -99.99 or 9999, if they lie far from the rest."""
-    known = values[~np.isnan(values)]
-    for code in sorted({known.min(initial=0), known.max(initial=0)}):
-        nines = re.fullmatch(r"(-|9)9{2,}(\.9+)?|99\.9+", f"{code:.10g}")
-        if not nines or len(rest := known[known != code]) < 3:
-            continue
+    coded = np.isin(values, _NINES)
+    rest = values[~coded & ~np.isnan(values)]
+    for code in np.unique(values[coded]) if len(rest) >= 3 else ():
         if code < 0 <= rest.min() or abs(rest - code).min() > np.ptp(rest):
             lines = column.index[values == code]
             values[values == code] = np.nan
