@@ -21,7 +21,7 @@ from jaxcomp._support.numerics import power_of_two, slices
 
 _MOST_SKEW = 2  # A mean over its median.
 _NODES = 48
-_NEVER = 7  # Standard deviations from which a bound changes nothing.
+_NEVER = 2  # Standard deviations from which a bound would move a mean by under 0.01 of one.
 _SERIES, _POINTS = 256, 1 << 14  # The most in a piece: series, and points over all of them.
 
 
@@ -178,6 +178,7 @@ def in_users_units(fits: Fits, x_new: np.ndarray, each: Prediction) -> Predictio
     low, high = bounds(fits, x_new)[:, :, None]
     reach = _NEVER * each.std
     moved = fits.logs[:, None, None] | (each.mean - reach < low) | (each.mean + reach > high)
+    moved &= (fits.logs | np.nan_to_num(fits.data.y).any(1))[:, None, None]  # 0 alone predicts 0.
     if not moved.any():
         return each
     nodes, shares = np.polynomial.hermite_e.hermegauss(_NODES)

@@ -62,7 +62,7 @@ def _check(low: float, high: float, data: Data, labels: Labels, bare: bool) -> N
     if not (bare and labels.unit):
         return
     in_steps = low == high and any(abs(low * step / natural - 1) < 0.01)
-    if (in_steps and not any(abs(low / natural - 1) < 0.01)) or low > 2 * np.ptp(x):
+    if (in_steps or low > np.ptp(x)) and not any(abs(low / natural - 1) < 0.01):
         other = f", and not {labels.duration(low * step)}" * bool(in_steps)
         raise ValueError(
             f"A period of {low:g} is in {unit} here{other}. The series spans "

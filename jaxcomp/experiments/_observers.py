@@ -124,7 +124,7 @@ class Observers:
         few = dots.max() <= FEW
         bayesian = self.inference == "bayes" or (self.inference == "auto" and few)
         result = self._search(x, y, bayesian and (self._prior(x, y) if few else self.bias))
-        settings = bayesian, len(set(self.compositions)), self.baseline
+        settings = bayesian, len(set(self.compositions)), self.baseline, self.memory_noise
         return Percept(*settings, result, self._families)
 
     def predict_trials(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:

@@ -23,6 +23,7 @@ class Percept:
     bayesian: bool
     compositions: int
     baseline: float
+    memory_noise: float
     result: Result  # the search of the displays, with the compositions first
     _families: Families
 
