@@ -129,7 +129,8 @@ def test_the_chooser_takes_the_fastest_that_is_exact(text, known, name):
         ("LIN*PER", {"n": 64}, "native"),
         ("LIN*PER", {"n": 64, "float32": True, "whitens": True}, "native"),
         ("LIN*PER", {"n": 64, "cpu": False}, "dense"),
-        ("LIN*PER", {"n": 768, "exact": False}, "semiseparable"),
+        ("LIN*PER", {"n": 768, "exact": False}, "native"),
+        ("LIN*PER", {"n": 1024, "exact": False}, "semiseparable"),
         ("LIN*PER", {"n": 2000}, "dense"),
     ],
 )
