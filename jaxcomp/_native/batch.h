@@ -1,6 +1,8 @@
 // One call: the arrays of all its lanes, and what it asks for. call.py describes each array.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -51,6 +53,18 @@ struct Plan {
   bool split;       // See `Form`.
   int size;         // Its points, rounded up to whole tiles.
   int basis_count;  // The columns up to the last that has a variance.
+  int gap_count;    // Empty cells of its grid, which count towards `size`.
+};
+
+template <class Real>
+struct Grid {
+  Real start, spacing;
+
+  static Grid between(Real first, Real last, int cells) {
+    return {first, (last - first) / Real(std::max(cells - 1, 1))};
+  }
+
+  int cell_of(Real x) const { return int(std::lround((x - start) / spacing)); }
 };
 
 struct Bundle {

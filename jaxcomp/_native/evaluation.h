@@ -1,5 +1,8 @@
 // One bundle from its operands to its results. The solver factorises the base, and the terms of
 // rank one are put on top of it here, by the product form of the Cholesky factorisation.
+//
+// A gap in a grid is one more such term: the cell gets a stand-in for a point, with a noise so vast
+// that it tells nothing.
 #pragma once
 
 #include "batch.h"
@@ -32,6 +35,7 @@ class Evaluation {
     Solver<S> solver(covariance);
     if (batch.gram_only) return {plan, 0, {}};
     solver.factorise();
+    if (plan.gap_count) add_gaps(covariance);
     const Number health = solve(solver, covariance.columns);
     if (batch.alpha.size) scatter(batch.alpha, 0, alpha());
     if (batch.slopes.size) differentiate(solver, covariance);
@@ -48,7 +52,7 @@ class Evaluation {
   const int size = plan.size;
   const Workspace::Scope scope;
   Points<S> points = {scope.workspace, size};
-  int counts[S::lanes], *order[S::lanes];  // Each lane's points that are seen.
+  int counts[S::lanes], *order[S::lanes];  // Each lane's points that are seen, and any stand-ins.
   int unbroken = size;                     // So many at the start are seen in every lane.
 
   struct Update {
@@ -58,6 +62,7 @@ class Evaluation {
   List<Downdate<S>> downdates;
   Rows solved;                   // C⁻¹ times the envelope of each such term, and then y.
   Number* precisions = nullptr;  // of the innovations
+  Number* gap_noise = nullptr;   // 1 at every other point
 
   Number* alpha() const { return solved.back(); }
 
@@ -68,13 +73,14 @@ class Evaluation {
     int* const all = points.workspace.template take<int>(S::lanes * (size + 1));
     for (int lane = 0; lane < S::lanes; lane++) {
       const bool* const seen = batch.seen[lane_at(lane)];
-      if (lane && seen == batch.seen[lane_at(lane - 1)]) {
+      if (lane && seen == batch.seen[lane_at(lane - 1)] && !plan.gap_count) {
         order[lane] = order[lane - 1], counts[lane] = counts[lane - 1];
       } else {
         int *const own = order[lane] = all + lane * (size + 1), count = 0;
         for (int i = 0, n = batch.n; i < n; i++) own[count] = i, count += seen[i];
         unbroken = std::min(unbroken, int(std::find(seen, seen + batch.n, false) - seen));
         counts[lane] = count;
+        if (plan.gap_count) fill_gaps(lane);
       }
     }
     Number count{};
@@ -92,6 +98,37 @@ class Evaluation {
           S::in_lane(points.x[0][counts[lane] - 1], lane) - S::in_lane(*points.x[0], lane);
       S::in_lane(points.spacing, lane) = span / Real(std::max(counts[lane] - 1, 1));
     }
+  }
+
+  // The point after a gap stands in for it.
+  void fill_gaps(int lane) {
+    const Stored* const x = batch.x[lane_at(lane)];
+    const List<int> given(order[lane], order[lane] + counts[lane]);
+    const int cells = counts[lane] += plan.gap_count;
+    const auto grid = Grid<Stored>::between(x[given.front()], x[given.back()], cells);
+    for (int cell = 0, k = 0; cell < cells; cell++) {
+      order[lane][cell] = given[k];
+      k += grid.cell_of(x[given[k]]) <= cell && k + 1 < int(given.size());
+    }
+    unbroken = 0;
+  }
+
+  void add_gaps(Covariance<S>& covariance) {
+    Number vast = covariance.noise[0];
+    for (const Term<S>& term : covariance.matrices) vast += term.variance;
+    vast *= std::pow(std::numeric_limits<Real>::epsilon(), Real(-4));
+    List<Term<S>> columns;  // Those of the gaps come first.
+    for (int k = 0; k < plan.gap_count; k++) columns.push_back({-1, vast, points.zeros()});
+    gap_noise = points.row([](int) { return S::spread(1); });
+    for (int lane = 0; lane < S::lanes; lane++) {
+      for (int i = 0, k = 0; i + 1 < counts[lane] && k < plan.gap_count; i++) {
+        if (order[lane][i] != order[lane][i + 1]) continue;
+        S::in_lane(columns[k++].envelope[i], lane) = 1;
+        S::in_lane(gap_noise[i], lane) = S::in_lane(vast, lane);
+      }
+    }
+    for (Term<S>& term : covariance.columns) columns.push_back(std::move(term));
+    covariance.columns.swap(columns);
   }
 
   // Whether the lanes share their part, which then needs no shuffling.
@@ -131,7 +168,7 @@ class Evaluation {
   Number* gather(const Array<const T>& array, int64_t start = 0, int64_t step = 1) const {
     Number* const row = points.workspace.template take<Number>(points.padded);
     std::fill(row + size - S::height, row + points.padded, Number{});
-    if (shared(array) && shared(batch.seen)) {
+    if (shared(array) && shared(batch.seen) && !plan.gap_count) {
       for (int i = 0; i < counts[0]; i++)
         row[i] = Real(array.data[start + order[0][i] * step]) - Number{};
       return row;
@@ -154,7 +191,8 @@ class Evaluation {
   void scatter(const Array<Stored>& array, int64_t start, Number* row) const {
     for (int lane = 0; lane < bundle.count; lane++) {
       Stored* const own = array[bundle.lanes[lane]] + start;
-      if (counts[lane] < batch.n) std::fill_n(own, batch.n, 0);
+      if (counts[lane] - plan.gap_count < batch.n) std::fill_n(own, batch.n, 0);
+      // A point comes after its stand-ins, and overwrites what they gave.
       for (int i = 0; i < counts[lane]; i++) own[order[lane][i]] = Stored(S::in_lane(row[i], lane));
     }
   }
@@ -181,11 +219,12 @@ class Evaluation {
     precisions = solver.precisions;
     for (size_t k = 0; k < columns.size(); k++) {
       absorb(columns[k].variance, rows[k]);
-      for (size_t later = k + 1; later < rows.size(); later++) apply(updates[k], rows[later]);
+      apply(updates[k], rows, k + 1);
       if (!solved.empty()) downdate(k, columns[k]);
     }
     const Number quadratic = points.dot(points.times(rows.back(), precisions), rows.back());
-    const Number log_det = -S::log_of_product(precisions, size);
+    const Number log_det =
+        -S::log_of_product(gap_noise ? points.times(precisions, gap_noise) : precisions, size);
     const Number zero_or_nan = 0 * (quadratic + log_det);
     Number score[] = {quadratic + zero_or_nan, log_det + zero_or_nan};
     put(batch.score, score);
@@ -211,11 +250,20 @@ class Evaluation {
     updates.push_back({innovations, gains});
   }
 
-  void apply(const Update& update, Number* row) const {
-    Number weight{};
-    for (int i = 0; i < size; i++) {
-      row[i] -= weight * update.innovations[i];
-      weight += update.gains[i] * row[i];
+  // To the rows from `first` on. Each step waits for the last, so several rows go side by side.
+  void apply(const Update& update, const Rows& rows, size_t first) const {
+    for (; first < rows.size(); first += 6) {
+      with_constant<6>(int(rows.size() - first), [&](auto some) {
+        constexpr int count = some;
+        Number *row[count], weights[count] = {};
+        std::copy_n(&rows[first], count, row);
+        for (int i = 0; i < size; i++) {
+          const Number innovation = update.innovations[i], gain = update.gains[i];
+          UNROLLED for (int r = 0; r < count; r++) {
+            weights[r] += gain * (row[r][i] -= weights[r] * innovation);
+          }
+        }
+      });
     }
   }
 
@@ -232,9 +280,7 @@ class Evaluation {
 
   void innovate(Solver<S>& solver, const Rows& rows) const {
     solver.innovate(rows);
-    for (const Update& update : updates) {
-      for (Number* row : rows) apply(update, row);
-    }
+    for (const Update& update : updates) apply(update, rows, 0);
   }
 
   Changes<S> changes_of(Solver<S>& solver, const Covariance<S>& covariance) const {
@@ -249,7 +295,7 @@ class Evaluation {
       add(term.place, one, term.envelope);
       for (const auto& slope : term.envelope_slopes) add(slope.place, 2 * term.variance, slope.row);
     }
-    for (size_t k = 0; k < covariance.columns.size(); k++) {
+    for (size_t k = plan.gap_count; k < covariance.columns.size(); k++) {
       const Term<S>& term = covariance.columns[k];
       // For a derivative of scale × left rightᵀ, of which one is the envelope.
       const auto add = [&](int place, Number scale, const Number* left, const Number* right) {

@@ -32,18 +32,21 @@ class Planner {
   static constexpr double pairs_worth_a_thread = 3e4;
   // By method. Longer series are evaluated one at a time.
   static constexpr int longest_across[] = {256, 128, 128};
+  // With fewer points for each gap, the dense method is about as fast as the Toeplitz.
+  static constexpr int points_for_a_gap = 7;
 
   const Batch<Stored>& batch;
   std::map<std::string, Tree> trees;
   std::vector<Bundle> bundles;
-  std::map<std::tuple<const Tree*, Method, bool, int, int>, size_t>
+  std::map<std::tuple<const Tree*, Method, bool, int, int, int>, size_t>
       open;  // The bundle being filled.
 
   // Of the lane before. Neighbours often share their points or their tree.
   struct {
     const void *x = nullptr, *seen = nullptr, *noise = nullptr;
-    int count = 0;
+    int count = 0, gaps = 0;
     bool on_grid = false, even_noise = false;
+    Grid<Stored> grid = {};
   } points;
   const Tree* last_tree = nullptr;
   int64_t last_lane = 0;
@@ -60,12 +63,15 @@ class Planner {
                        : work(Simd<Stored, false>(), std::false_type());
   }
 
-  // Whether `close(k, value)` holds for the k-th point that is seen, for every k.
+  // Whether `close(cell, value)` holds for every point that is seen.
   template <class T, class Close>
   bool all_seen(int64_t lane, const T* values, Close close) const {
     const bool* const seen = batch.seen[lane];
     int misses = 0;
-    if (points.count == batch.n) {  // This loop is vectorised.
+    if (points.gaps) {
+      for (int i = 0; i < batch.n; i++)
+        misses += seen[i] && !close(points.grid.cell_of(batch.x[lane][i]), values[i]);
+    } else if (points.count == batch.n) {  // This loop is vectorised.
       for (int i = 0; i < batch.n; i++) misses += !close(i, values[i]);
     } else {
       for (int i = 0, k = 0; i < batch.n; i++) misses += seen[i] && !close(k++, values[i]);
@@ -89,14 +95,28 @@ class Planner {
     points.even_noise = all_seen(lane, noise, [&](int, Stored v) { return v == noise[first]; });
     if (batch.columns > 1) return points.count;
     // A grid is even to within the rounding of x, unless that is itself a fair part of a step.
-    const Stored start = x[first], spacing = (x[last] - start) / std::max(points.count - 1, 1);
+    points.gaps = few_gaps(lane, first, last);
+    points.grid = Grid<Stored>::between(x[first], x[last], points.count + points.gaps);
+    const Stored start = points.grid.start, spacing = points.grid.spacing;
     const Stored rounding =
         std::numeric_limits<Stored>::epsilon() * (std::abs(start) + std::abs(x[last]));
     const Stored tolerance = std::min(2 * rounding, std::abs(spacing) / 100);
     points.on_grid = all_seen(lane, x, [&](int k, Stored v) {
       return std::abs(v - start - Stored(k) * spacing) <= tolerance;
     });
+    if (!points.on_grid) points.gaps = 0;
     return points.count;
+  }
+
+  // The empty cells, if the nearest two points are neighbours on a grid that has few. Else 0.
+  int few_gaps(int64_t lane, int first, int last) const {
+    const Stored* const x = batch.x[lane];
+    Stored least = std::numeric_limits<Stored>::infinity(), before = x[first];
+    for (int i = first + 1; i <= last; i++) {
+      if (batch.seen[lane][i]) least = std::min(least, x[i] - before), before = x[i];
+    }
+    const Stored gaps = std::round((x[last] - x[first]) / least) + Stored(1 - points.count);
+    return gaps > 0 && gaps <= Stored(points.count / points_for_a_gap) ? int(gaps) : 0;
   }
 
   // Whether the lag sums that are asked for are those of C⁻¹ on the grid, but for a factor.
@@ -126,7 +146,7 @@ class Planner {
 
   Plan plan_of(int64_t lane) {
     const Tree* const tree = tree_of(lane);
-    Method method = points.on_grid ? std::max(lattice, batch.fastest) : dense;
+    Method method = points.on_grid && !points.gaps ? std::max(lattice, batch.fastest) : dense;
     if (batch.fastest == toeplitz && tree->toeplitz && points.even_noise &&
         (points.on_grid || !tree->needs_grid) && (!batch.lag_sums.size || plain_lags(lane))) {
       method = toeplitz;
@@ -134,8 +154,10 @@ class Planner {
     int basis_count = batch.basis_count;
     const Stored* const variances = batch.values[lane] + batch.first_basis_variance();
     while (basis_count && variances[basis_count - 1] == 0) basis_count--;
-    const bool across = batch.mapped && points.count <= longest_across[method];
-    return sized({tree, method, across, true, 0, basis_count}, points.count);
+    const bool by_lag = tree->needs_grid || batch.lag_sums.size;
+    const int gaps = method == toeplitz && by_lag ? points.gaps : 0;
+    const bool across = batch.mapped && points.count + gaps <= longest_across[method];
+    return sized({tree, method, across, true, 0, basis_count, gaps}, points.count + gaps);
   }
 
   static Plan sized(Plan plan, int count) {
@@ -145,7 +167,8 @@ class Planner {
 
   void add(const Plan& plan, int64_t lane) {
     const int room = with_simd(plan, [](auto simd, auto) { return simd.lanes; });
-    const auto key = std::tuple(plan.tree, plan.method, plan.across, plan.size, plan.basis_count);
+    const auto key = std::tuple(plan.tree, plan.method, plan.across, plan.size, plan.basis_count,
+                                plan.gap_count);
     if (last_open == open.end() || last_open->first != key) {
       last_open = open.try_emplace(key, SIZE_MAX).first;
     }
@@ -169,7 +192,7 @@ class Planner {
     for (int k = 0; k < failed.count; k++) {
       const int64_t lane = failed.lanes[k];
       const int count = int(std::count(batch.seen[lane], batch.seen[lane] + batch.n, true));
-      const Plan whole = {bundle.plan.tree, dense, false, false, 0, bundle.plan.basis_count};
+      const Plan whole = {bundle.plan.tree, dense, false, false, 0, bundle.plan.basis_count, 0};
       if (bundle.plan.split) evaluate({sized(whole, count), 1, {lane}});
       else blank(lane, not_a_number);
     }

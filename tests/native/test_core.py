@@ -70,11 +70,14 @@ def step(lane):
     return call.evaluate(lane, call.Request(True, directions, True))
 
 
-def assert_all_is_true(tree, values, x, y, known_noise, basis, rng, weights=None, close=1e-6):
+def assert_all_is_true(
+    tree, values, x, y, known_noise, basis, rng, weights=None, close=1e-6, cells=None
+):
     """Returns the method that was taken."""
     x, n, seen = x.reshape(len(x), -1), len(y), ~np.isnan(y)
     directions, rows = rng.normal(size=(3, len(values))), rng.normal(size=(27, n))
-    cells = np.arange(n) if weights is None else rng.integers(0, 60, n)
+    if cells is None:
+        cells = np.arange(n) if weights is None else rng.integers(0, 60, n)
     weights = np.full(n, -2.0) if weights is None else weights
     given = lane(tree, values, x, y, known_noise, basis), directions, rows, weights, cells
     found = jax.device_get(everything(*given))
@@ -126,7 +129,14 @@ def test_every_result_by_every_method(text, n, dtype):
 @pytest.mark.parametrize("n", [38, 301])
 @pytest.mark.parametrize(
     ("missing", "method"),
-    [([0, 1, -1], "toeplitz"), (slice(None, None, 2), "toeplitz"), ([5, 6, 20], "dense")],
+    [
+        ([0, 1, -1], "toeplitz"),
+        (slice(None, None, 2), "toeplitz"),
+        ([5, 6, 20], "toeplitz"),
+        ([0, 2, -2], "toeplitz"),
+        (slice(10, None, 9), "toeplitz"),
+        (slice(2, None, 4), "dense"),
+    ],
 )
 def test_missing_points_are_left_out_whatever_is_stored_there(n, missing, method, x64):
     tree, rng = jc.parse("LIN+RBF*PER"), np.random.default_rng(0)
@@ -139,6 +149,29 @@ def test_missing_points_are_left_out_whatever_is_stored_there(n, missing, method
     x[missing] = y[missing] = known_noise[missing] = basis[:, missing] = np.nan
     assert_all_is_true(tree, values, x, y, known_noise, basis, rng, close=1e-9)
     assert call.METHODS[step(lane(tree, values, x, y, known_noise, basis)).method] == method
+
+
+@pytest.mark.parametrize("text", TREES)
+@pytest.mark.parametrize("n", [38, 301])
+def test_a_grid_with_a_few_empty_cells(text, n, dtype):
+    tree, rng = jc.parse(text), np.random.default_rng(n)
+    cells = np.sort(rng.choice(np.arange(n + n // 9), n, replace=False))
+    values, y = np.append(values_of(tree, rng), [0.7, 2.0]), rng.normal(size=n)
+    given = values, 2 + cells / 16, y, np.full(n, 0.01), rng.normal(size=(2, n))
+    close = 1e-9 if dtype == "float64" else 2e-2
+    method = assert_all_is_true(tree, *given, rng, close=close, cells=cells)
+    assert method == ("dense" if "LIN*" in text else "toeplitz")
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1, 1e60])
+def test_a_long_gap_in_a_smooth_curve_with_little_noise(scale, x64):
+    x = np.delete(np.arange(300.0), np.arange(100, 135))
+    y, values = scale * np.sin(x / 20), np.array([1e-7 * scale**2, scale**2, 25])
+    whole = matrix(jc.RBF, values, x[:, None], np.zeros(len(x)), np.zeros((0, len(x))))
+    found = step(lane(jc.RBF, values, x, y))
+    assert call.METHODS[found.method] == "toeplitz"
+    true = y @ np.linalg.solve(whole, y), np.linalg.slogdet(whole)[1]
+    np.testing.assert_allclose(found.score, true, 0, 1e-3)
 
 
 @pytest.mark.parametrize("text", ["LIN*RBF+PER", "LIN*LIN+PER[2]*MAT32[0]+AFTER[1]*RQ+LIN[1]*WN"])
@@ -178,6 +211,7 @@ def mixed_lanes(dtype, count=300, n=40):
         values = np.append(rng.uniform(0.5, 1.5, len(layout.index)), rng.integers(2))
         x = inputs(rng.choice(["grid", "uneven"]), n, rng)
         y = np.where(np.arange(n) < rng.choice([n, n - 1, n - 2, 9]), rng.normal(size=n), np.nan)
+        y[rng.integers(8, n, rng.integers(3))] = np.nan
         points = Points(x[:, None], np.nan_to_num(y), ~np.isnan(y), np.zeros(n))
         lanes.append(lane_of(Covariance(layout, structure, values), points))
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *lanes)
