@@ -14,7 +14,7 @@ from jaxcomp._search.draws import MOST, draws_of
 from jaxcomp._search.placing import as_tasks
 
 _MANY, _FEW = 64, 16  # Draws that predict, for a tree of at least this weight and for another:
-_WEIGHTY = 0.05
+_WEIGHTY = _FEW / _MANY  # So no mixture has more sampling error than one tree alone.
 _NORMAL = 4096  # Draws of Laplace's approximation cost nothing, until they predict.
 
 

@@ -28,6 +28,7 @@ ROUNDS = 12
 TOGETHER = 16  # Likelihoods of one tree that a solver in JAX takes at once.
 SEEDS = 1 << 24  # On the host a seed travels with a lane's other numbers, which may be float32.
 _FEW = 32  # Up to so many points, no tree is too far behind to have draws.
+_MANY = 256  # Past so many, no draw from the prior comes near the mass, so none is evaluated.
 _BEHIND, _FAR_BEHIND = 4.5, 10  # Nats of Laplace's evidence, from the best tree's.
 
 
@@ -47,7 +48,7 @@ class Sample(NamedTuple):
 def rounds_for(n: A, behind: A, peaked: np.ndarray | bool) -> A:
     """None for a long series or a hopeless tree, for which Laplace's approximation stands."""
     xp = behind.__array_namespace__()
-    most = xp.where(peaked, xp.where(n <= 80, 8, xp.where(n <= 256, 4, 3)), 3)
+    most = xp.where(peaked, xp.where(n <= 80, 8, xp.where(n <= _MANY, 4, 3)), 3)
     rounds = xp.where(behind < _BEHIND, most, 2) * (behind < _FAR_BEHIND) * (n <= WHOLE)
     return xp.where(n <= _FEW, xp.where(peaked, ROUNDS, 6), rounds)
 
@@ -68,6 +69,7 @@ def sample(objective: Objective, start: Start, room: int = ROUNDS) -> Sample:
     last_of_prior = start.rounds // 2 - 1 - (n > _FEW)
     order = jnp.arange(room)
     of_prior = (order != 1) & (order <= last_of_prior)
+    skipped = of_prior & (n > _MANY)
 
     def near(theta: Array, live: Array) -> Student:
         here = objective._replace(live=live).evaluate(theta)
@@ -84,7 +86,7 @@ def sample(objective: Objective, start: Start, room: int = ROUNDS) -> Sample:
         student = student._replace(peak=jnp.where(of_prior[turn], 0, student.peak))
         new = lax.select(of_prior[turn], guide.draw(uniform[turn]), student.draw(steps[turn]))
         log_prior, new = guide.log_density(new), guide.clip(new)
-        likelihood = _likelihoods(objective, new, live & (log_prior > -jnp.inf))
+        likelihood = _likelihoods(objective, new, live & ~skipped[turn] & (log_prior > -jnp.inf))
         earlier = jax.vmap(lambda own: own.density(new.T, guide.free))(pool.students)
         theta, log_prior, likelihood, others, students = jax.tree.map(
             lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, turn, 0),
@@ -105,7 +107,7 @@ def sample(objective: Objective, start: Start, room: int = ROUNDS) -> Sample:
         return pool._replace(anchor=jnp.where(turn == 0, student.rounded(guide), rival))
 
     def log_ratios(pool: _Pool) -> Array:
-        priors = jnp.sum(of_prior & (order < pool.rounds), dtype=dtype)
+        priors = jnp.sum(of_prior & ~skipped & (order < pool.rounds), dtype=dtype)
         density = DRAWS * (pool.density + priors * jnp.exp(pool.log_prior - typical))
         density = jnp.log(density.clip(jnp.finfo(dtype).tiny)) + typical
         return jnp.where(pool.log_likelihood > -jnp.inf, pool.log_likelihood - density, -jnp.inf)
