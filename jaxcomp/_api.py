@@ -24,7 +24,6 @@ from jaxcomp._grammar.parsing import as_tree, as_trees
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._kernels.base import COMPOSITIONS, PER, SPECTRAL_MIXTURES
 from jaxcomp._kernels.prior import as_prior, check_trees, extended
-from jaxcomp._records.checkpoint import settings_of
 from jaxcomp._records.fits import Settings
 from jaxcomp._result import Result
 from jaxcomp._runtime.devices import widest_dtype
@@ -178,10 +177,7 @@ def discover(
     time_budget = np.asarray(time_budget).tolist()  # A 0-d array is a number.
     if time_budget is not None and not (isinstance(time_budget, Real) and time_budget > 0):
         raise ValueError(f"time_budget is a positive number of seconds; got {time_budget!r}.")
-    # A job that an earlier release began goes on as it began.
-    earlier = settings_of(checkpoint)
-    begun = criterion is None and earlier is not None and earlier.tempered
-    usual = "evidence" if as_prior(prior)[0] and not begun else "bic"
+    usual = "evidence" if as_prior(prior)[0] else "bic"
     criterion = check_choice("criterion", criterion or usual, ("evidence", "bic"))
     settings = _settings("discover", criterion, center, effort, prior, dtype, seed)
     data, others, batched, labels = _inputs(x, y, y_error, bool(log), covariates, holidays, bounds)
@@ -191,8 +187,7 @@ def discover(
     known = [PER(period=period) for period in as_periods(periods, data, labels)]
     check_periods(data, labels, bases, stated)
     if bayesian:
-        natural = natural_cycles(labels.natural_periods(), stated) if PER in bases else []
-        known += [leaf for leaf in natural if earlier is None or str(leaf) in earlier.kernels]
+        known += natural_cycles(labels.natural_periods(), stated) if PER in bases else []
         stated = extended(stated, grammar_rule(stated, known))
     settings = dataclasses.replace(
         settings,
@@ -202,7 +197,6 @@ def discover(
         robust=bayesian if robust is None else bool(robust),
         weighs_log=bayesian and log is None and bool(center) and not speaks_of_y(stated, bases),
         nonnegative=nonnegative,
-        tempered=begun,
     )
     options = Options(
         progress=progress, checkpoint=checkpoint, time_budget=time_budget, shared=True

@@ -72,11 +72,10 @@ def path_rows(fits: Fits) -> list[tuple[str, ...]]:
 
 def weighting(fits: Fits) -> list[str]:
     """A word on the weights, where they do not follow the ranking."""
-    flatter = "The weights are for forecasting: flatter than BIC's, and kinder to larger trees."
+    if fits.stored_weights is not None:
+        return ["The weights are those that were saved, and are flatter than BIC's."]
     posterior = "The weights are posterior probabilities, so the ranking need not follow the BIC."
-    return [flatter] * fits.settings.tempered + [posterior] * (
-        fits.settings.criterion == "evidence"
-    )
+    return [posterior] * (fits.settings.criterion == "evidence")
 
 
 def odd_points(fits: Fits, row: int = 0) -> list[str]:

@@ -7,7 +7,7 @@ import json
 import os
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
+from jaxcomp._records import migrations
 from jaxcomp._records.fits import Fits, Settings, Share
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.numerics import slices
@@ -31,7 +32,9 @@ class Checkpoint:
         trees: Sequence[Kernel],
         settings: Settings,
         optimizer: str = "",
+        calendar: Collection[str] = (),
     ) -> None:
+        """The `calendar` is those of the kernels that are known cycles because x holds dates."""
         self.folder, self.data, self.settings = Path(folder), data, settings
         self.folder.mkdir(parents=True, exist_ok=True)
         job = describe(data, trees, settings) | {"optimizer": optimizer}
@@ -45,9 +48,9 @@ class Checkpoint:
             raise ValueError(f"{manifest} is not a jaxcomp job. Use an empty folder.") from error
         if version > FORMAT:
             raise ValueError(f"{self.folder} was written by a newer jaxcomp. Upgrade to resume it.")
-        self.job, self.released = json.dumps(earlier, sort_keys=True), version == 1
+        self.job, self.sealed = json.dumps(earlier, sort_keys=True), version > 1
         self.trees, self.failed = tuple(trees), False
-        earlier = json.loads(json.dumps(earlier | Settings.from_json(earlier).to_json()))
+        earlier = json.loads(json.dumps(migrations.job_of(earlier, version, job, calendar)))
         # Where forecasts stop has no bearing on the fits.
         if changed := [k for k, v in earlier.items() if job.get(k) != v and k != "nonnegative"]:
             # These two have defaults that differ between releases.
@@ -85,7 +88,7 @@ class Checkpoint:
 
     def _verified(self, content: bytes) -> Share:
         arrays = dict(np.load(io.BytesIO(content)))
-        if "seal" in arrays or not self.released:
+        if "seal" in arrays or self.sealed:
             sound = str(arrays.pop("seal")) == _seal(self.job, arrays)
         else:
             intact = zipfile.ZipFile(io.BytesIO(content)).testzip() is None
@@ -132,15 +135,6 @@ def from_bytes(content: bytes, data: Data, settings: Settings) -> Share:
     fits = Fits.stored(data.rows(arrays["rows"]), list(map(parse, trees)), settings, arrays)
     steps = tuple(tuple(map(tuple, path)) for path in paths)
     return arrays["rows"], dataclasses.replace(fits, paths=steps)
-
-
-def settings_of(folder: str | os.PathLike[str] | None) -> Settings | None:
-    """Those of the job that a folder holds, if it holds one."""
-    try:
-        stored = json.loads(Path(folder, "job.json").read_bytes()) if folder else None
-        return stored and Settings.from_json(stored["job"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None  # `Checkpoint` says what is wrong.
 
 
 def describe(data: Data, trees: Sequence[Kernel], settings: Settings) -> dict[str, object]:

@@ -16,7 +16,6 @@ from jaxcomp._data.series import Data, scale_heights
 from jaxcomp._grammar.trees import Kernel, count_parameters
 from jaxcomp._kernels.params import Params, index_of
 from jaxcomp._kernels.prior import NO_PRIOR, Stated, free_parameters
-from jaxcomp._records.released import tempered_weights
 from jaxcomp._support.status import Status
 
 # What files hold of it, each with the first format that has it.
@@ -54,7 +53,6 @@ class Settings:
     robust: bool = False  # whether odd points are left out
     weighs_log: bool = False  # whether each series may be read under a transform
     nonnegative: bool | None = False  # whether forecasts stop at 0; None is for counts alone
-    tempered: bool = False  # whether it has the weights of a `discover` of format 1
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"stated": self.stated._plain()}
@@ -63,7 +61,6 @@ class Settings:
     def from_json(cls, given: Mapping[str, Any]) -> "Settings":
         """Fields that this version does not know are left out."""
         known = {name: value for name, value in given.items() if name in vars(cls())}
-        known.setdefault("tempered", known["method"] == "discover")
         known.update(kernels=tuple(known["kernels"]), stated=Stated(**known.get("stated", {})))
         return cls(**known)
 
@@ -92,6 +89,7 @@ class Fits:
     cut_short: np.ndarray  # (batch,): whether time or an interrupt ended the search
     covariates: np.ndarray  # (batch, n, drivers)
     ahead: Covariates | None = None  # more of their values, which were given for one prediction
+    stored_weights: np.ndarray | None = None  # (batch, slots): a file's, in place of the score's
     settings: Settings = field(default_factory=Settings)
     paths: tuple[tuple[tuple[str, float], ...], ...] = ()  # discover: (tree, BIC) at each depth
     labels: Labels = field(default_factory=Labels)
@@ -180,10 +178,9 @@ class Fits:
     @cached_property
     def weights(self) -> np.ndarray:
         """The softmax of the score; zero for a series with no fit."""
-        gap = self.score - np.nan_to_num(self.score.max(1, keepdims=True), neginf=0)
-        if self.settings.tempered:
-            gap = tempered_weights(self.bic, self.n_params, self.n)
-        weights = np.exp(gap)
+        if self.stored_weights is not None:
+            return self.stored_weights
+        weights = np.exp(self.score - np.nan_to_num(self.score.max(1, keepdims=True), neginf=0))
         return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1))
 
     @property
@@ -302,6 +299,7 @@ class Fits:
             data=self.data.rows(rows),
             covariates=self.covariates[rows],
             ahead=self.ahead and self.ahead.rows(rows),
+            stored_weights=None if self.stored_weights is None else self.stored_weights[rows],
             paths=tuple(self.paths[i] for i in rows) if self.paths else (),
             labels=self.labels.select(chosen),
             batched=self.batched and chosen.ndim > 0,

@@ -16,6 +16,7 @@ from jaxcomp._data.labels import Driver, Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.parsing import parse
 from jaxcomp._grammar.trees import Kernel
+from jaxcomp._records import migrations
 from jaxcomp._records.fits import ARRAYS, Fits, Settings
 from jaxcomp._support.files import write_atomically
 from jaxcomp._support.status import Status
@@ -31,6 +32,7 @@ def save(path: str | os.PathLike[str], fits: Fits) -> None:
     arrays |= {} if y_error is None else {"y_error": y_error}
     arrays |= {} if bounds is None else {"bounds": bounds}
     arrays |= {"covariates": fits.covariates} if fits.driven else {}
+    arrays |= {} if fits.stored_weights is None else {"weights": fits.stored_weights}
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -110,7 +112,9 @@ def _assemble(
     _require(np.isin(fits.tree_index, range(-1, len(trees))).all())
     _require(np.isin(fits.status, list(Status)).all() and len(fits.paths) in (0, batch))
     _require((header["batched"] or batch == 1) and (labels.ids is None or len(labels.ids) == batch))
-    return fits
+    weights = arrays.get("weights", migrations.stored_weights(header, fits))
+    _require(weights is None or weights.shape == fits.status.shape)
+    return dataclasses.replace(fits, stored_weights=weights)
 
 
 def _record(kind: Any, fields: dict[str, Any]) -> Any:

@@ -22,6 +22,7 @@ from jaxcomp._runtime import devices, hosts
 from jaxcomp._search import chunks, stepping
 from jaxcomp._search.chunks import Chunk, Job, Shape
 from jaxcomp._search.clock import Clock, Stopped
+from jaxcomp._search.reach import known_cycle
 from jaxcomp._solvers.chooser import choose
 from jaxcomp._solvers.interface import Case
 from jaxcomp._support.progress import progress_bar
@@ -73,7 +74,10 @@ def run(job: Job, data: Data, options: Options, fit: Fitter) -> Fits:
     room = _room(job, groups)
     saved = None
     if options.checkpoint:
-        saved = Checkpoint(options.checkpoint, data, trees, settings, signature(job.optimizer))
+        optimizer, cycles = signature(job.optimizer), map(known_cycle, options.natural_periods)
+        saved = Checkpoint(
+            options.checkpoint, data, trees, settings, optimizer, [*map(str, cycles)]
+        )
     parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
     for rows, _ in parts:
         todo[rows] = False

@@ -10,7 +10,7 @@ from jaxcomp._data.grid import grid_of
 from jaxcomp._data.labels import Labels
 from jaxcomp._data.series import Data
 from jaxcomp._grammar.bias import NO_BIAS
-from jaxcomp._grammar.trees import Kernel
+from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.base import PER
 from jaxcomp._kernels.prior import Stated, bias_of
 from jaxcomp._support.options import option
@@ -32,6 +32,10 @@ def as_periods(given: Any, data: Data, labels: Labels) -> list[float]:
     for period, text in zip(periods, map(str, listed), strict=True):
         _check(period, period, data, labels, bare=not re.search("[a-df-z:]", text))
     return periods
+
+
+def known_cycle(period: float) -> Leaf:
+    return PER(period=float(f"{period:.7g}"))
 
 
 def known_periods(trees: Iterable[Kernel], stated: Stated) -> set[float]:

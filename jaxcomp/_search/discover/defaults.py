@@ -8,7 +8,7 @@ from jaxcomp._data.grid import spacing_of
 from jaxcomp._grammar.trees import Kernel, Leaf
 from jaxcomp._kernels.base import PER
 from jaxcomp._kernels.prior import Stated, bias_of
-from jaxcomp._search.reach import FEWEST_STEPS, FEWEST_TURNS
+from jaxcomp._search.reach import FEWEST_STEPS, FEWEST_TURNS, known_cycle
 
 # What each base kernel multiplies a tree's probability by. "*" is any other.
 _LEAVES = {"*": 0.5, "LIN": 1.5, "MAT32": 1.0, "PER": 0.1, "BEFORE": 0.15, "AFTER": 0.15}
@@ -30,7 +30,7 @@ def grammar_rule(stated: Stated, known: Sequence[Leaf]) -> Stated:
 def natural_cycles(periods: Sequence[float], stated: Stated) -> list[Leaf]:
     """Those of the calendar's periods that the user allows."""
     bounds = bias_of(stated, PER, "period")
-    return [_cycle(period) for period in periods if bounds.low <= period <= bounds.high]
+    return [known_cycle(period) for period in periods if bounds.low <= period <= bounds.high]
 
 
 def out_of_reach(x: np.ndarray, periods: Sequence[float]) -> frozenset[Leaf]:
@@ -38,11 +38,7 @@ def out_of_reach(x: np.ndarray, periods: Sequence[float]) -> frozenset[Leaf]:
     least, most = (
         (FEWEST_STEPS * spacing_of(x), np.ptp(x) / FEWEST_TURNS) if len(x) > 1 else (np.inf, 0)
     )
-    return frozenset(_cycle(period) for period in periods if not least <= period <= most)
-
-
-def _cycle(period: float) -> Leaf:
-    return PER(period=float(f"{period:.7g}"))
+    return frozenset(known_cycle(period) for period in periods if not least <= period <= most)
 
 
 def speaks_of_y(stated: Stated, bases: Iterable[Kernel]) -> bool:
