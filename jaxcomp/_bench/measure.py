@@ -37,9 +37,6 @@ FORMAT = 2
 TREE = LIN + RBF * PER  # Every solver can take it.
 PHASES: tuple[Phase, ...] = get_args(Phase)
 PATHS = ("native", "jax")
-# The command and its records have their own names for two of the solvers.
-_NAMES = {"lattice": "grid", "dense": "pairwise"}
-CORES = {_NAMES.get(name, name): solver for name, solver in SOLVERS.items()}
 
 
 class Trial(NamedTuple):
@@ -52,8 +49,8 @@ class Trial(NamedTuple):
     @property
     def solver(self) -> Solver:
         if self.path == "jax":
-            return CORES[self.core]
-        return Native(fastest=next(m for m in call.METHODS if m == CORES[self.core].name))
+            return SOLVERS[self.core]
+        return Native(fastest=next(m for m in call.METHODS if m == self.core))
 
     @property
     def obstacle(self) -> str | None:
@@ -65,7 +62,7 @@ class Trial(NamedTuple):
             return f"In JAX the {self.core} solver needs {needs}. Change --dtype, --n or --core."
         if not library.build():
             return f"The native core is not in use: see {library.SWITCH}. Use --path jax."
-        if CORES[self.core].name not in call.METHODS:
+        if self.core not in call.METHODS:
             return f"The native core has no {self.core} solver. Use --path jax."
         if not self.solver.suited(self.case):
             return f"The native core does not take {self.n:,} points. Lower --n, or use --path jax."
@@ -78,7 +75,7 @@ class Trial(NamedTuple):
 
     @property
     def case(self) -> Case:
-        cells, layout = self.n * CORES[self.core].needs_grid, enclosing(COMPOSITIONS, 1)
+        cells, layout = self.n * SOLVERS[self.core].needs_grid, enclosing(COMPOSITIONS, 1)
         return Case(TREE, layout, self.n, cells, float32=self.dtype == "float32", exact=False)
 
     @property

@@ -20,9 +20,7 @@ def load(path: Path) -> Record:
         record = json.loads(path.read_bytes())
         newer = record["format"] > FORMAT
         if not newer:
-            for row in record["evaluations"]:
-                row.setdefault("lanes", row["batch"] * record["machine"]["devices"])
-                row.setdefault("path", "jax")
+            _migrate(record)
             text(record), _conditions(record)  # They read every field that a comparison needs.
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
@@ -31,6 +29,14 @@ def load(path: Path) -> Record:
     if newer:
         raise ValueError(f"{path} was written by a newer jaxcomp. Upgrade to read it.")
     return record
+
+
+def _migrate(record: Record) -> None:
+    """Format 1 had the JAX path alone, and other names for two solvers."""
+    for row in record["evaluations"]:
+        row["core"] = {"grid": "lattice", "pairwise": "dense"}.get(row["core"], row["core"])
+        row.setdefault("lanes", row["batch"] * record["machine"]["devices"])
+        row.setdefault("path", "jax")
 
 
 def text(record: Record) -> str:

@@ -10,11 +10,12 @@ from typing import Any
 import click
 import jax
 
-from jaxcomp._bench.measure import CORES, PATHS
+from jaxcomp._bench.measure import PATHS
 from jaxcomp._bench.timing import Pace
 from jaxcomp._cli import ending
 from jaxcomp._data.validation import MAX_POINTS
 from jaxcomp._runtime import devices
+from jaxcomp._solvers.chooser import SOLVERS
 from jaxcomp._support.files import write_atomically
 
 _DTYPES = ("float64", "float32")
@@ -27,7 +28,7 @@ _RECORD = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--n", type=click.IntRange(16, MAX_POINTS), multiple=True, help="Points.")
 @click.option("--batch", type=click.IntRange(1), multiple=True, help="Lanes on each device.")
 @click.option("--dtype", type=click.Choice(_DTYPES), multiple=True, help="By default, both.")
-@click.option("--core", type=click.Choice(list(CORES)), multiple=True, help="The solver.")
+@click.option("--core", type=click.Choice(list(SOLVERS)), multiple=True, help="The solver.")
 @click.option(
     "--path",
     type=click.Choice(PATHS),
@@ -94,7 +95,7 @@ def _measure(given: dict[str, Any]) -> dict[str, Any]:
         given["core"]
         or [
             core
-            for core, solver in CORES.items()
+            for core, solver in SOLVERS.items()
             if solver.needs_grid or (full and core != "reference")
         ],
         given["dtype"] or list(dict.fromkeys([devices.widest_dtype(), "float32"])),

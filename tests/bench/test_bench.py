@@ -42,10 +42,10 @@ def test_the_record_is_consistent(run):
     rows = {(row["path"], row["core"], row["dtype"]): row for row in record["evaluations"]}
     in_jax = {
         ("jax", "toeplitz", "float64"),
-        ("jax", "grid", "float64"),
-        ("jax", "grid", "float32"),
+        ("jax", "lattice", "float64"),
+        ("jax", "lattice", "float32"),
     }
-    native = {*product(["native"], ["toeplitz", "grid"], ["float64", "float32"])}
+    native = {*product(["native"], ["toeplitz", "lattice"], ["float64", "float32"])}
     assert set(rows) == in_jax | (native if library.build() else set())
     assert record["machine"]["native"] == library.build()
     assert printed.count("× ") == 1 + 3 * bool(library.build())  # The title has one.
@@ -71,7 +71,7 @@ def test_the_trace_names_the_phases(run):
     names = {
         event.get("name") for event in json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
     }
-    assert {f"{phase}_grid_float64_n32" for phase in measure.PHASES} <= names
+    assert {f"{phase}_lattice_float64_n32" for phase in measure.PHASES} <= names
 
 
 def test_a_search_is_timed_whole(tmp_path):
@@ -149,7 +149,7 @@ def test_every_device_is_given_the_same_work(monkeypatch):
     for count, cpu in (1, True), (3, True), (8, False):
         monkeypatch.setattr(devices, "on_a_cpu", lambda cpu=cpu: cpu)
         monkeypatch.setattr(devices, "places", lambda count=count: count)
-        plans.append(measure.plan(["grid", "pairwise"], ["float64"], [32, 2048], [], True, ["jax"]))
+        plans.append(measure.plan(["lattice", "dense"], ["float64"], [32, 2048], [], True, ["jax"]))
         queues = measure._dealt(Lane(*[np.arange(7)] * 4)).row.reshape(count, -1)
         assert sorted(queues[queues >= 0]) == [*range(7)] and np.ptp((queues >= 0).sum(1)) <= 1
     assert plans[0] == plans[1] == plans[2] and len(plans[0]) == 12
