@@ -2,23 +2,25 @@
 
 import ast
 import functools
+import importlib
 import inspect
 import itertools
 from pathlib import Path
-
-import interface
 
 import jaxcomp
 from jaxcomp._analysis.backtest import Backtest
 from jaxcomp._analysis.checks import Checks
 from jaxcomp._analysis.parts import Decomposition, Part
 
+MODULES = ("jaxcomp", "jaxcomp.plot", "jaxcomp.sklearn", "jaxcomp.tinygp", "jaxcomp.experiments")
 RETURNED = (Backtest, Checks, Decomposition, Part)  # Users get these, and never name them.
 
 
 def exported():
     """Each object in a public module's `__all__`, or in RETURNED, by its dotted name."""
-    return interface.exported() | {f"{cls.__module__}.{cls.__name__}": cls for cls in RETURNED}
+    modules = map(importlib.import_module, MODULES)
+    found = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
+    return found | {f"{cls.__module__}.{cls.__name__}": cls for cls in RETURNED}
 
 
 def members(cls):

@@ -108,9 +108,9 @@ def _listed(pairs: Pairs) -> dict[str, list[str]]:
 def _shown(path: Path, completes: bool, layout: dict[str, Any]) -> tuple[Any, Any]:
     """The stimuli, and any completions that are in the plan or beside the table."""
     from jaxcomp.experiments import read_plan
-    from jaxcomp.experiments._tables import read_table
+    from jaxcomp.experiments._tables import read_json, read_table
 
-    if path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json" and not isinstance(read_json(path), list):
         return read_plan(path)
     stimuli, beside = options.read_stimuli(path, **layout), path.with_name("completions.csv")
     if not completes:

@@ -107,9 +107,8 @@ def read_families(families: tuple[tuple[str, str], ...]) -> dict[str, Any]:
 
 def read_stimuli(path: Path, **layout: Any) -> Any:
     from jaxcomp.experiments import Stimuli
-    from jaxcomp.experiments._tables import read_table
 
-    return Stimuli.from_frame(read_table(path, **layout))
+    return Stimuli.load(path, **layout)
 
 
 def read_prior(ranges: tuple[tuple[str, float, float], ...]) -> dict[str, tuple[float, float]]:

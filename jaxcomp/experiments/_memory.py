@@ -14,7 +14,7 @@ _MOVED = 3  # How many dots an observer expects to have moved, if any have.
 _NEGLIGIBLE = 1e-3
 
 
-class Belief(NamedTuple):
+class Odds(NamedTuple):
     """Each family's posterior for a yes-or-no question, as (batch, families)."""
 
     log_odds: np.ndarray

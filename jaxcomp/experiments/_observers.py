@@ -21,7 +21,7 @@ from jaxcomp.experiments._families import (
     Family,
     mixture,
 )
-from jaxcomp.experiments._memory import Belief, Memory, Spectrum, distinct, spectra
+from jaxcomp.experiments._memory import Memory, Odds, Spectrum, distinct, spectra
 from jaxcomp.experiments._percept import Percept
 from jaxcomp.experiments._stimuli import as_batch
 
@@ -189,7 +189,7 @@ class Observers:
 
     def change(
         self, x: ArrayLike, first: ArrayLike, second: ArrayLike, refit: bool = False
-    ) -> Belief:
+    ) -> Odds:
         """The posterior that two displays (batch, n) at the same `x` (n,) differ.
 
         `first` is the remembered one, such as `store` gives. A change is another function or,
@@ -208,17 +208,17 @@ class Observers:
         kept, copy = distinct(np.hstack([first, second]))
         first, second, a = first[kept], second[kept], float(self._stored(1))
         if refit:
-            return Belief(self._refitted(x, first, second, a)[copy])
+            return Odds(self._refitted(x, first, second, a)[copy])
         memory, b = self._memory(x, second), self.memory_noise**2
         self.tally.fits += len(kept) * len(memory.trees)
         log_odds = memory.apart(first, second, a, b)
         if memory.bayesian:
             log_odds = np.logaddexp(log_odds, memory.moved(first, second, a, b)) - np.log(2)
-        return Belief(log_odds[copy])
+        return Odds(log_odds[copy])
 
     def recognise(
         self, x: ArrayLike, studied: ArrayLike, probe: ArrayLike, refit: bool = False
-    ) -> Belief:
+    ) -> Odds:
         """The posterior that `probe` (batch, n) is one of the `studied` (batch, items, n).
 
         The odds are the mean, over the items, of the odds that item and probe show one function.
@@ -254,7 +254,7 @@ class Observers:
                 apart[stored == a] = memory.apart(*pairs, a, self.memory_noise**2)[copy]
         same = np.full((*present.shape, len(self.names)), -np.inf)
         same[present] = -apart
-        return Belief(logsumexp(same, axis=1) - np.log(held)[:, None])
+        return Odds(logsumexp(same, axis=1) - np.log(held)[:, None])
 
     @cached_property
     def _families(self) -> Families:

@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from jaxcomp._support.files import write_atomically
-from jaxcomp.experiments._stimuli import Stimuli, as_records
+from jaxcomp.experiments._stimuli import Stimuli, as_points, as_records
 from jaxcomp.experiments._tables import read_json, records
 
 FORMAT = 1
@@ -62,10 +62,8 @@ def read_plan(path: str | Path) -> Shown:
             for own in functions
             for label, curve in own.pop("completions", {}).items()
         ]
-        return Shown(Stimuli.from_frame(_points(functions)), _points(curves) if curves else None)
+        return Shown(
+            Stimuli.from_frame(as_points(functions)), as_points(curves) if curves else None
+        )
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Export the study again.") from None
-
-
-def _points(curves: list[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(curves).explode(["x", "y"], ignore_index=True)

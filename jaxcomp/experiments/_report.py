@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxcomp._support.files import replacing_own, write_atomically
 from jaxcomp._support.text import printable
-from jaxcomp.experiments import _findings, _pages
+from jaxcomp.experiments import _findings, _formats, _pages
 from jaxcomp.experiments._comparison import Comparison
 from jaxcomp.experiments._panels import beside_published, family_leads, new_figure
 from jaxcomp.experiments._session import Session
@@ -273,7 +273,6 @@ class Study:
         folder.mkdir(parents=True, exist_ok=True)
         tables = {
             "trials": self.trials,
-            "stimuli": self.stimuli and self.stimuli.to_frame(),
             "completions": self.completions,
             "participants": self.comparison and self.comparison.participants,
         }
@@ -281,8 +280,10 @@ class Study:
             for name, table in tables.items():
                 if table is not None:
                     write_csv(table, folder / f"{name}.csv")
+            if self.stimuli:
+                self.stimuli.save(folder / "stimuli.csv")
             write_atomically(folder / "summary.txt", f"{self}\n".encode())
-            summary = json.dumps(self.to_dict(False), indent=1)
+            summary = json.dumps({_formats.KEY: _formats.VERSION} | self.to_dict(False), indent=1)
             write_atomically(folder / "summary.json", summary.encode())
             if self.simulated:
                 self.export(folder / "plan.json")

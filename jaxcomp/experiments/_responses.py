@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from jaxcomp._support.options import option
+from jaxcomp.experiments._formats import check_folder
 from jaxcomp.experiments._tables import BadRow, label, read_json, read_table
 
 _SOURCE = "source_row"
@@ -59,6 +60,7 @@ def read_responses(
         )
     alike, tables, rows = len({path.stem for path in paths}) < len(paths), [], 0
     for path in paths:
+        check_folder(path.parent)
         table = _read(path, sep, decimal, encoding)
         table[_SOURCE] = [f"row {row + 1} of {path}" for row in range(len(table))]
         rows += len(table)

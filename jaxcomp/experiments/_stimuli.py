@@ -12,8 +12,17 @@ from numpy.typing import ArrayLike
 
 from jaxcomp import Params
 from jaxcomp._support.files import write_atomically
+from jaxcomp.experiments._formats import KEY, VERSION, check_version
 from jaxcomp.experiments._measures import forecastability, roughness
-from jaxcomp.experiments._tables import checked, label, positions, records, write_csv
+from jaxcomp.experiments._tables import (
+    checked,
+    label,
+    positions,
+    read_json,
+    read_table,
+    records,
+    write_csv,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,6 +82,8 @@ class Stimuli:
             >>> ex.Stimuli.from_frame(stimuli.to_frame())
             <2 stimuli of up to 20 points>
         """
+        for stated in table[KEY].dropna().unique() if KEY in table else ():
+            check_version(stated, "the stimuli")
         table = table.rename(columns={k: v for k, v in _ALIASES.items() if v not in table})
         table = checked(table, {"stimulus": str, "x": float, "y": float}, "stimuli")
         row, names = pd.factorize(table["stimulus"])
@@ -81,6 +92,32 @@ class Stimuli:
         x[row, column], y[row, column] = table["x"], table["y"]
         first = table.drop_duplicates("stimulus").reset_index(drop=True)
         return cls(x, y, first.filter(["stimulus", *_LABELS]))
+
+    @classmethod
+    def load(cls, path: str | Path, **layout: Any) -> "Stimuli":
+        """From a file that `save` wrote, or a table as `from_frame` takes it.
+
+        A CSV file's `sep`, `decimal` and `encoding` are as in `read_responses`.
+
+        Returns:
+            `Stimuli`, without the generating `params`.
+
+        Examples:
+            >>> stimuli.save("stimuli.json")
+            >>> ex.Stimuli.load("stimuli.json")
+            <2 stimuli of up to 20 points>
+        """
+        if Path(path).suffix.lower() != ".json":
+            return cls.from_frame(read_table(path, **layout))
+        functions = read_json(path, layout.get("encoding"))
+        try:
+            points = as_points(functions)
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(
+                f"{path} is no list of functions, each with a `stimulus`, and `x` and `y` of one "
+                "length. Give a file that `jaxcomp stimuli` wrote, or a table."
+            ) from None
+        return cls.from_frame(points)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Stimuli"]) -> "Stimuli":
@@ -211,9 +248,10 @@ class Stimuli:
         path = Path(path)
         suffix = path.suffix.lower()
         if suffix == ".csv":
-            write_csv(self.to_frame(), path)
+            write_csv(self.to_frame().assign(**{KEY: VERSION}), path)
         elif suffix == ".json":
-            write_atomically(path, json.dumps(as_records(self)).encode())
+            functions = [function | {KEY: VERSION} for function in as_records(self)]
+            write_atomically(path, json.dumps(functions).encode())
         elif suffix in (".png", ".svg", ".pdf"):
             self.plot().savefig(path)
         else:
@@ -226,6 +264,11 @@ def as_records(stimuli: Stimuli) -> list[dict[str, Any]]:
         row | {"x": x[~np.isnan(y)].tolist(), "y": y[~np.isnan(y)].tolist()}
         for row, x, y in zip(records(stimuli.labels), stimuli.x, stimuli.y, strict=True)
     ]
+
+
+def as_points(curves: list[dict[str, Any]]) -> pd.DataFrame:
+    """Such records as a table with a row for each point."""
+    return pd.DataFrame(curves).explode(["x", "y"], ignore_index=True)
 
 
 def rows_of(stimuli: Stimuli, names: pd.Series) -> np.ndarray:
