@@ -11,10 +11,10 @@ Examples:
     >>> result = jc.search(x, y, [LIN, LIN + PER])
 """
 
-from jaxcomp._analysis.prediction import Prediction
-from jaxcomp._api import discover, search
+import importlib
+from typing import TYPE_CHECKING
+
 from jaxcomp._data.examples import load_example
-from jaxcomp._data.inputs import read
 from jaxcomp._fitting.fit import Fit, fit
 from jaxcomp._fitting.guess import init_params
 from jaxcomp._fitting.newton import damped_newton
@@ -51,10 +51,38 @@ from jaxcomp._kernels.custom import define_kernel
 from jaxcomp._kernels.params import Params
 from jaxcomp._posterior.infer import Belief, infer
 from jaxcomp._posterior.learn import Learning, learn
-from jaxcomp._result import Candidate, Result, load
+from jaxcomp._runtime import store as _store  # noqa: F401  (It notes the source as it is now.)
 from jaxcomp._runtime.devices import use_all_cores
 from jaxcomp._solvers.conditioning import Posterior
 from jaxcomp._support.status import Status
+
+# The searches and the reader load when they are first named.
+_LATE = {
+    "Candidate": "_result",
+    "Prediction": "_analysis.prediction",
+    "Result": "_result",
+    "discover": "_api",
+    "load": "_result",
+    "read": "_data.inputs",
+    "search": "_api",
+}
+
+if TYPE_CHECKING:
+    from jaxcomp._analysis.prediction import Prediction
+    from jaxcomp._api import discover, search
+    from jaxcomp._data.inputs import read
+    from jaxcomp._result import Candidate, Result, load
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})
+
 
 __all__ = [
     "AFTER",

@@ -26,6 +26,11 @@ before = dict(jax.config.values), dict(os.environ)
 import jaxcomp
 jaxcomp.define_kernel("DOT", lambda a, b: a * b)
 assert before == ({name: jax.config.values[name] for name in before[0]}, dict(os.environ))
+late = {"pandas", "matplotlib", "sklearn", "scipy.stats", "jaxcomp._search", "jaxcomp._result"}
+print(*late & set(sys.modules))
+assert set(jaxcomp.__all__) <= set(dir(jaxcomp)) and not hasattr(jaxcomp, "serach")
+from jaxcomp import *
+assert search is jaxcomp.search
 jax.config.update("jax_num_cpu_devices", 3)  # This fails once an array has been made.
 print(len(jax.devices("cpu")), *{"pandas", "matplotlib", "sklearn"} & set(sys.modules))
 """
