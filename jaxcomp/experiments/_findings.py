@@ -13,6 +13,7 @@ from jaxcomp.experiments._study import Experiment, Figures, slopes
 
 Claims = Mapping[str, Callable[[Figures], float]]
 LOWER, UPPER = ["lower", "stimuli_lower"], ["upper", "stimuli_upper"]
+_ROUNDING = 1e-12  # A contrast that is nearer to 0 has no sign.
 
 
 class Measured(NamedTuple):
@@ -57,8 +58,9 @@ def _unanimous(contrasts: pd.DataFrame, units: pd.Series) -> pd.DataFrame:
 
     Their share is bounded as in a sign test, so it takes six units to show a sign.
     """
+    contrasts = contrasts.mask(contrasts.abs() < _ROUNDING, 0)
     estimate, lower, upper = (contrasts[name] for name in ("estimate", "lower", "upper"))
-    least = (estimate * (2 * 0.025 ** (1 / units.nunique()) - 1)).where(upper - lower < 1e-12)
+    least = (estimate * (2 * 0.025 ** (1 / units.nunique()) - 1)).where(upper - lower < _ROUNDING)
     return contrasts.assign(
         lower=lower.mask(least < lower, least), upper=upper.mask(least > upper, least)
     )

@@ -196,6 +196,8 @@ def test_people_who_all_agree_show_a_finding_only_as_a_sign_test_would(people, v
             for number in (6, 9, 12)
         ]
     )
-    first = ex.analyse("6", trials).findings.iloc[0]
-    assert first["upper"] - first["lower"] > 0.5 * abs(first["estimate"]) > 0
-    assert _findings.verdicts(first.to_frame().T.astype(float)) == [verdict]
+    findings = ex.analyse("6", trials).findings
+    # The bias does not grow with the number, so the first contrast is 0 but for rounding.
+    assert _findings.verdicts(findings) == ["not shown", verdict]
+    assert findings["estimate"].tolist() == pytest.approx([0, 1])
+    assert (findings["upper"] - findings["lower"]).iloc[1] > 0.5
