@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,14 +41,15 @@ def count(driver: Driver, labels: Labels, x: np.ndarray) -> np.ndarray:
     assert labels.calendar is not None
     places, back = np.unique(np.where(np.isnan(x), np.nanmin(x), x), return_inverse=True)
     # A month counts whole, on whichever day.
-    unit = "M" if driver.reach and labels.calendar.unit == "year" else "D"
+    unit: Literal["M", "D"] = "M" if driver.reach and labels.calendar.unit == "year" else "D"
     ends = [
         labels.calendar.to_dates(at).tz_localize(None).to_numpy().astype(f"datetime64[{unit}]")
         for at in (places, places + driver.reach)
     ]
-    first, last = (np.sort(ends, 0) + int(driver.reach < 0)).astype("datetime64[D]")
-    last = np.maximum(last, first + 1)
-    years = range(first.min().item().year, (last.max() - 1).item().year + 1)
+    closes, day = np.timedelta64(int(driver.reach < 0), unit), np.timedelta64(1, "D")
+    first, last = (np.sort(ends, 0) + closes).astype("datetime64[D]")
+    last = np.maximum(last, first + day)
+    years = range(first.min().item().year, (last.max() - day).item().year + 1)
     known = _holidays(driver.country, years)
     if years[0] < known.start_year or years[-1] > known.end_year:
         raise ValueError(
