@@ -74,10 +74,9 @@ def run(job: Job, data: Data, options: Options, fit: Fitter) -> Fits:
     room = _room(job, groups)
     saved = None
     if options.checkpoint:
-        optimizer, cycles = signature(job.optimizer), map(known_cycle, options.natural_periods)
-        saved = Checkpoint(
-            options.checkpoint, data, trees, settings, optimizer, [*map(str, cycles)]
-        )
+        optimizer = signature(job.optimizer)
+        calendar = [str(known_cycle(period)) for period in options.natural_periods]
+        saved = Checkpoint(options.checkpoint, data, trees, settings, optimizer, calendar)
     parts = [(rows, part) for rows, part in saved.read() if todo[rows].any()] if saved else []
     for rows, _ in parts:
         todo[rows] = False

@@ -62,8 +62,7 @@ def read_plan(path: str | Path) -> Shown:
             for own in functions
             for label, curve in own.pop("completions", {}).items()
         ]
-        return Shown(
-            Stimuli.from_frame(as_points(functions)), as_points(curves) if curves else None
-        )
+        stimuli = Stimuli.from_frame(as_points(functions))
+        return Shown(stimuli, as_points(curves) if curves else None)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Export the study again.") from None

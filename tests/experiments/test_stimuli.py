@@ -87,6 +87,7 @@ def test_ragged_stimuli_survive_every_format(tmp_path):
     np.testing.assert_array_equal(back.y, y)
     pd.testing.assert_frame_equal(back.labels, stimuli.labels)
     second = json.loads((tmp_path / "s.json").read_text())[1]
+    assert second.pop("jaxcomp_format") == 1
     assert second == {"stimulus": "b", "kind": "spectral", "x": [0, 1], "y": [4, 5]}
     assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
     assert stimuli.plot()._repr_png_().startswith(b"\x89PNG")

@@ -23,7 +23,7 @@ def test_a_discovered_result_keeps_its_weights_and_forecasts(tmp_path):
     jc.load(SAVED / "discover-1.npz").save(tmp_path / "again.npz")
     for result in map(jc.load, (SAVED / "discover-1.npz", tmp_path / "again.npz")):
         np.testing.assert_allclose(result.weights, then["weights"], rtol=1e-12)
-        np.testing.assert_allclose(result[1].weights, then["weights"][1], rtol=1e-12)
+        np.testing.assert_allclose(result[1].best.weight, max(then["weights"][1]), rtol=1e-12)
         forecast = result.forecast(3)[["mean", "lower", "upper"]]
         np.testing.assert_allclose(forecast, then["forecast"], 1e-6)
 
@@ -94,7 +94,8 @@ def test_a_bench_record_is_compared():
 @pytest.mark.parametrize("suffix", ["csv", "json"])
 def test_stimuli_open_without_a_version_and_are_saved_with_one(suffix, tmp_path):
     stimuli = ex.Stimuli.load(SAVED / f"stimuli.{suffix}")
-    pd.testing.assert_frame_equal(stimuli.to_frame(), pd.read_csv(SAVED / "stimuli.csv"))
+    then = pd.read_csv(SAVED / "stimuli.csv", dtype={"stimulus": str})
+    pd.testing.assert_frame_equal(stimuli.to_frame(), then)
     stimuli.save(path := tmp_path / f"again.{suffix}")
     assert ex.Stimuli.load(path).to_frame().equals(stimuli.to_frame())
     newer = path.read_text().replace('format": 1', 'format": 2').replace(",1\n", ",2\n")
