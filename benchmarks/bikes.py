@@ -41,16 +41,21 @@ def main():
     parser.add_argument("--folds", type=int, default=6, help="0 times the fit alone")
     given = parser.parse_args()
     data = jc.read(given.file, y="cnt", covariates=COVARIATES)
+    table = pd.read_csv(given.file)
+    weather = {name: table[name].to_numpy()[-given.horizon :] for name in COVARIATES}
     for state in ("first", "warm"):
         start = time.perf_counter()
         result = jc.discover(data)
-        print(f"{state} fit: {time.perf_counter() - start:.1f} s", flush=True)
+        fitted = time.perf_counter()
+        result.forecast(given.horizon, covariates=weather)
+        seconds = fitted - start, time.perf_counter() - fitted
+        print("{} fit: {:.1f} s, forecast: {:.1f} s".format(state, *seconds), flush=True)
     print(result.describe())
     if not given.folds:
         return
     test = result.backtest(given.horizon, given.folds)
     errors = (test.table["actual"] - test.table["mean"]).abs().groupby(test.table["fold"]).mean()
-    table, split = pd.read_csv(given.file), (given.horizon, given.folds)
+    split = given.horizon, given.folds
     rows = {
         "jaxcomp": errors.to_numpy(),
         "Prophet": list(prophet_errors(table, *split)),

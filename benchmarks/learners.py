@@ -1,6 +1,6 @@
 """Simulated learners who predict each of 20 trials with the 13 compositions.
 
-    git worktree add ../earlier 685c17a && python benchmarks/learners.py ../earlier
+    git worktree add ../earlier COMMIT && python benchmarks/learners.py ../earlier
 
 `learn` is timed beside a `scan` of `Belief.update`, in this checkout and in the other, and beside
 scikit-learn refitting at each trial. All have one core. posterior.py measures the accuracy.

@@ -1,6 +1,6 @@
 """This checkout beside another, in turns: the time and the optima of both searches.
 
-    git worktree add ../earlier 685c17a && python benchmarks/releases.py ../earlier
+    git worktree add ../earlier COMMIT && python benchmarks/releases.py ../earlier
     JAXCOMP_NATIVE=0 python benchmarks/releases.py ../earlier --work grid uneven
 
 "M3" is `discover` on one in 7 of the monthly series that competitions.py holds out.

@@ -1,6 +1,6 @@
 """The time of `jaxcomp simulate all --out`, compiling included, beside another checkout's.
 
-    git worktree add ../earlier 685c17a && python benchmarks/simulation_time.py ../earlier
+    git worktree add ../earlier COMMIT && python benchmarks/simulation_time.py ../earlier
 
 Each checkout has a new process and an empty cache.
 """

@@ -77,7 +77,7 @@ class Dice(NamedTuple):
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Role:
     name: str
-    transform: Transform
+    transform: Transform  # between θ and the value on standardised data
     x_power: int = 0  # Its unit is that of x to this power,
     y_power: int = 0  # times that of y to this one.
     located: bool = False  # whether it moves with the origin of x

@@ -18,10 +18,15 @@ class Solver(ABC):
 
     @abstractmethod
     def suited(self, case: Case) -> "Solver | None":
-        """This solver with any settings of its own, or None if it does not serve the case."""
+        """This solver with any settings of its own, or None if it does not serve the case.
+
+        One that approximates refuses a case with `exact`, and one whose solution cannot whiten
+        refuses a case with `whitens`.
+        """
 
     @abstractmethod
-    def cost(self, case: Case) -> Cost: ...
+    def cost(self, case: Case) -> Cost:
+        """The memory and the lanes that size its blocks, and the operations that `bench` counts."""
 
     @abstractmethod
     def evaluate(
@@ -45,7 +50,8 @@ class Solver(ABC):
         """For a benchmark: arrays that take the work of an evaluation up to the end of a phase."""
 
     @abstractmethod
-    def condition(self, covariance: Covariance, points: Points) -> Conditioned: ...
+    def condition(self, covariance: Covariance, points: Points) -> Conditioned:
+        """The process given the points, which predicts and draws."""
 
     def draw(self, key: Array, covariance: Covariance, x: Array, count: int, noisy: bool) -> Array:
         """Draws (count, n) from the prior."""
