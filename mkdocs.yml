@@ -42,22 +42,27 @@ plugins:
 nav:
   - Home: index.md
   - Guides:
+      - search.md
+      - kernels.md
+      - evidence.md
+      - jax.md
+      - recipes.md
+      - scaling.md
+      - bench.md
+      - native.md
+      - ecosystem.md
+  - Experiments:
+      - experiments/simulating.md
+      - experiments/analysing.md
+      - experiments/priors.md
+      - experiments/building-blocks.md
+  - Forecasting:
       - commands.md
       - files.md
       - forecast.md
       - findings.md
-      - search.md
-      - discover.md
-      - evidence.md
-      - long-series.md
-      - kernels.md
-      - jax.md
-      - recipes.md
-      - ecosystem.md
+      - messy-data.md
       - saved-results.md
-      - experiments.md
-      - scaling.md
-      - native.md
   - Notebooks:
       - notebooks/quick-start.md
       - notebooks/inside-jax.md
@@ -70,14 +75,27 @@ nav:
       - reference/plot.md
       - reference/ecosystem.md
       - reference/experiments.md
+  - Method:
+      - method/model.md
+      - method/search.md
+      - method/posterior.md
+      - method/solvers.md
+      - method/findings.md
+      - method/experiments.md
   - Measurements:
-      - posterior.md
-      - performance.md
-      - experiment-results.md
-      - bench.md
+      - measurements/speed.md
+      - measurements/optima.md
+      - measurements/posterior.md
+      - measurements/forecasts.md
+      - measurements/findings.md
+      - measurements/simulations.md
+      - measurements/people.md
+      - measurements/recovery.md
       - benchmarks/README.md
   - Development:
       - architecture.md
+      - extending.md
+      - glossary.md
       - CONTRIBUTING.md
       - CHANGELOG.md
       - Licence: LICENSE.md

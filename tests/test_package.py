@@ -56,8 +56,9 @@ def test_every_public_name_is_in_the_reference():
     assert [name for name in exported() if not {name, name.rpartition(".")[0]} & entries] == []
 
 
-def test_the_architecture_page_names_files_that_exist():
-    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", ["architecture", "extending"])
+def test_the_developers_pages_name_files_that_exist(page):
+    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     paths = re.findall(r"`(\w+/[\w/.]*)`", text)
     missing = [p for p in paths if not (ROOT / p).exists() and not (ROOT / "jaxcomp" / p).exists()]
     assert paths and missing == []

@@ -32,8 +32,9 @@ def on_files(files, config):
 def on_page_markdown(markdown, page, **_):
     if page.file.generated_by:
         markdown = re.sub(r"\]\((\.\./)?docs/", r"](\1", markdown)
-    elif "/" not in page.file.src_uri:
-        markdown = markdown.replace("](../README.md", "](index.md").replace("](../", "](")
+    else:
+        top = "../" * page.file.src_uri.count("/")
+        markdown = markdown.replace(f"]({top}../", f"]({top}")
     return markdown.replace(".ipynb)", ".md)").replace("](LICENSE)", "](LICENSE.md)")
 
 
