@@ -54,7 +54,7 @@ def discover(**given: Any) -> None:
             ranking.table(ranking.PATH_HEADINGS, ranking.path_rows(fits)),
             "\n".join(
                 [
-                    ranking.table(ranking.HEADINGS, rows),
+                    ranking.table(ranking.headings(fits), rows),
                     *ranking.weighting(fits),
                     *ranking.evidence(fits),
                 ]

@@ -29,7 +29,7 @@ def build() -> str | None:
         return _load(BUILDS[-1] if allowed == "1" else allowed)
     except (OSError, ImportError, jax.errors.JaxRuntimeError) as error:
         warnings.warn(
-            f"jaxcomp cannot use its native core ({error}). The answers are the same without it, "
+            f"jaxcomp cannot use its native core ({error}). Everything works without it, "
             "but fits of up to a few hundred points take 2 to 5 times as long. Install GCC or "
             "Clang, and install jaxcomp again with pip's options --force-reinstall --no-deps "
             f"--no-cache-dir. Or set {SWITCH}=0 to go on without this notice.",

@@ -31,8 +31,7 @@ def notebook_html(fits: Fits) -> str:
     else:
         rows = ranking.single_rows(fits)[:_NOTEBOOK_ROWS]
         lines = ranking.verdict(fits)
-    headings = ranking.BATCH_HEADINGS if fits.batched else ranking.HEADINGS
-    return fill("notebook.html", headings=headings, rows=rows, lines=lines)
+    return fill("notebook.html", headings=ranking.headings(fits), rows=rows, lines=lines)
 
 
 @cache

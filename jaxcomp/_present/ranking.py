@@ -14,8 +14,6 @@ from jaxcomp._support.text import number, printable
 
 _CLOSE = 3.0  # In nats: odds of 20 to 1, where evidence is usually called strong.
 MEASURES = {"bic": "BIC", "lml": "log likelihood", "evidence": "log evidence"}
-HEADINGS = ("rank", "kernel", "weight", "BIC", "log lik.", "params", "period")
-BATCH_HEADINGS = ("series", "points", "kernel", "weight", "BIC", "period")
 PATH_HEADINGS = ("step", "kernel", "BIC")
 # The columns that are aligned left.
 WORDY = ("series", "kernel", "period", "term", "parameter", "needs a look", "cycles")
@@ -36,13 +34,20 @@ def periods(fits: Fits, row: int, slot: int) -> str:
     return ", ".join(found[:3]) + (f" and {len(found) - 3} more" if found[3:] else "")
 
 
+def headings(fits: Fits) -> tuple[str, ...]:
+    """Those of `batch_rows` for a batch, and else of `single_rows`."""
+    measures = _measures(fits)
+    if fits.batched:
+        return ("series", "points", "kernel", "weight", *measures, "period")
+    return ("rank", "kernel", "weight", *measures, "params", "period")
+
+
 def single_rows(fits: Fits, row: int = 0) -> list[tuple[str, ...]]:
     return [
         (
             str(rank),
             str(fits.tree(row, slot)),
             *_scores(fits, row, slot),
-            f"{fits.log_likelihood[row, slot]:.1f}" if np.isfinite(fits.bic[row, slot]) else "",
             str(fits.n_params[row, slot]),
             periods(fits, row, slot),
         )
@@ -71,10 +76,10 @@ def path_rows(fits: Fits) -> list[tuple[str, ...]]:
 
 
 def weighting(fits: Fits) -> list[str]:
-    """A word on the weights, where they do not follow the ranking."""
+    """A word on the weights, where they are not those of BIC or the likelihood."""
     if fits.stored_weights is not None:
         return ["The weights are those that were saved, and are flatter than BIC's."]
-    posterior = "The weights are posterior probabilities, so the ranking need not follow the BIC."
+    posterior = "The weights are posterior probabilities."
     return [posterior] * (fits.settings.criterion == "evidence")
 
 
@@ -127,7 +132,7 @@ def evidence(fits: Fits, row: int = 0) -> list[str]:
 
 
 def single_text(fits: Fits) -> str:
-    return "\n".join([table(HEADINGS, single_rows(fits)), "", *verdict(fits)])
+    return "\n".join([table(headings(fits), single_rows(fits)), "", *verdict(fits)])
 
 
 def verdict(fits: Fits) -> list[str]:
@@ -150,7 +155,7 @@ def verdict(fits: Fits) -> list[str]:
 
 
 def batch_text(fits: Fits) -> str:
-    return "\n".join([table(BATCH_HEADINGS, batch_rows(fits)), *cut_short(fits)])
+    return "\n".join([table(headings(fits), batch_rows(fits)), *cut_short(fits)])
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -163,7 +168,15 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
-def _scores(fits: Fits, row: int, slot: int) -> tuple[str, str]:
+def _measures(fits: Fits) -> dict[str, np.ndarray]:
+    """What explains the order. Under the evidence, a likelihood at the mode would not."""
+    if fits.settings.criterion == "evidence":
+        return {"log evidence": fits.log_evidence}
+    return {"BIC": fits.bic, "log lik.": fits.log_likelihood}
+
+
+def _scores(fits: Fits, row: int, slot: int) -> list[str]:
+    values = [measure[row, slot] for measure in _measures(fits).values()]
     if not np.isfinite(fits.bic[row, slot]):
-        return "", "failed"
-    return f"{fits.weights[row, slot]:.3f}", f"{fits.bic[row, slot]:.1f}"
+        return ["", "failed", *[""] * (len(values) - 1)]
+    return [f"{fits.weights[row, slot]:.3f}", *(f"{value:.1f}" for value in values)]

@@ -222,7 +222,7 @@ def _test(fits: Fits, test: Backtest | None) -> list[Section]:
 
 def _candidates(fits: Fits, horizon: int, level: float) -> list[Section]:
     labels = fits.labels
-    table = ranking.HEADINGS, ranking.single_rows(fits)
+    table = ranking.headings(fits), ranking.single_rows(fits)
     text = ["Each candidate is a Gaussian process. The findings average over them by weight."]
     text += ranking.evidence(fits) + ranking.weighting(fits)
     sections = [Section("Ranking", text, _pictures(figures.ranking, fits), table, "All candidates")]

@@ -26,7 +26,7 @@ class Solver(ABC):
 
     @abstractmethod
     def cost(self, case: Case) -> Cost:
-        """The memory and the lanes that size its blocks, and the operations that `bench` counts."""
+        """The memory and lanes that size its blocks, and the operations that `bench` counts."""
 
     @abstractmethod
     def evaluate(

@@ -110,6 +110,8 @@ class Stimuli:
         if Path(path).suffix.lower() != ".json":
             return cls.from_frame(read_table(path, **layout))
         functions = read_json(path, layout.get("encoding"))
+        if isinstance(functions, dict):  # A newer format need not be a list.
+            check_version(functions.get(KEY, VERSION), path)
         try:
             points = as_points(functions)
         except (KeyError, TypeError, ValueError):
