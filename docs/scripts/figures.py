@@ -66,10 +66,10 @@ def ranking():
 
 def forecast():
     result = jc.discover(*jc.load_example("airline"))
-    figure = Figure((9, 8))
+    figure = Figure((9, 10))
     # Fixed margins keep the years of all the panels in line.
     figure.subplots_adjust(left=0.08, right=0.99, bottom=0.06, top=0.93, hspace=0.2)
-    above, below = figure.subplots(2, height_ratios=(1, 1.7))
+    above, below = figure.subplots(2, height_ratios=(1, 2.4))
     plot.forecast(result, 24, ax=above).set(xlabel="", ylabel="passengers (thousands)")
     plot.parts(result, 24, ax=below)[-1].set_xlabel("year")
     save(figure, "forecast")
