@@ -631,7 +631,7 @@ class Result:
 
         Returns:
             The columns rank, kernel, weight, bic, log_likelihood, n_params and status (after id,
-            for a batch).
+            for a batch). Under the evidence, log_evidence follows.
 
         Examples:
             >>> result.to_frame()[["rank", "kernel", "n_params"]]
@@ -655,6 +655,8 @@ class Result:
             "n_params": fits.n_params[chosen],
             "status": np.array([status.name.lower() for status in Status])[fits.status[chosen]],
         }
+        if self.criterion == "evidence":
+            columns["log_evidence"] = fits.log_evidence[chosen]
         return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:

@@ -54,6 +54,7 @@ def dtype(request):
 @pytest.fixture
 def compilations():
     """`with compilations() as names` lists the programs built inside, from the disk cache too."""
+    library.build()  # Its first call compiles a probe, in whichever test comes first.
 
     @contextlib.contextmanager
     def watch():

@@ -154,7 +154,10 @@ def _conditions(record: Record) -> Record:
     machine = record["machine"]
     found = {"work": f"a {_work(record)} of {record['kernel']}", "timing": _statistic(record)}
     found |= {f"the version of {name}": value for name, value in machine["versions"].items()}
-    found |= {name: machine.get(name) for name in ("commit", "driver", "threads", "flags")}
+    found |= {name: machine.get(name) for name in ("commit", "driver")}
+    found |= {f"threads ({name})": count for name, count in machine.get("threads", {}).items()}
+    if "flags" in machine:
+        found["flags"] = " ".join(f"{k}={v}" for k, v in machine["flags"].items()) or "none"
     found["the native core"] = machine.get("native") or "none"
     return {name: value for name, value in found.items() if value is not None}
 

@@ -65,7 +65,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        path = f"the native core ({build})" if (build := library.build()) else "the JAX path"
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            path = f"the native core ({build})" if (build := library.build()) else "the JAX path"
         click.echo(f"jaxcomp, version {version('jaxcomp')}, on {path}")
         context.exit()
 

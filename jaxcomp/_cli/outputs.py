@@ -16,6 +16,7 @@ from jaxcomp._fitting.prior import Prior
 from jaxcomp._fitting.schedule import EFFORTS
 from jaxcomp._grammar.trees import Kernel
 from jaxcomp._present import ranking
+from jaxcomp._records.saving import is_saved
 from jaxcomp._result import Result
 from jaxcomp._support.files import write_atomically
 
@@ -130,6 +131,11 @@ def check(given: dict[str, Any]) -> None:
             if alike or str(path.resolve()).casefold() == str(other).casefold():
                 raise ValueError(f"--{name} {path} would overwrite {content}.")
         taken[path.resolve()] = f"the file of --{name}"
+    if (path := given["save"]) and path.exists() and path.stat().st_size and not is_saved(path):
+        raise ValueError(
+            f"--save {path} would overwrite a file that is no saved result. Choose another name, "
+            "such as result.npz."
+        )
 
 
 def save(result: Result, given: dict[str, Any]) -> None:

@@ -105,7 +105,8 @@ def prepare(x: Inputs, y: Any, y_error: Any = None, log: bool = False) -> tuple[
     if not given.notes and data.x.shape[-1] == 1:  # `read` has looked at the others.
         points = data.x[: None if data.x.strides[0] else 1, :, 0]
         # Among uneven numbers, a far one may be there by design.
-        if (stray := find_stray(points)) and (labels.calendar or _is_even(points, stray)):
+        stray = find_stray(points, dated=labels.calendar is not None)
+        if stray and (labels.calendar or _is_even(points, stray)):
             raise ValueError(
                 f"x is {labels.place(points[stray])} at position {stray[1]}"
                 f"{f' of series {stray[0]}' * (len(points) > 1)}, far from the rest. One stray x "

@@ -17,6 +17,7 @@ MAX_SERIES = 10_000_000
 MAX_VALUES = 1_500_000_000  # The series of a batch times the points of the longest.
 MAX_COLUMNS = 32
 MAX_MAGNITUDE = 1e100  # Variances are in units of y² or (y/x)², which must fit a float64.
+_STRAY_DATES = 3
 
 
 def numbers(name: str, values: Any, allow_nan: bool = False) -> np.ndarray:
@@ -127,15 +128,26 @@ def check_new_points(x_new: ArrayLike, data: Data, batched: bool) -> np.ndarray:
     return np.broadcast_to(points, (batch, *points.shape[-2:]))
 
 
-def find_stray(x: np.ndarray) -> tuple[int, int] | None:
-    """A place in x (series, n) that lies alone, three times as far from the rest as they span."""
-    for side in x, -x:
-        end = np.fmax.reduce(side, -1, keepdims=True)
-        rest = np.where(side < end, side, np.nan)
-        near, far = np.fmax.reduce(rest, -1), np.fmin.reduce(rest, -1)
-        alone = ((side == end).sum(-1) == 1) & ((side < end).sum(-1) >= 10) & (near > far)
-        if len(rows := np.flatnonzero(alone & (end[:, 0] - near > 3 * (near - far)))):
-            return int(rows[0]), int(np.nanargmax(side[rows[0]]))
+def find_stray(x: np.ndarray, dated: bool) -> tuple[int, int] | None:
+    """A place in x (series, n) that is three times as far from the rest as they span.
+
+    A few far numbers may be there by design. Dates are not, so there up to three count, which
+    would otherwise hide each other.
+    """
+    ordered, n = np.sort(x, -1), np.sum(~np.isnan(x), -1)
+
+    def at(places: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(ordered, np.clip(places, 0, x.shape[1] - 1)[:, None], 1)[:, 0]
+
+    for count in range(1, 1 + (_STRAY_DATES if dated else 1)):
+        for below in range(count + 1):
+            first, last = np.full(len(x), below), n - 1 - (count - below)
+            span = at(last) - at(first)
+            alone = (n >= 11 * count) & (span > 0)
+            alone &= (below == 0) | (at(first) - at(first - 1) > 3 * span)
+            alone &= (below == count) | (at(last + 1) - at(last) > 3 * span)
+            if len(rows := np.flatnonzero(alone)):
+                return int(rows[0]), int((np.nanargmin if below else np.nanargmax)(x[rows[0]]))
     return None
 
 

@@ -49,6 +49,11 @@ def save(path: str | os.PathLike[str], fits: Fits) -> None:
     write_atomically(path, content.getvalue())
 
 
+def is_saved(path: Path) -> bool:
+    """Whether a file is a result, of any version. Other zips, such as a workbook, are not."""
+    return zipfile.is_zipfile(path) and zipfile.Path(path, "result.json").exists()
+
+
 def load(path: str | os.PathLike[str]) -> Fits:
     content = Path(path).read_bytes()
     damaged = f"{path} is damaged, or is not a saved jaxcomp result. Restore it, or fit again."

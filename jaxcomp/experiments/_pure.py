@@ -54,12 +54,12 @@ def covariances(tree: jc.Kernel, draws: jc.Params, x: np.ndarray) -> Sample:
 
 
 def _covariances(tree: jc.Kernel, draws: jc.Params, x: Array) -> Sample:
-    def one(params: jc.Params) -> Any:
-        def white(at: Array) -> Array:
-            return (jc.gram(tree, params, at) - jc.gram(tree, params, at, at))[0, 0]
+    has_white = any(leaf.kind.white for leaf in tree.leaves)
 
-        noise = jax.vmap(white)(x[:, None]) + params.noise_variance
-        return Sample._make([jc.gram(tree, params, x, x), noise])
+    def one(params: jc.Params) -> Any:
+        signal = jc.gram(tree, params, x, x)
+        white = jnp.diagonal(jc.gram(tree, params, x) - signal) if has_white else jnp.zeros_like(x)
+        return Sample._make([signal, white + params.noise_variance])
 
     return jax.vmap(one)(draws)
 

@@ -15,6 +15,7 @@ from jaxcomp._support.files import write_atomically
 from jaxcomp.experiments._formats import KEY, VERSION, check_version
 from jaxcomp.experiments._measures import forecastability, roughness
 from jaxcomp.experiments._tables import (
+    as_written,
     checked,
     label,
     positions,
@@ -27,9 +28,9 @@ from jaxcomp.experiments._tables import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LABELS = ("kind", "kernel")
 _ALIASES = {"pattern": "stimulus", "family": "kind"}  # As in the authors' matched set.
 _MOST_PANELS = 100
+_PLAIN = ("string", "boolean", "integer", "floating", "mixed-integer-float")  # What JSON can hold.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,8 @@ class Stimuli:
     def from_frame(cls, table: pd.DataFrame) -> "Stimuli":
         """From a row per point: `stimulus`, `x`, `y` and, if you have them, `kind` and `kernel`.
 
-        `pattern` is taken for `stimulus`, and `family` for `kind`.
+        `pattern` is taken for `stimulus`, and `family` for `kind`. Any other column of text or
+        numbers is a label too, if it has one value for each stimulus.
 
         Returns:
             `Stimuli` in order of first appearance, each with its points in order of x.
@@ -91,7 +93,8 @@ class Stimuli:
         x, y = np.full((2, len(names), column.max() + 1), np.nan)
         x[row, column], y[row, column] = table["x"], table["y"]
         first = table.drop_duplicates("stimulus").reset_index(drop=True)
-        return cls(x, y, first.filter(["stimulus", *_LABELS]))
+        labels = [name for name in table if _is_a_label(table[name], row)]
+        return cls(x, y, first[["stimulus", *labels]])
 
     @classmethod
     def load(cls, path: str | Path, **layout: Any) -> "Stimuli":
@@ -108,7 +111,9 @@ class Stimuli:
             <2 stimuli of up to 20 points>
         """
         if Path(path).suffix.lower() != ".json":
-            return cls.from_frame(read_table(path, **layout))
+            stimuli = cls.from_frame(read_table(path, **layout))
+            own = stimuli.labels.drop(columns="stimulus")
+            return cls(stimuli.x, stimuli.y, stimuli.labels.assign(**own.apply(as_written)))
         functions = read_json(path, layout.get("encoding"))
         if isinstance(functions, dict):  # A newer format need not be a list.
             check_version(functions.get(KEY, VERSION), path)
@@ -258,6 +263,16 @@ class Stimuli:
             self.plot().savefig(path)
         else:
             raise ValueError(f"Cannot write {path}. End it in .csv, .json, .png, .svg or .pdf.")
+
+
+def _is_a_label(column: pd.Series, stimulus: np.ndarray) -> bool:
+    """Whether a column of a table of points says something of each whole function."""
+    if column.name in ("stimulus", "x", "y", KEY):
+        return False
+    if column.name in ("kind", "kernel"):
+        return True
+    plain = pd.api.types.infer_dtype(column.astype(object)) in _PLAIN
+    return plain and column.groupby(stimulus).nunique(dropna=False).max() == 1
 
 
 def as_records(stimuli: Stimuli) -> list[dict[str, Any]]:

@@ -129,6 +129,15 @@ def label(cell: Any) -> str:
     return text[1:] if text.startswith("'") and as_text_cell(text[1:]) == text else text
 
 
+def as_written(cells: pd.Series) -> pd.Series:
+    """A column of `write_csv`, read back. Text that only looks like a number, as 007, stays."""
+    try:
+        return cells.map(json.loads, na_action="ignore").pipe(pd.to_numeric)
+    except (ValueError, TypeError):
+        truths = cells.map({"True": True, "False": False})
+        return truths if truths.notna().all() else cells.map(label, na_action="ignore")
+
+
 def _number(cell: Any) -> float:
     """Python's parser gives back the very number that was written, and pandas' does not."""
     try:

@@ -120,6 +120,7 @@ def test_a_batch_keeps_its_names_and_its_own_ends():
     np.testing.assert_allclose(table.loc["north", "mean"], sales_result().forecast(2)["mean"], 1e-4)
     winners = result.to_frame().query("rank == 1").set_index("id")
     assert winners.loc["south", "kernel"] == str(result["south"].best.kernel)
+    assert winners.loc["south", "log_evidence"] == result["south"].log_evidence.max()
     assert winners.loc["shut", "status"] == "failed"
     assert "south" in result[1].describe() and "south" in result._repr_html_()
     grown = result.update(pd.DataFrame({"south": 2 * SALES[110:112], "north": np.nan}))

@@ -140,6 +140,7 @@ def test_a_comparison_says_what_it_cannot_vouch_for(run, tmp_path):
     old["machine"]["versions"]["jax"] = "0.0.1"
     mixed = compared(old, timed(10, 12))
     assert all(words in mixed for words in ("in work:", "of jax: 0.0.1 in A", "noise unknown"))
+    assert "threads (cores): unknown in A" in mixed and "{" not in mixed
     assert ("only B is native" in mixed) == bool(library.build())
 
 

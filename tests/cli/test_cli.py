@@ -213,6 +213,15 @@ def test_bad_input_is_refused_before_any_fit(folder, compilations, arguments, me
     assert [path.name for path in folder.iterdir()] == ["sales.csv"]
 
 
+@pytest.mark.parametrize("name", ["other.csv", "other.xlsx"])
+def test_a_result_is_not_saved_over_other_data(folder, name):
+    table = pd.DataFrame({"y": SALES.to_numpy()})
+    (table.to_csv if name.endswith("csv") else table.to_excel)(name)
+    before = (folder / name).read_bytes()
+    assert "no saved result" in run("search", "sales.csv", "--save", name, status=2).stderr
+    assert (folder / name).read_bytes() == before
+
+
 def test_a_file_is_not_replaced_under_another_of_its_names(folder):
     os.link("sales.csv", "linked.npz")
     for name in "Sales.csv", "linked.npz":

@@ -279,6 +279,21 @@ def test_a_mistyped_year_is_refused():
         read(with_line(5, "1986-06-01,7"))
 
 
+@pytest.mark.parametrize("years", [(1900, 1900), (1900, 2069), (2069, 2069), (1900, 1901, 2069)])
+def test_mistyped_years_do_not_hide_each_other(years):
+    days = list(pd.date_range("1968-03-01", periods=40, freq="MS"))
+    for place, year in enumerate(years, 3):
+        days[place] = days[place].replace(year=year)
+    with pytest.raises(ValueError, match=rf"has '{years[0]}-0.-01'.* far from"):
+        read(rows([f"{day:%Y-%m-%d}" for day in days], range(40)))
+
+
+def test_a_long_gap_or_a_few_far_doses_are_no_strays():
+    days = MONTHS.union(MONTHS + pd.DateOffset(years=40))
+    assert len(read(rows(days.strftime("%Y-%m-%d"), range(52))).y) == 52
+    assert len(jc.read(pd.DataFrame({"x": [*range(30), 500, 600], "y": range(32)})).y) == 32
+
+
 def test_copied_rows_count_once_and_repeated_measurements_twice():
     data = read(text() + text(head=()))
     np.testing.assert_array_equal(data.y, SALES)

@@ -78,6 +78,20 @@ def test_matching_keeps_those_nearest_the_other_kind():
     assert set(ex.match(pool, 3).names) == set(expected)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+def test_labels_survive_a_file(suffix, tmp_path):
+    labels = {"note": ["=1+1", "b"], "code": ["007", "8"], "block": [1, 2], "level": [0.1, np.nan]}
+    stimuli = ex.Stimuli.from_arrays([0, 1], [[0, 1], [1, 0]], practice=[True, False], **labels)
+    stimuli.save(path := tmp_path / f"stimuli.{suffix}")
+    pd.testing.assert_frame_equal(ex.Stimuli.load(path).labels, stimuli.labels)
+
+
+def test_a_column_that_varies_within_a_stimulus_is_no_label():
+    table = pd.DataFrame({"stimulus": "a", "x": [0, 1], "y": [2, 3], "red": [0, 1], "set": "b"})
+    labels = ex.Stimuli.from_frame(table.assign(made=pd.Timestamp("2020-01-01"))).labels
+    assert labels.to_dict("list") == {"stimulus": ["a"], "set": ["b"]}
+
+
 def test_ragged_stimuli_survive_every_format(tmp_path):
     y = [[1, 2, 3], [4, 5, np.nan]]
     stimuli = ex.Stimuli.from_arrays([0, 1, 2], y, [r"$\bad$", "b"], kind=["spectral"] * 2)

@@ -107,7 +107,8 @@ def read_data(
         notes.append(f"{ahead:,} of the rows give the covariates' future values.")
     if count := int(np.isnan(ys[:, order]).sum()) - ahead * len(ys):
         notes.append("1 value is missing." if count == 1 else f"{count:,} values are missing.")
-    if len(inputs) == 1 and (stray := find_stray((places if stamps else xs[order])[None])):
+    points = places if stamps else xs[order]
+    if len(inputs) == 1 and (stray := find_stray(points[None], dated=bool(stamps))):
         cell = values.where(*((firsts, stray[1]) if stamps else (inputs[0], order[stray[1]])))
         raise ValueError(f"{cell}, far from the other rows. Correct it, or drop that row.")
     notes.insert(0, _summary(labels, len(xs), places, len(ys) > 1))
