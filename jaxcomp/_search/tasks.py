@@ -42,6 +42,9 @@ class Lane(NamedTuple):
     extra: Either = None  # its series' row of whatever else the question needs
 
 
+Groups = dict[Model, list[tuple[int, Lane]]]
+
+
 def score(chunk: Chunk, tasks: Sequence[Task]) -> list[Value]:
     return run(_score, chunk, tasks, Value._make([np.zeros(0), np.inf, -np.inf]), whitens=False)
 
@@ -66,7 +69,10 @@ def run(
     shared = chunk.problems, None if extra is None else chunk.padded(extra)
     live = [~np.isnan(task.theta).any(-1) for task in tasks]
     answers = [type(blank)(*(np.full(own.shape + np.shape(b), b) for b in blank)) for own in live]
-    for model, group in _by_model(chunk, tasks, whitens, narrower).items():
+    groups = _by_model(chunk, tasks, whitens, narrower)
+    if len(groups) > 1:
+        _compile(question, chunk, groups, shared)
+    for model, group in groups.items():
         lanes = jax.tree.map(lambda *parts: np.concatenate(parts), *(own for _, own in group))
         # A block runs until its last lane ends, so lanes with like options go side by side.
         order = np.argsort(lanes.options[:, :1].sum(1), kind="stable")
@@ -86,15 +92,16 @@ def prepare(
     question: Question, chunk: Chunk, tasks: Sequence[Task], whitens: bool, narrower: int
 ) -> None:
     """Begin to compile what `run` will need for tasks like these."""
-    for model, ((_, lanes), *_) in _by_model(chunk, tasks, whitens, narrower).items():
-        Program(answer, (question, model), 2).compiled(
-            chunk.problems, None, next(_turns(chunk, lanes))
-        )
+    _compile(question, chunk, _by_model(chunk, tasks, whitens, narrower), (chunk.problems, None))
 
 
-def _by_model(
-    chunk: Chunk, tasks: Sequence[Task], whitens: bool, narrower: int
-) -> dict[Model, list[tuple[int, Lane]]]:
+def _compile(question: Question, chunk: Chunk, groups: Groups, shared: Pytree) -> None:
+    """Begin all the programs, so that they compile side by side."""
+    for model, ((_, lanes), *_) in groups.items():
+        Program(answer, (question, model), 2).compiled(*shared, next(_turns(chunk, lanes)))
+
+
+def _by_model(chunk: Chunk, tasks: Sequence[Task], whitens: bool, narrower: int) -> Groups:
     """The lanes of the tasks that have any, each with its task's number."""
     setting = chunk.setting._replace(whitens=whitens, bands=(), optimizer=None, seed=0, level=False)
     members = defaultdict(list)
