@@ -146,17 +146,29 @@ class PriorTable:
         return Frame(low, high - low)
 
     def table(
-        self, spacing: A, frame: Frame, heights: Heights, numbers: Sequence[Number] = ()
+        self,
+        spacing: A,
+        frame: Frame,
+        heights: Heights,
+        numbers: Sequence[Number] = (),
+        codes: Sequence[int] | None = None,
     ) -> A:
-        """(..., codes, the fields of Limits), for series whose spacing is (..., columns)."""
+        """(..., codes, the fields of Limits), for series whose spacing is (..., columns).
+
+        Given some `codes`, only their rows are made, which is less to compile.
+        """
         xp, free = spacing.__array_namespace__(), (-FAR, FAR, 1, 0, 0, Warp.NONE, -FAR, FAR)
         y_scale, size = heights.scale, self._log_variance(heights, numbers)
-        rows: list[tuple[Coordinate, ...]] = [free, free]
-        rows += [self._row(rule, spacing, frame, y_scale, size, numbers) for rule in self.rules]
-        extra = len(self.rules) - self.columns * len(ROLES)
-        rows += [free] * (_SPARE - extra % _SPARE)
-        cells = [xp.zeros_like(y_scale) + cell for row in rows for cell in row]
-        return xp.stack(cells, axis=-1).reshape(*y_scale.shape, len(rows), len(free))
+        if codes is None:
+            extra = len(self.rules) - self.columns * len(ROLES)
+            codes = range(FOLLOWS + 1 + len(self.rules) + _SPARE - extra % _SPARE)
+        rows = {
+            code: self._row(rule, spacing, frame, y_scale, size, numbers)
+            for rule, code in self.rules.items()
+            if code in codes
+        }
+        cells = [xp.zeros_like(y_scale) + cell for code in codes for cell in rows.get(code, free)]
+        return xp.stack(cells, axis=-1).reshape(*y_scale.shape, len(codes), len(free))
 
     def codes(self, tree: Kernel) -> np.ndarray:
         return _codes(self, tree)

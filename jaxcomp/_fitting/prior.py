@@ -112,7 +112,9 @@ jax.tree_util.register_pytree_node(Prior, lambda prior: prior._flat, filled)  # 
 NO_BIASES = Prior()
 
 
-def pinned_table(priors: PriorTable, numbers: Numbers) -> tuple[Array, Frame, Array]:
+def pinned_table(
+    priors: PriorTable, numbers: Numbers, codes: Sequence[int] | None = None
+) -> tuple[Array, Frame, Array]:
     """The limits of a prior that has a span and a scale, and the units that they are in."""
     frame, scale = priors.frame(numbers), filled(priors.stated, numbers).scale
     assert frame is not None
@@ -122,16 +124,22 @@ def pinned_table(priors: PriorTable, numbers: Numbers) -> tuple[Array, Frame, Ar
     # of the prior alone.
     heights = Heights(0 * scale, 2 ** jnp.round(jnp.log2(scale)), jnp.zeros((), int))
     spacing = jnp.full(priors.columns, _SPACING, scale.dtype)
-    return priors.table(spacing, frame, heights, numbers), frame, heights.scale
+    return priors.table(spacing, frame, heights, numbers, codes), frame, heights.scale
+
+
+def _own_limits(priors: PriorTable, numbers: Numbers) -> tuple[Limits, Frame, Array]:
+    """The same for each parameter of its one tree."""
+    codes, places = np.unique(priors.codes(priors.trees[0]), return_inverse=True)
+    table, frame, unit = pinned_table(priors, numbers, codes.tolist())
+    return Limits(*table[places].T).about(0.0), frame, unit
 
 
 @partial(jax.jit, static_argnums=0)
 def _sample(priors: PriorTable, numbers: Numbers, key: Array) -> Params:
-    (tree,), (table, frame, unit) = priors.trees, pinned_table(priors, numbers)
+    (tree,), (limits, frame, unit) = priors.trees, _own_limits(priors, numbers)
     index, codes = index_of(tree, priors.columns), priors.codes(tree)
-    limits = Limits(*table[codes].T).about(0.0)
-    theta = limits.quantile(jax.random.uniform(key, codes.shape, table.dtype))
-    theta = jnp.where(codes == HELD, index.neutral.astype(table.dtype), theta)
+    theta = limits.quantile(jax.random.uniform(key, codes.shape, unit.dtype))
+    theta = jnp.where(codes == HELD, index.neutral.astype(unit.dtype), theta)
     return index.unflatten(
         to_values(tree, theta[np.int32(index.leaders)], frame, unit, priors.float32)
     )
@@ -139,9 +147,8 @@ def _sample(priors: PriorTable, numbers: Numbers, key: Array) -> Params:
 
 @partial(jax.jit, static_argnums=0)
 def _log_density(priors: PriorTable, numbers: Numbers, params: Params) -> Array:
-    (tree,), (table, frame, unit) = priors.trees, pinned_table(priors, numbers)
+    (tree,), (limits, frame, unit) = priors.trees, _own_limits(priors, numbers)
     index, codes = index_of(tree, priors.columns), priors.codes(tree)
-    limits = Limits(*table[codes].T).about(0.0)
     free = (codes > FOLLOWS) & (limits.least < limits.most)
 
     def encoded(values: Array) -> Array:

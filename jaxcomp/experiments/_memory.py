@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from jaxcomp._support.numerics import slices
 from jaxcomp.experiments._families import Families, mixture
 
 _JITTERS = np.append(0, np.geomspace(0.02, 1.5, 11)) ** 2  # A display's own noise, over the scale.
 _MOVED = 3  # How many dots an observer expects to have moved, if any have.
 _NEGLIGIBLE = 1e-3
+_PAIRS = 512  # Of displays at once, so that their products stay in the cache.
 
 
 class Odds(NamedTuple):
@@ -67,9 +69,10 @@ class Memory(NamedTuple):
         def joint(spectrum: Spectrum) -> np.ndarray:
             basis, gain, constant = _explained(spectrum, noise)
             (p, q), weights = (y @ basis.T for y in sides), (parts * gain).mT
-            terms = (p[of_first] * q[of_second]) @ weights[1]
-            terms += (p**2 @ weights[0] + constant.T)[of_first]
-            terms += (q**2 @ weights[2])[of_second]
+            terms = (p**2 @ weights[0] + constant.T).take(of_first, 0)
+            terms += (q**2 @ weights[2]).take(of_second, 0)
+            for some in slices(len(terms), _PAIRS):
+                terms[some] += (p.take(of_first[some], 0) * q.take(of_second[some], 0)) @ weights[1]
             return terms.T
 
         each = [self._pooled(joint(spectrum) + whole for spectrum in own) for own in self.trees]

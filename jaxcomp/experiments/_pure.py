@@ -32,7 +32,9 @@ def run(function: Callable[..., Any], fixed: Any, *arguments: Any) -> Any:
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=0, compiler_options=compiler_options())
+    # Drawing parameters takes a millisecond, and to optimise that would double its compile time.
+    hurried = {"xla_backend_optimization_level": 0} if function is _parameters else {}
+    return jax.jit(function, static_argnums=0, compiler_options=compiler_options() | hurried)
 
 
 def parameters(tree: jc.Kernel, prior: jc.Prior, seed: int = 0) -> jc.Params:
