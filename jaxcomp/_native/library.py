@@ -30,7 +30,7 @@ def build() -> str | None:
     except (OSError, ImportError, jax.errors.JaxRuntimeError) as error:
         warnings.warn(
             f"jaxcomp cannot use its native core ({error}). Everything works without it, "
-            "but fits of up to a few hundred points take 2 to 5 times as long. Install GCC or "
+            "but fits of up to a few hundred points take several times as long. Install GCC or "
             "Clang, and install jaxcomp again with pip's options --force-reinstall --no-deps "
             f"--no-cache-dir. Or set {SWITCH}=0 to go on without this notice.",
             stacklevel=1,
