@@ -683,7 +683,10 @@ class Result:
         head["effects"] = {name: _fields(effect) for name, effect in self.effects.items()}
         head["cut_short"] = bool(self.cut_short)
         head["odd"] = _plain(fits.data.x[0, odd] if fits.columns > 1 else fits.data.x[0, odd, 0])
-        return head | {"candidates": [c.to_dict() for c in self.ranking]} | path
+        slots = list(fits.ranked(0))
+        intervals = drawn.intervals(fits, slots)
+        ranking = (replace(self._candidate(s), _interval=partial(intervals.get, s)) for s in slots)
+        return head | {"candidates": [c.to_dict() for c in ranking]} | path
 
     def __len__(self) -> int:
         return len(self._fits)

@@ -12,10 +12,12 @@ from jaxcomp._runtime import devices
 from jaxcomp._search.asking import chunks_of
 from jaxcomp._search.draws import MOST, draws_of
 from jaxcomp._search.placing import as_tasks
+from jaxcomp._support.numerics import slices
 
 _MANY, _FEW = 64, 16  # Draws that predict, for a tree of at least this weight and for another:
 _WEIGHTY = _FEW / _MANY  # So no mixture has more sampling error than one tree alone.
 _NORMAL = 4096  # Draws of Laplace's approximation cost nothing, until they predict.
+_TOGETHER = 32  # Slots whose draws are held at once.
 
 
 class Drawn(NamedTuple):
@@ -45,12 +47,24 @@ def parameters(fits: Fits, slots: list[int]) -> dict[int, np.ndarray]:
     return {slot: drawn.fits.values[0, drawn.slots[0] == slot] for slot in slots}
 
 
+def intervals(fits: Fits, slots: list[int]) -> dict[int, tuple[Params, Params]]:
+    """The `interval` of each of the slots that has a fit. Drawing several at once is faster."""
+    fitted = [slot for slot in slots if np.isfinite(fits.log_likelihood[0, slot])]
+    return {
+        slot: _central(fits, slot, draws)
+        for some in slices(len(fitted), _TOGETHER)
+        for slot, draws in parameters(fits, fitted[some]).items()
+    }
+
+
 def interval(fits: Fits, slot: int) -> tuple[Params, Params] | None:
     """Both ends of each parameter's central 95%, and at least as far out as the mode."""
-    if not np.isfinite(fits.log_likelihood[0, slot]):
-        return None
+    return intervals(fits, [slot]).get(slot)
+
+
+def _central(fits: Fits, slot: int, draws: np.ndarray) -> tuple[Params, Params]:
     index, mode = index_of(fits.tree(0, slot), fits.columns), fits.values[0, slot]
-    low, high = np.quantile(parameters(fits, [slot])[slot], [0.025, 0.975], 0)
+    low, high = np.quantile(draws, [0.025, 0.975], 0)
     fixed = np.isclose(low, high, rtol=1e-12, atol=0)
     low, high = np.where(fixed, mode, [np.minimum(low, mode), np.maximum(high, mode)])
     return index.unflatten(low), index.unflatten(high)

@@ -183,7 +183,7 @@ def test_six_steps_a_cycle_at_any_length():
         assert result.best.params.noise_variance < 0.015
 
 
-def test_memory_is_linear_in_the_number_of_new_points(base):
+def test_memory_is_linear_in_the_number_of_new_points(base, optimised):
     new, best = np.linspace(0, 150, 100_000), base.best
     expected = base.predict(new[::333], best.kernel)
     tracemalloc.start()
@@ -216,6 +216,10 @@ def test_error_bars_add_to_the_fitted_noise(errors):
     oracle.assert_likelihoods(result, X, y, errors)
     mean, _ = oracle.posterior(result.best.to_dict(), X, y - result.mean, NEW, errors)
     np.testing.assert_allclose(result.predict(NEW, result.best.kernel).mean, mean + result.mean)
+
+
+def test_a_candidate_has_the_same_interval_alone_as_in_the_whole_report(base):
+    assert base.to_dict()["candidates"] == [candidate.to_dict() for candidate in base.ranking]
 
 
 def test_the_two_variances_differ_by_the_noise(base):
