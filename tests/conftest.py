@@ -44,15 +44,6 @@ def x64():
         yield
 
 
-@pytest.fixture
-def optimised():
-    """For a test that computes for far longer than it compiles."""
-    before = jax.config.values["jax_disable_most_optimizations"]
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
-
-
 @pytest.fixture(params=["float64", "float32"])
 def dtype(request):
     """Run the test in each precision."""

@@ -183,7 +183,7 @@ def test_six_steps_a_cycle_at_any_length():
         assert result.best.params.noise_variance < 0.015
 
 
-def test_memory_is_linear_in_the_number_of_new_points(base, optimised):
+def test_memory_is_linear_in_the_number_of_new_points(base):
     new, best = np.linspace(0, 150, 100_000), base.best
     expected = base.predict(new[::333], best.kernel)
     tracemalloc.start()
