@@ -47,9 +47,13 @@ class _Group(click.Group):
             return None
         return getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        with ending.guarded(ctx), warnings.catch_warnings(), as_flags():
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            return super().main(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with ending.guarded(ctx), as_flags():
             try:
                 return super().invoke(ctx)
             except (ValueError, OSError) as error:
@@ -65,9 +69,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            path = f"the native core ({build})" if (build := library.build()) else "the JAX path"
+        path = f"the native core ({build})" if (build := library.build()) else "the JAX path"
         click.echo(f"jaxcomp, version {version('jaxcomp')}, on {path}")
         context.exit()
 

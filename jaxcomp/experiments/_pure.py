@@ -24,22 +24,22 @@ class Sample(NamedTuple):
     noise: np.ndarray  # (draws, n)
 
 
-def run(function: Callable[..., Any], fixed: Any, *arguments: Any) -> Any:
+def run(function: Callable[..., Any], fixed: Any, *arguments: Any, optimised: bool = True) -> Any:
     """`function(fixed, *arguments)`, compiled once for each `fixed` and shape."""
     with jax.enable_x64(True):
-        return jax.device_get(_compiled(function)(fixed, *arguments))
+        return jax.device_get(_compiled(function, optimised)(fixed, *arguments))
 
 
 @cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    # Drawing parameters takes a millisecond, and to optimise that would double its compile time.
-    hurried = {"xla_backend_optimization_level": 0} if function is _parameters else {}
+def _compiled(function: Callable[..., Any], optimised: bool) -> Callable[..., Any]:
+    hurried = {} if optimised else {"xla_backend_optimization_level": 0}
     return jax.jit(function, static_argnums=0, compiler_options=compiler_options() | hurried)
 
 
 def parameters(tree: jc.Kernel, prior: jc.Prior, seed: int = 0) -> jc.Params:
     """MOST_DRAWS draws from a pinned prior."""
-    return run(_parameters, tree, prior, seed)
+    # They take a millisecond, and to optimise that would double the compile time.
+    return run(_parameters, tree, prior, seed, optimised=False)
 
 
 def _parameters(tree: jc.Kernel, prior: jc.Prior, seed: Array) -> jc.Params:
